@@ -1,0 +1,1 @@
+"""The heldout command: argument parsing and exit codes."""

@@ -1,0 +1,21 @@
+"""Sums of numbers held as logarithms. SciPy's are slower to import and to call."""
+
+import numpy as np
+
+from heldout.core.types import Floats
+
+
+def log_sum_exp(values: Floats, axis: int = 0) -> Floats:
+    peak = np.max(values, axis=axis, keepdims=True)
+    peak = np.where(np.isfinite(peak), peak, 0.0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - peak).sum(axis=axis)) + peak.squeeze(axis)
+
+
+def log_mean_exp(values: Floats, axis: int = 0) -> Floats:
+    return log_sum_exp(values, axis) - np.log(values.shape[axis])
+
+
+def softmax(values: Floats, axis: int = 0) -> Floats:
+    scaled = np.exp(values - np.max(values, axis=axis, keepdims=True))
+    return scaled / scaled.sum(axis=axis, keepdims=True)

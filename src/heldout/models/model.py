@@ -1,0 +1,122 @@
+"""A posterior that can be evaluated away from its own draws."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from heldout.core.types import Array, Floats, Indices
+from heldout.results.finding import Finding
+from heldout.results.layout import Layout
+from heldout.sources.loglik import Columns, LogLik, as_indices
+
+Density = Callable[[Floats], Floats]
+OfObservations = Callable[[Floats, Indices], Floats]
+Refit = Callable[[Indices, int], Floats]
+
+# Sums over many observations are taken in pieces of about this many values.
+_PIECE = 2**21
+
+
+class Model:
+    """Unconstrained posterior draws, with the functions that made them.
+
+    The posterior without some observations is `log_density` minus their `joint` term, so this is
+    all that repair, K-fold and leave-future-out need.
+
+    Args:
+        draws: (chain, draw, dim), on the unconstrained scale.
+        n_obs: the number of observations.
+        log_density: (n, dim) -> (n,), the log posterior up to a constant, Jacobian included.
+        log_lik: (n, dim), indices -> (n, len(indices)), the pointwise log-likelihood.
+        joint: (n, dim), indices -> (n,), those observations given the rest. Give it when the
+            terms of `log_lik` are conditional on each other; otherwise it is their sum.
+        refit: kept indices, seed -> (chain, draw, dim), the model's own sampler.
+        log_q: (chain, draw), the log density of the approximation that the draws came from.
+        y: the observed data, which lets `compare` check that models share them.
+        measure: "density" or "mass".
+    """
+
+    cheap_refit = False
+    """Whether `refit` takes so little time that moment matching is not worth trying first."""
+
+    def __init__(
+        self,
+        *,
+        draws: ArrayLike,
+        n_obs: int,
+        log_density: Density,
+        log_lik: OfObservations,
+        joint: OfObservations | None = None,
+        refit: Refit | None = None,
+        log_q: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        measure: str | None = None,
+    ) -> None:
+        self.points: Floats = np.array(draws, dtype=np.float64)
+        self.n_obs = n_obs
+        self.log_density = log_density
+        self.log_lik = log_lik
+        self.conditional = joint is not None
+        self.joint: OfObservations = joint or self._summed_log_lik
+        self.refit = refit
+        self.log_q: Floats | None = None if log_q is None else np.array(log_q, dtype=np.float64)
+        self.y: Array | None = None if y is None else np.array(y)
+        self.measure = measure
+        # Subclasses know better.
+        self.layout = Layout.of_shape(n_obs)
+        self.n_params: int = self.points.shape[-1]
+        self.seed: int | None = None
+        self.findings: tuple[Finding, ...] = ()
+
+    @property
+    def draws(self) -> Any:
+        """The draws as users want them. `points` always holds the unconstrained array."""
+        return self.points
+
+    @property
+    def flat_points(self) -> Floats:
+        """(n_draws, dim), chain after chain."""
+        return self.points.reshape(-1, self.points.shape[-1])
+
+    def posterior_mean(self) -> Floats:
+        """The point at which the classic DIC evaluates the likelihood, as (dim,)."""
+        if self.log_q is None:
+            return self.flat_points.mean(axis=0)
+        from heldout.core.smoothing import smooth
+
+        ratios = self.log_density(self.flat_points) - self.log_q.ravel()
+        return np.exp(smooth(ratios).log_weights) @ self.flat_points
+
+    def to_loglik(self) -> LogLik:
+        points = self.flat_points
+
+        def fetch(columns: Columns) -> Floats:
+            return self.log_lik(points, as_indices(columns))
+
+        def joint(indices: Indices) -> Floats:
+            return self.joint(points, indices)
+
+        correction = None if self.log_q is None else self.log_density(points) - self.log_q.ravel()
+        return LogLik(
+            fetch=fetch,
+            layout=self.layout,
+            n_draws=len(points),
+            n_chains=len(self.points),
+            y=self.y,
+            measure=self.measure,
+            n_params=self.n_params,
+            seed=self.seed,
+            log_correction=correction,
+            conditional=self.conditional,
+            joint=joint if self.conditional else None,
+            findings=self.findings,
+        )
+
+    def _summed_log_lik(self, points: Floats, indices: Indices) -> Floats:
+        width = max(_PIECE // len(points), 1)
+        summed = np.zeros(len(points))
+        for start in range(0, len(indices), width):
+            summed += self.log_lik(points, indices[start : start + width]).sum(axis=1)
+        return summed

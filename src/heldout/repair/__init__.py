@@ -1,0 +1,1 @@
+"""Leave-out scores for observations on which importance sampling fails."""

@@ -1,0 +1,31 @@
+"""What a result has to say about its own number."""
+
+from dataclasses import dataclass
+
+DOUBTS = frozenset(
+    {
+        "approximate_posterior",
+        "dominant_draw",
+        "few_draws",
+        "high_k",
+        "high_p_waic",
+        "negative_pd",
+        "not_converged",
+        "transposed",
+    }
+)
+"""The codes that clear `reliable`. All others only advise."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One problem or caveat: where it is, its likely cause and the next step."""
+
+    code: str
+    message: str
+    observations: tuple[int, ...] = ()
+    """Positions in the pointwise arrays, from 0. Empty when the whole result is concerned."""
+
+    @property
+    def casts_doubt(self) -> bool:
+        return self.code in DOUBTS

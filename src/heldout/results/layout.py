@@ -1,0 +1,153 @@
+"""Which observation each column of a log-likelihood is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Array, Indices
+from heldout.support.wording import listing
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One dimension of an observed variable."""
+
+    size: int
+    name: str | None = None
+    coords: Array | None = None
+    """A label per position, as numbers or text. None where there are only positions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A grid of observations. Its columns run with the last index fastest."""
+
+    axes: tuple[Axis, ...]
+    name: str | None = None
+    cells: Indices | None = None
+    """Each column's flat position in the grid, where the grid is not full."""
+    first_index: int = 0
+    """What the source counts from: 1 for Stan, JAGS and R."""
+    dotted: bool = False
+    """Whether the source writes log_lik.2.3 for log_lik[2, 3]."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def n_obs(self) -> int:
+        return math.prod(self.shape) if self.cells is None else len(self.cells)
+
+    def positions(self, columns: Indices) -> tuple[Indices, ...]:
+        """Where these columns lie along each axis, from 0."""
+        if not self.axes:
+            return ()
+        return np.unravel_index(columns if self.cells is None else self.cells[columns], self.shape)
+
+    def labels_by_axis(self, columns: Indices) -> list[Array]:
+        return [
+            position + self.first_index if axis.coords is None else axis.coords[position]
+            for axis, position in zip(self.axes, self.positions(columns), strict=True)
+        ]
+
+    def describe(self, columns: Indices, *, named: bool) -> list[str]:
+        if not self.axes:
+            return [self.name or "0"] * len(columns)
+        cells = zip(
+            *(map(str, part.tolist()) for part in self.labels_by_axis(columns)), strict=True
+        )
+        if self.name and self.dotted:
+            return [".".join((self.name, *cell)) for cell in cells]
+        if self.name and named:
+            return [f"{self.name}[{', '.join(cell)}]" for cell in cells]
+        return [cell[0] if len(cell) == 1 else f"[{', '.join(cell)}]" for cell in cells]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The variables whose observations, one variable after another, make up the columns."""
+
+    variables: tuple[Variable, ...]
+
+    @classmethod
+    def of_shape(cls, *shape: int, name: str | None = None, first_index: int = 0) -> "Layout":
+        return cls((Variable(tuple(map(Axis, shape)), name, first_index=first_index),))
+
+    @classmethod
+    def of_labels(cls, labels: Any, *, axis: str | None = None) -> "Layout":
+        return cls((Variable((Axis(len(labels), axis, as_coords(labels)),)),))
+
+    @cached_property
+    def starts(self) -> Indices:
+        """The first column of each variable, and then the number of columns."""
+        return np.cumsum([0, *(variable.n_obs for variable in self.variables)])
+
+    @property
+    def n_obs(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def first_index(self) -> int:
+        return self.variables[0].first_index
+
+    @cached_property
+    def labels(self) -> Array:
+        """A label per column: its coordinate or index, a tuple of them, or 'variable[index]'."""
+        columns = np.arange(self.n_obs)
+        if len(self.variables) > 1 or not self.variables[0].axes:
+            labels = np.array(self.describe(columns), dtype=object)
+        elif len(by_axis := self.variables[0].labels_by_axis(columns)) == 1:
+            labels = by_axis[0]
+        else:
+            cells = zip(*(part.tolist() for part in by_axis), strict=True)
+            labels = np.fromiter(cells, dtype=object, count=self.n_obs)
+        labels.flags.writeable = False
+        return labels
+
+    def describe(self, columns: Sequence[int] | Indices) -> list[str]:
+        """These observations as a message should name them."""
+        columns = np.asarray(columns, dtype=np.intp)
+        owners = np.searchsorted(self.starts, columns, side="right") - 1
+        names = np.empty(len(columns), dtype=object)
+        for owner in np.unique(owners):
+            variable, own = self.variables[owner], owners == owner
+            named = len(self.variables) > 1 or variable.first_index == 1
+            names[own] = variable.describe(columns[own] - self.starts[owner], named=named)
+        return names.tolist()
+
+    def listing(self, columns: Sequence[int] | Indices, most: int = 8) -> str:
+        """The first few of these observations, for a sentence."""
+        return listing(self.describe(columns[:most]), most=most, total=len(columns))
+
+    def select(self, columns: Indices) -> "Layout":
+        """The layout of some columns, given in ascending order. They keep their labels."""
+        kept = []
+        for variable, start in zip(self.variables, self.starts, strict=False):
+            own = columns[(columns >= start) & (columns < start + variable.n_obs)] - start
+            if len(own) == variable.n_obs:
+                kept.append(variable)
+            elif len(own):
+                cells = own if variable.cells is None else variable.cells[own]
+                kept.append(replace(variable, cells=cells))
+        return Layout(tuple(kept))
+
+
+def as_coords(labels: Any) -> Array:
+    """A copy of a sequence of labels as numbers or text, the two kinds that JSON can hold."""
+    values = np.asarray(labels)
+    if values.dtype.kind == "O":
+        items = values.tolist()
+        if all(isinstance(item, int | float | np.number) for item in items):
+            values = np.array(items)
+    if values.dtype.kind in "iuf":
+        return values.copy()
+    if values.dtype.kind == "M":
+        # One spelling for a moment, whatever resolution it was stored at.
+        values = np.datetime_as_string(values, unit="auto")
+    text = [item.decode() if isinstance(item, bytes) else str(item) for item in values.tolist()]
+    return np.array(text, dtype=object)

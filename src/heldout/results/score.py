@@ -1,0 +1,162 @@
+"""One model's score, with its pointwise values."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from heldout.core.totals import standard_error, total
+from heldout.core.types import Array, Flags, Floats
+from heldout.results.finding import Finding
+from heldout.results.layout import Layout
+from heldout.results.result import Result
+from heldout.support.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NUMERIC_COLUMNS = ("elpd", "p", "lppd", "pareto_k", "mcse", "ess", "r_eff")
+
+
+@dataclass(frozen=True, eq=False)
+class Pointwise:
+    """Flat, read-only arrays with a value per observation; NaN where a criterion has none."""
+
+    elpd: Floats
+    p: Floats
+    lppd: Floats
+    pareto_k: Floats
+    mcse: Floats
+    ess: Floats
+    r_eff: Floats
+    reliable: Flags
+    method: Array
+    layout: Layout
+    counts: Floats | None = None
+    """Frequency weights. The values above are for one unit of each row."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if isinstance(values := getattr(self, field.name), np.ndarray):
+                values.flags.writeable = False
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        method: str | Array,
+        *,
+        reliable: Flags | None = None,
+        counts: Floats | None = None,
+        **columns: Floats,
+    ) -> "Pointwise":
+        """Fill the columns that a criterion does not have."""
+        n_obs = layout.n_obs
+        return cls(
+            **(dict.fromkeys(NUMERIC_COLUMNS, np.full(n_obs, np.nan)) | columns),
+            reliable=np.ones(n_obs, dtype=bool) if reliable is None else reliable,
+            method=np.array([method], dtype=object).repeat(n_obs)
+            if isinstance(method, str)
+            else method,
+            layout=layout,
+            counts=counts,
+        )
+
+    @property
+    def labels(self) -> Array:
+        return self.layout.labels
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        columns = {name: getattr(self, name) for name in (*NUMERIC_COLUMNS, "reliable", "method")}
+        if self.counts is not None:
+            columns["counts"] = self.counts
+        return pd.DataFrame(columns, index=pd.Index(self.labels, name="label", tupleize_cols=False))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Score(Result):
+    """An estimate of how well one model predicts, on the log scale: a higher elpd is better."""
+
+    criterion: str
+    elpd: float
+    se: float
+    p: float
+    lppd: float
+    pointwise: Pointwise
+    mcse: float = math.nan
+    variant: str | None = None
+    """'classic' or 'variance' for DIC; 'held-out' for the lppd of a test set."""
+    unit: str = "observation"
+    n_draws: int | None = None
+    n_chains: int | None = None
+    y: Array | None = None
+    measure: str | None = None
+    """'density' or 'mass'."""
+    n_params: int | None = None
+    seed: int | None = None
+    assumptions: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def summing(cls, pointwise: Pointwise, **attributes: Any) -> "Score":
+        """A score whose totals, unless given, are those of its pointwise values."""
+        totals = {
+            name: total(getattr(pointwise, name), pointwise.counts)
+            for name in ("elpd", "p", "lppd")
+        }
+        totals["se"] = standard_error(pointwise.elpd, pointwise.counts)
+        return cls(pointwise=pointwise, **(totals | attributes))
+
+    @classmethod
+    def from_pointwise(
+        cls,
+        elpd: ArrayLike,
+        *,
+        labels: ArrayLike | None = None,
+        criterion: str = "loo",
+        unit: str = "observation",
+    ) -> "Score":
+        """Wrap pointwise values that were computed elsewhere, so that they can be compared."""
+        values = np.asarray(elpd)
+        if values.dtype.kind not in "iuf" or values.size == 0 or values.ndim == 0:
+            raise InputError("Pointwise elpd must be an array of numbers, one per observation.")
+        if labels is not None and np.shape(labels) != (values.size,):
+            raise InputError(
+                f"There are {values.size:,} pointwise values but the labels are shaped "
+                f"{np.shape(labels)}. Give one label per value."
+            )
+        layout = Layout.of_shape(*values.shape) if labels is None else Layout.of_labels(labels)
+        flat = values.astype(np.float64).ravel()
+        bad = np.flatnonzero(~np.isfinite(flat) | np.ma.getmaskarray(elpd).ravel())
+        if len(bad):
+            raise InputError(
+                f"The pointwise elpd is missing or not finite at observation {layout.listing(bad)}. "
+                "Drop those observations from every model."
+            )
+        return cls.summing(
+            Pointwise.of(layout, "given", elpd=flat),
+            criterion=criterion,
+            unit=unit,
+            assumptions=("The pointwise values were computed elsewhere and cannot be checked.",),
+        )
+
+    @property
+    def n_obs(self) -> int:
+        return self.pointwise.layout.n_obs
+
+    @property
+    def ic(self) -> float:
+        """-2 elpd, the deviance scale: lower is better."""
+        return -2 * self.elpd
+
+    @property
+    def reliable(self) -> bool:
+        return not any(finding.casts_doubt for finding in self.findings)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The pointwise values, a row per observation."""
+        return self.pointwise.to_pandas()

@@ -1,0 +1,1 @@
+"""The criteria: from a source to a Score."""

@@ -1,0 +1,1 @@
+"""Everything that yields a LogLik: arrays, sampler objects and files."""

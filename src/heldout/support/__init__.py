@@ -1,0 +1,1 @@
+"""What every layer needs: errors, optional imports, progress and safe writing."""

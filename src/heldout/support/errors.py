@@ -1,0 +1,43 @@
+"""The error and the warning that users see."""
+
+import inspect
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from heldout.support.wording import listing, plain
+
+
+class InputError(ValueError):
+    """A refusal of bad input. The message names the place and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        # Messages quote users' files, and end up on terminals.
+        super().__init__("\n".join(plain(line) for line in message.split("\n")))
+
+
+class HeldoutWarning(UserWarning):
+    """Issued once per call for a result that is not reliable."""
+
+
+def warn(message: str) -> None:
+    """Issue a HeldoutWarning, attributed to the first line outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("heldout."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(plain(message), HeldoutWarning, stacklevel=level)
+
+
+@contextmanager
+def concerning(subject: str) -> Iterator[None]:
+    """Put the model or file being worked on in front of any refusal."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error.__cause__
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        known = listing([repr(choice) for choice in choices], "or", most=len(choices))
+        raise InputError(f"{option} must be {known}, not {value!r}.")

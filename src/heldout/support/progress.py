@@ -1,0 +1,51 @@
+"""A progress bar on standard error, for work that turns out to be long."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from heldout.support.wording import plain
+
+_QUIET_SECONDS = 0.5
+
+
+@contextmanager
+def tracking(description: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes each amount of work done.
+
+    With `wanted` None, the bar appears only on a terminal and only after a moment.
+    """
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    shown = on_terminal if wanted is None else wanted
+    due = time.monotonic() + (0 if wanted else _QUIET_SECONDS)
+    done = 0
+    bar: Any = None
+
+    with ExitStack() as stack:
+
+        def advance(amount: int) -> None:
+            nonlocal done, bar
+            done += amount
+            if shown and bar is None and time.monotonic() >= due:
+                bar = stack.enter_context(_new_bar(transient=on_terminal))
+                bar.add_task(plain(description), total=total)
+            if bar is not None:
+                bar.update(bar.task_ids[0], completed=done)
+
+        yield advance
+
+
+def _new_bar(*, transient: bool) -> Any:
+    from rich import console, progress
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=transient,
+        redirect_stdout=False,
+    )
