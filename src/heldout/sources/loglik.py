@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from heldout.core.types import Array, Floats, Indices
 from heldout.results.finding import Finding
@@ -12,13 +13,16 @@ from heldout.results.layout import Layout
 
 Columns = slice | Indices
 """Some observations: a slice with its start and stop given, or indices in any order."""
+Fetch = Callable[[Columns], Array]
+Names = tuple[str, ...]
+"""The variables that the user asked for. Empty when the reader is to find one."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LogLik:
     """A draws x observations matrix that need never be in memory whole."""
 
-    fetch: Callable[[Columns], Array]
+    fetch: Fetch
     """Some columns as (n_draws, k), chain after chain: any real dtype and memory order.
 
     It may return a view of the user's data, and is called from several threads at once.
@@ -49,6 +53,28 @@ class LogLik:
     """Whether the one column is the sum over all observations, which allows only DIC."""
     findings: tuple[Finding, ...] = ()
 
+    @classmethod
+    def from_function(
+        cls,
+        fn: Callable[[Indices], ArrayLike],
+        n_obs: int,
+        *,
+        labels: ArrayLike | None = None,
+        block_size: int | None = None,
+    ) -> "LogLik":
+        """Compute blocks on demand, so that the matrix need never exist.
+
+        Args:
+            fn: indices -> (draw, len(indices)) or (chain, draw, len(indices)). It is called from
+                several threads at once, and must use the same draws every time.
+            n_obs: the number of observations.
+            labels: a label per observation, by which models are paired.
+            block_size: the most observations to ask `fn` for at once.
+        """
+        from heldout.sources.function import from_function
+
+        return from_function(fn, n_obs, labels, block_size)
+
     @property
     def n_obs(self) -> int:
         return self.layout.n_obs
@@ -75,3 +101,11 @@ class YieldsLogLik(Protocol):
 
 def as_indices(columns: Columns) -> Indices:
     return np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
+
+
+def is_portable(fetch: Fetch) -> bool:
+    """Whether `fetch` is small to send to another process, and can get its values there.
+
+    The fetch says so itself, so that the claim does not outlive a `replace(loglik, fetch=...)`.
+    """
+    return getattr(fetch, "portable", False)

@@ -1,0 +1,82 @@
+"""Which of a source's variables is the log-likelihood."""
+
+import difflib
+import re
+from collections.abc import Collection
+
+from heldout.sources.loglik import Names
+from heldout.support.errors import InputError
+from heldout.support.wording import listing
+
+_USUAL = re.compile(r"log[_. ]?lik(e|elihood)?", re.IGNORECASE)
+_WITH_PRIOR = frozenset({"lp__", "lp", "logjoint", "logprior", "lprior", "log_p__", "log_prior"})
+
+HOW_TO_SAVE = {
+    "stan": "In Stan, fill `vector[N] log_lik` in generated quantities; lp__ includes the prior "
+    "and is no substitute.",
+    "arviz": "In PyMC call pm.compute_log_likelihood(idata); in Bambi, "
+    "model.compute_log_likelihood(idata); for NumPyro, az.from_numpyro(mcmc, log_likelihood=True).",
+    "bugs": "In JAGS, define log_lik[i] <- logdensity.norm(y[i], mu[i], tau), or your own "
+    "distribution's, and monitor log_lik.",
+    "any": "Save log_lik[i] in Stan or JAGS, monitor logProb_y in NIMBLE, or call "
+    "pointwise_loglikelihoods in Turing.",
+}
+
+
+def is_usual(name: str) -> bool:
+    """Whether this is what people call a log-likelihood: log_lik, logLik, log_likelihood..."""
+    return _USUAL.fullmatch(name) is not None
+
+
+def resembles_usual(name: str) -> bool:
+    return _USUAL.search(name) is not None
+
+
+def quoted(names: Collection[str], conjunction: str = "and") -> str:
+    return listing([repr(name[:60]) for name in names], conjunction, most=12)
+
+
+def check_named(names: Names, available: Collection[str], origin: str) -> None:
+    for name in names:
+        if name not in available:
+            nearest = difflib.get_close_matches(name, list(available)[:1000], n=1)
+            raise InputError(
+                f"{origin} has no variable {name!r}. It has {quoted(available) or 'none'}."
+                + "".join(f" Did you mean {match!r}?" for match in nearest)
+            )
+        if name in _WITH_PRIOR:
+            raise InputError(
+                f"{name} in {origin} includes the prior, so it is not a log-likelihood. "
+                "Save the log-likelihood of each observation and name that."
+            )
+
+
+def choose(names: Names, available: Collection[str], origin: str, *, mixed: bool = True) -> Names:
+    """The named variables or the only candidate. `mixed`: parameters may be among them."""
+    if names:
+        check_named(names, available, origin)
+        return names
+    if not available:
+        raise InputError(f"{origin} holds no variables. Give one with the log-likelihood.")
+    likely = [name for name in available if resembles_usual(name)]
+    if mixed and len(likely) == 1 and is_usual(likely[0]):
+        return (likely[0],)
+    if len(available) > 1:
+        raise several(available, origin)
+    check_named(tuple(available), available, origin)
+    return tuple(available)
+
+
+def several(candidates: Collection[str], origin: str) -> InputError:
+    return InputError(
+        f"{origin} has several variables that could be the log-likelihood: {quoted(candidates)}. "
+        "Name one with var= (--var), or several to join them as separate observations."
+    )
+
+
+def none_found(origin: str, present: Collection[str], sampler: str) -> InputError:
+    found = f" It has {quoted(present)}; if one of those is it, name it with var= (--var)."
+    return InputError(
+        f"{origin} has no pointwise log-likelihood.{found if present else ''} "
+        + HOW_TO_SAVE[sampler]
+    )

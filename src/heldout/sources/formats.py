@@ -1,0 +1,105 @@
+"""The register of readers. A reader's module is imported only when an input needs it.
+
+To add a format, write a module with `read(source, names) -> LogLik` and give it a line here.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from heldout.sources.loglik import LogLik, Names
+from heldout.sources.opening import first_bytes
+from heldout.support.errors import InputError
+
+
+@dataclass(frozen=True)
+class Format:
+    title: str
+    module: str
+    content: bytes = b""
+    """A pattern for the start of the file, once decompressed."""
+    file_name: str = ""
+    """A pattern for the name, where the content alone could be that of a table."""
+    together: bool = False
+    """Whether `read` takes the list of all files. Otherwise it takes one, and they are joined."""
+
+    def load(self) -> ModuleType:
+        return import_module(f"heldout.sources.{self.module}")
+
+
+ZARR = Format("Zarr", "zarr_store")
+R_DATA = Format("R data", "r_draws", rb"RD[XAB][23]\r?\n|[XB]\n[\0\2\3]\0\0|A\r?\n[23]\r?\n")
+JSON = Format("JSON", "saved", rb"\s*\{")
+CODA = Format(
+    "CODA",
+    "coda",
+    content=rb"\s*(\S+?(\[[^]\n]*])?[ \t]+\d+|\d+)[ \t]+\S+[ \t]*(\r|\n|$)|$",
+    file_name=r"((coda.*|index\d*|chain\d+)\.txt|\.ind|\.out)(\.gz)?$",
+    together=True,
+)
+TEXT = Format("text table", "draws_csv")
+
+FILES = (
+    Format("NumPy", "numpy_files", rb"\x93NUMPY|PK\x03\x04|PK\x05\x06"),
+    Format("netCDF", "netcdf", rb"\x89HDF|CDF[\1\2\5]"),
+    Format("Parquet", "parquet", rb"PAR1"),
+    Format("Stan CSV", "stan_csv", rb'(?s)\s*"?#.*?(stan_version|method ?=)|lp__,', together=True),
+    R_DATA,
+    JSON,
+    CODA,
+)
+
+OBJECTS: tuple[tuple[str, Callable[[Any], bool]], ...] = (
+    ("xarrays", lambda source: _comes_from(source, "xarray", "arviz", "datatree")),
+    ("frames", lambda source: _comes_from(source, "pandas", "polars", "pyarrow")),
+    (
+        "cmdstanpy_fits",
+        lambda source: hasattr(source, "runset") or _comes_from(source, "cmdstanpy"),
+    ),
+    ("mappings", lambda source: isinstance(source, Mapping)),
+    ("arrays", lambda source: hasattr(source, "__array__") or isinstance(source, list | tuple)),
+)
+
+
+def _comes_from(source: object, *packages: str) -> bool:
+    return any(kind.__module__.partition(".")[0] in packages for kind in type(source).__mro__)
+
+
+def module_of_object(source: object) -> ModuleType:
+    for module, claims in OBJECTS:
+        if claims(source):
+            return import_module(f"heldout.sources.{module}")
+    if callable(source):
+        raise InputError("To score a function, wrap it: LogLik.from_function(fn, n_obs).")
+    raise InputError(
+        f"Cannot read a log-likelihood from a value of type {type(source).__name__}. Give an array "
+        "shaped (draw, obs) or (chain, draw, obs), an ArviZ object, a data frame or a file's path."
+    )
+
+
+def reader_of_object(source: object) -> Callable[[Any, Names], LogLik]:
+    return module_of_object(source).read
+
+
+def is_zarr(path: Path) -> bool:
+    markers = ("zarr.json", ".zgroup", ".zarray")
+    return path.is_dir() and (path.suffix == ".zarr" or any((path / m).exists() for m in markers))
+
+
+def format_of(path: Path) -> Format:
+    if path.is_dir():
+        return ZARR
+    start = first_bytes(path).removeprefix(b"\xef\xbb\xbf")
+    for candidate in FILES:
+        if re.match(candidate.content, start) and re.search(candidate.file_name, path.name.lower()):
+            return candidate
+    if re.match(rb"\x80[\2-\5]", start):
+        raise InputError(
+            f"{path} is a Python pickle, which could run code and is never loaded. Save the "
+            "log-likelihood with numpy.save or idata.to_netcdf."
+        )
+    return TEXT

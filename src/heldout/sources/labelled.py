@@ -1,0 +1,209 @@
+"""ArviZ's layout of groups and named dimensions, whether in memory, in netCDF or in Zarr."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Array, Indices
+from heldout.results.finding import Finding
+from heldout.results.layout import Axis, Layout, Variable, as_coords
+from heldout.sources.choice import check_named, choose, is_usual, none_found, quoted
+from heldout.sources.grid import open_grid
+from heldout.sources.joining import join_variables, reordered
+from heldout.sources.loglik import Columns, LogLik, Names, as_indices
+from heldout.support.errors import InputError
+
+_DRAW_DIMS = ("draw", "sample", "__sample__", "iteration", "iter", "draws", "samples")
+_NOT_LIKELIHOODS = ("posterior", "prior", "log_prior", "sample_stats", "warmup", "predictions")
+
+
+@dataclass(frozen=True)
+class Field:
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    open: Callable[[], Any]
+    """Gives the values as `open_grid` takes them. Only the variables in use are opened."""
+
+    def load(self) -> Array:
+        return np.asarray(self.open()[(slice(None),) * len(self.dims)])
+
+
+@dataclass(frozen=True)
+class Group:
+    variables: Mapping[str, Field]
+    coordinate: Callable[[str], Array | None]
+
+
+@dataclass(frozen=True)
+class Tree:
+    origin: str
+    group: Callable[[str], Group | None]
+    """A group by name, the root being ''."""
+    name: str = ""
+    """What the root was called in the tree that it was taken from."""
+
+
+def read_tree(tree: Tree, names: Names) -> LogLik:
+    group, chosen, findings = _locate(tree, names)
+    observed = tree.group("observed_data")
+    parts = []
+    for name in chosen:
+        part = _read_field(group, name, tree.origin)
+        parts.append(replace(part, y=_observed(observed, name, part.layout.variables[0])))
+    joined = join_variables(parts, tree.origin)
+    return replace(joined, findings=findings)
+
+
+def read_tree_predictive(tree: Tree, names: Names) -> LogLik | None:
+    """The posterior predictive draws that match the log-likelihood, column for column."""
+    predictive = tree.group("posterior_predictive")
+    if predictive is None:
+        return None
+    group, chosen, _ = _locate(tree, names)
+    parts = []
+    for name in chosen:
+        match = _counterpart(predictive, name)
+        if match is None:
+            return None
+        loglik = _read_field(group, name, tree.origin)
+        draws = _read_field(predictive, match, tree.origin)
+        columns = _matching_columns(draws.layout.variables[0], loglik.layout.variables[0])
+        same_draws = (draws.n_chains, draws.n_draws) == (loglik.n_chains, loglik.n_draws)
+        if columns is None or columns.ndim > 1 or not same_draws:
+            raise InputError(
+                f"In {tree.origin}, posterior_predictive/{match} is shaped "
+                f"{predictive.variables[match].shape} and does not match the log-likelihood, "
+                f"{group.variables[name].shape}. Predict every observation from every draw."
+            )
+        parts.append(_selected(draws, columns, loglik.layout))
+    return join_variables(parts, tree.origin)
+
+
+def _selected(loglik: LogLik, columns: Indices, layout: Layout) -> LogLik:
+    if np.array_equal(columns, np.arange(loglik.n_obs)):
+        return replace(loglik, layout=layout)
+
+    def fetch(wanted: Columns) -> Array:
+        return loglik.fetch(columns[as_indices(wanted)])
+
+    return replace(loglik, fetch=fetch, layout=layout)
+
+
+def _locate(tree: Tree, names: Names) -> tuple[Group, Names, tuple[Finding, ...]]:
+    group = tree.group("log_likelihood")
+    if group is not None and group.variables:
+        return group, choose(names, group.variables, tree.origin, mixed=False), ()
+    root = tree.group("")
+    if root is not None and root.variables and not tree.name.startswith(_NOT_LIKELIHOODS):
+        chosen = choose(names, root.variables, tree.origin)
+        if names or is_usual(chosen[0]) or tree.name == "log_likelihood":
+            return root, chosen, ()
+        assumed = Finding(
+            "assumed_variable",
+            f"Nothing in {tree.origin} marks {chosen[0]!r} as a log-likelihood; it was taken as "
+            "the only variable. Name it with var= (--var) to confirm.",
+        )
+        return root, chosen, (assumed,)
+    # PyMC3 kept it among the sampler's statistics, and Stan's may be left among the parameters.
+    others = [g for g in (tree.group("sample_stats"), tree.group("posterior"), root) if g]
+    for other in others:
+        chosen = names or tuple(filter(is_usual, other.variables))
+        if chosen and all(name in other.variables for name in chosen):
+            check_named(chosen, other.variables, tree.origin)
+            return other, choose(names, chosen, tree.origin, mixed=False), ()
+    raise none_found(tree.origin, (), "arviz")
+
+
+def _read_field(group: Group, name: str, origin: str) -> LogLik:
+    field = group.variables[name]
+    dims = field.dims
+    draw = next((dim for dim in _DRAW_DIMS if dim in dims), None)
+    if draw is None or len(set(dims)) < len(dims):
+        raise InputError(
+            f"{name or 'The array'} in {origin} has the dimensions ({quoted(dims)}), "
+            "so its draws cannot be found. Name the sampling dimensions 'chain' and 'draw'."
+        )
+    sample_axes = tuple(dims.index(dim) for dim in ("chain", draw) if dim in dims)
+    obs_axes = tuple(axis for axis in range(len(dims)) if axis not in sample_axes)
+    fetch, block_size = open_grid(field.open(), sample_axes, obs_axes, origin)
+    n_draws = math.prod(field.shape[axis] for axis in sample_axes)
+    n_chains = field.shape[sample_axes[0]] if "chain" in dims else None
+    if n_chains is None and (stacked := _unstacking(group, n_draws)):
+        n_chains, rows = stacked
+        fetch = reordered(fetch, rows)
+    axes = tuple(_axis(group, dims[axis], field.shape[axis]) for axis in obs_axes)
+    return LogLik(
+        fetch=fetch,
+        layout=Layout((Variable(axes, name or None),)),
+        n_draws=n_draws,
+        n_chains=n_chains or 1,
+        has_chains=n_chains is not None,
+        origin=origin,
+        block_size=block_size,
+        only_total=not axes,
+    )
+
+
+def _unstacking(group: Group, n_draws: int) -> tuple[int, Indices] | None:
+    """The chains within a stacked dimension, unless a random subset has left them unequal."""
+    chain, draw = group.coordinate("chain"), group.coordinate("draw")
+    if chain is None or draw is None or not chain.shape == draw.shape == (n_draws,):
+        return None
+    _, owner, lengths = np.unique(chain, return_inverse=True, return_counts=True)
+    return (len(lengths), np.lexsort((draw, owner))) if np.ptp(lengths) == 0 else None
+
+
+def _axis(group: Group, dim: str, size: int) -> Axis:
+    coords = group.coordinate(dim)
+    return Axis(size, dim, None if coords is None or coords.shape != (size,) else as_coords(coords))
+
+
+def _counterpart(group: Group, name: str) -> str | None:
+    """The same variable in another group. Stan's log_lik is not named after its data."""
+    if name in group.variables:
+        return name
+    return next(iter(group.variables)) if is_usual(name) and len(group.variables) == 1 else None
+
+
+def _observed(group: Group | None, name: str, wanted: Variable) -> Array | None:
+    match = None if group is None else _counterpart(group, name)
+    if group is None or match is None or not wanted.axes:
+        return None
+    field = group.variables[match]
+    if math.prod(field.shape) > 1000 * wanted.n_obs:
+        return None
+    axes = tuple(_axis(group, dim, size) for dim, size in zip(field.dims, field.shape, strict=True))
+    columns = _matching_columns(Variable(axes), wanted)
+    if columns is None:
+        return None
+    values = field.load().ravel()[columns]
+    return values.astype(np.float64) if values.dtype.kind in "biuf" else None
+
+
+def _matching_columns(stored: Variable, wanted: Variable) -> Indices | None:
+    """Where each wanted observation lies in `stored`: a row each if that has further axes."""
+    names = [axis.name for axis in stored.axes]
+    if all(axis.name in names for axis in wanted.axes):
+        order = [names.index(axis.name) for axis in wanted.axes]
+    elif stored.shape == wanted.shape and not any(axis.name in names for axis in wanted.axes):
+        # Default dimension names, such as y_dim_0 and log_lik_dim_0.
+        return np.arange(stored.n_obs)
+    else:
+        return None
+    positions = np.arange(stored.n_obs).reshape(stored.shape)
+    positions = np.moveaxis(positions, order, range(len(order)))
+    for axis, (target, index) in enumerate(zip(wanted.axes, order, strict=True)):
+        source = stored.axes[index]
+        if source.coords is None or target.coords is None:
+            if source.size != target.size:
+                return None
+        elif not np.array_equal(source.coords, target.coords):
+            place = {label: position for position, label in enumerate(source.coords.tolist())}
+            labels = target.coords.tolist()
+            if len(place) < source.size or not all(label in place for label in labels):
+                return None
+            positions = positions.take([place[label] for label in labels], axis=axis)
+    return positions.reshape(wanted.n_obs, -1) if len(names) > len(order) else positions.ravel()

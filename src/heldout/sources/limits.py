@@ -1,0 +1,52 @@
+"""How large an input may be, and how much of it is held at once."""
+
+import math
+from collections.abc import Sequence
+
+from heldout.support.errors import InputError
+
+MAX_DRAWS = 10**7
+MAX_OBSERVATIONS = 10**8
+MAX_TEXT_COLUMNS = 2 * 10**6
+MAX_LINE_LENGTH = 2**26
+MAX_LOADED_BYTES = 2**31
+"""For what can only be read whole: an R file, or one compressed chunk."""
+
+MAX_EXPANSION = 250
+"""Draws hardly compress, and deflate reaches 1000 only on a run of equal bytes."""
+FREE_EXPANSION_BYTES = 2**24
+
+BLOCK_BYTES = 2**26
+"""What one read of a file aims for. Narrow blocks cost a seek per draw for little data."""
+MAX_BLOCK_BYTES = 2**27
+SMALL_BYTES = 2**24
+"""A stored variable up to this size is simply loaded."""
+SPILL_BYTES = 2**28
+"""Parsed values beyond this size move from memory to a temporary file."""
+
+
+def columns_in(n_bytes: int, n_draws: int) -> int:
+    return max(n_bytes // (8 * n_draws), 1)
+
+
+def check_size(origin: str, n_draws: int, obs_shape: Sequence[int]) -> None:
+    n_obs = math.prod(obs_shape)
+    if n_draws == 0 or n_obs == 0:
+        raise InputError(
+            f"{origin} is empty: it has {n_draws:,} draws of {n_obs:,} observations. "
+            "Check that the sampler ran and saved the log-likelihood."
+        )
+    if n_draws > MAX_DRAWS or n_obs > MAX_OBSERVATIONS:
+        raise InputError(
+            f"{origin} claims {n_draws:,} draws of {n_obs:,} observations, and the limits are "
+            f"{MAX_DRAWS:,} and {MAX_OBSERVATIONS:,}. If it is not damaged, thin the draws or "
+            "score the observations in parts."
+        )
+
+
+def check_expansion(origin: str, stored: int, expanded: int) -> None:
+    if expanded > FREE_EXPANSION_BYTES + MAX_EXPANSION * stored:
+        raise InputError(
+            f"{origin} expands past the limit of {MAX_EXPANSION} times its stored size "
+            f"({stored:,} bytes give {expanded:,}). If it is not damaged, save it uncompressed."
+        )

@@ -1,0 +1,29 @@
+"""Dicts of arrays by variable."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from heldout.sources import arrays
+from heldout.sources.choice import choose
+from heldout.sources.formats import reader_of_object
+from heldout.sources.joining import join_variables, named
+from heldout.sources.loglik import LogLik, Names, YieldsLogLik
+
+
+def read(source: Mapping[Any, Any], names: Names) -> LogLik:
+    keys = {str(key): key for key in source}
+    if isinstance(group := source.get("log_likelihood"), Mapping):
+        return reader_of_object(group)(group, names)
+    chosen = choose(names, keys, "the dict")
+    parts = [named(_read_entry(source[keys[name]], f"variable {name!r}"), name) for name in chosen]
+    return join_variables(parts, "the dict")
+
+
+def _read_entry(value: Any, origin: str) -> LogLik:
+    if isinstance(value, LogLik | YieldsLogLik):
+        return value if isinstance(value, LogLik) else value.to_loglik()
+    reader = reader_of_object(value)
+    if reader is arrays.read:
+        return arrays.read(value, (), origin)
+    return replace(reader(value, ()), origin=origin)

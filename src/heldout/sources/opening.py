@@ -1,0 +1,126 @@
+"""Opening users' files: compression, text, and failures as refusals."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Any
+
+from heldout.sources import limits
+from heldout.support.errors import InputError
+from heldout.support.extras import MissingExtraError, require
+
+_CODECS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bz2",
+    b"\xfd7zXZ": "lzma",
+    b"\x28\xb5\x2f\xfd": "zstandard",
+}
+
+
+@contextmanager
+def refusing_damage(path: object, kind: str) -> Iterator[None]:
+    """Around another library's parser, which may raise anything on a damaged file."""
+    try:
+        yield
+    except (InputError, MissingExtraError):
+        raise
+    except MemoryError as error:
+        raise InputError(
+            f"{path} needs more memory than is available. If it is not damaged, save the "
+            "log-likelihood alone as .npy, netCDF or CSV, which are read in blocks."
+        ) from error
+    except Exception as error:
+        raise InputError(
+            f"{path} cannot be read as {kind}: it is damaged or truncated "
+            f"({str(error)[:200] or type(error).__name__}). Copy or save it again."
+        ) from error
+
+
+class _Expanding(io.RawIOBase):
+    """A decompressed stream that stops once it has grown out of all proportion."""
+
+    def __init__(self, path: Path, packed: IO[bytes], codec: str) -> None:
+        if codec == "zstandard":
+            module = require(codec, extra="r", purpose=f"Reading {path}")
+        else:
+            module = import_module(codec)
+        self._path, self._packed, self._codec = path, packed, codec
+        self._stream = module.open(packed, "rb")
+        self._expanded = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with refusing_damage(self._path, self._codec):
+            count: int = self._stream.readinto(buffer)
+        self._expanded += count
+        limits.check_expansion(str(self._path), self._packed.tell(), self._expanded)
+        return count
+
+
+@contextmanager
+def open_bytes(path: Path, *, ahead: int = 2 * limits.FREE_EXPANSION_BYTES) -> Iterator[IO[bytes]]:
+    """The file's content, decompressed `ahead` of the parser so that a bomb is refused first."""
+    try:
+        with path.open("rb", buffering=min(ahead, 2**20)) as file:
+            start = file.peek(8)
+            codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
+            yield file if codec is None else io.BufferedReader(_Expanding(path, file, codec), ahead)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def first_bytes(path: Path) -> bytes:
+    with open_bytes(path, ahead=4096) as file:
+        return file.read(4096)
+
+
+def read_lines(path: Path, *, errors: str = "replace") -> Iterator[str]:
+    """The lines of a UTF-8 file. Each ends in a newline, unless the file does not."""
+    with open_bytes(path) as file, io.TextIOWrapper(file, "utf-8-sig", errors) as text:
+        try:
+            while line := text.readline(limits.MAX_LINE_LENGTH):
+                if len(line) == limits.MAX_LINE_LENGTH:
+                    raise InputError(
+                        f"{path} has a line past the limit of {limits.MAX_LINE_LENGTH:,} "
+                        "characters. Save so many columns as .npy or netCDF."
+                    )
+                if "\0" in line:
+                    raise _not_text(path)
+                yield line
+        except UnicodeDecodeError as error:
+            raise _not_text(path) from error
+
+
+def _not_text(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not UTF-8 text: it has another encoding, is damaged, or is in a format that "
+        "heldout does not read. From a spreadsheet, save it as 'CSV UTF-8'."
+    )
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """A file that is opened anew for each block, perhaps on another machine."""
+
+    path: Path
+    stamp: tuple[int, int]
+
+    @classmethod
+    def of(cls, path: Path) -> "Unchanged":
+        status = path.stat()
+        return cls(path.resolve(), (status.st_size, status.st_mtime_ns))
+
+    def checked(self) -> Path:
+        if not self.path.exists():
+            raise InputError(
+                f"{self.path} is not there to be read. It must stay in place while it is scored, "
+                "and any workers must see it at the same path."
+            )
+        if Unchanged.of(self.path).stamp != self.stamp:
+            raise InputError(f"{self.path} has changed since it was opened. Read it again.")
+        return self.path

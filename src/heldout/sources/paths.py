@@ -1,0 +1,69 @@
+"""From a path, folder, glob or list of them to the files that are meant."""
+
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from heldout.sources.formats import CODA, format_of, is_zarr
+from heldout.support.errors import InputError
+
+_DRAWS_SUFFIX = re.compile(r".*\.(csv|tsv|txt|ind|out|npy|npz|nc|parquet|rds|rda|rdata)(\.gz)?")
+
+
+def names_files(source: object) -> bool:
+    items = source if isinstance(source, list | tuple) else [source]
+    return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def find_files(source: Any) -> list[Path]:
+    items = source if isinstance(source, list | tuple) else [source]
+    try:
+        return [path for item in items for path in _expand(os.fspath(item))]
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot read {source}: {error}.") from error
+
+
+def _expand(text: str) -> list[Path]:
+    path = Path(text).expanduser()
+    if text and path.exists():
+        if path.is_file() or is_zarr(path):
+            return [path]
+        if not path.is_dir():
+            raise InputError(f"{path} is not a regular file. Save its content to one first.")
+        return _draws_in(path)
+    matches = _in_order([Path(match) for match in glob.glob(str(path))]) if text else []  # noqa: PTH207
+    matches = [match for match in matches if match.is_file() or is_zarr(match)]
+    if not matches:
+        raise InputError(f"No such file: {text!r}. Check the path and the working folder.")
+    return matches
+
+
+def _draws_in(folder: Path) -> list[Path]:
+    """A sampler's folder also holds its logs, data and settings."""
+    files = _in_order(
+        [
+            path
+            for path in folder.iterdir()
+            if not path.name.startswith(".")
+            and (is_zarr(path) or (path.is_file() and _DRAWS_SUFFIX.fullmatch(path.name.lower())))
+        ]
+    )
+    formats = {path: format_of(path) for path in files}
+    if sampler_files := [path for path in files if formats[path].together]:
+        return sampler_files
+    if not files:
+        raise InputError(f"The folder {folder} holds no files of draws. Name the files themselves.")
+    stems = {re.sub(r"\d+", "", path.name) for path in files}
+    if len(stems) > 1 and CODA not in formats.values():
+        raise InputError(
+            f"The folder {folder} holds files that are not named like chains of one model, such as "
+            f"{files[0].name} and {files[-1].name}. Name the files themselves."
+        )
+    return files
+
+
+def _in_order(paths: list[Path]) -> list[Path]:
+    """Chain 2 before chain 10."""
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), str(path)))

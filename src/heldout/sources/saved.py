@@ -1,0 +1,53 @@
+"""Results that were computed earlier: our JSON, and R's loo and waic objects."""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+from heldout.results.result import Result
+from heldout.sources.formats import JSON, R_DATA, format_of
+from heldout.sources.loglik import Names
+from heldout.sources.opening import open_bytes, refusing_damage
+from heldout.sources.paths import find_files, names_files
+from heldout.sources.read import Var, as_names
+from heldout.support.errors import InputError, concerning
+from heldout.support.files import PathLike
+
+
+def load(path: PathLike, var: str | None = None) -> Result:
+    """Open a result saved by `to_json`, or a loo or waic object saved from R.
+
+    `var` names the object in an R workspace that holds several.
+    """
+    result = saved_result(path, var)
+    if result is None:
+        raise InputError(
+            f"{path} is not a saved result: neither heldout's JSON nor a loo or waic object from "
+            "R. If it holds draws, score it with loo."
+        )
+    return result
+
+
+def saved_result(source: Any, var: Var = None) -> Result | None:
+    """The result that `source` names, or None when it is anything else, such as draws."""
+    if not names_files(source) or len(paths := find_files(source)) > 1:
+        return None
+    kind = format_of(paths[0])
+    if kind is R_DATA:
+        from heldout.sources.r_results import read_result
+
+        return read_result(paths[0], as_names(var))
+    if kind is not JSON:
+        return None
+    from heldout.results.storage import decode
+
+    with open_bytes(paths[0]) as file, refusing_damage(paths[0], "JSON"):
+        text = file.read().decode("utf-8-sig")
+    with concerning(str(paths[0])):
+        return decode(text)
+
+
+def read(path: Path, names: Names) -> NoReturn:
+    raise InputError(
+        f"{path} is JSON, not draws. A saved result can be opened with load or given to compare, "
+        "but not scored again."
+    )

@@ -1,0 +1,86 @@
+"""xarray objects, and ArviZ's of both generations, recognised without importing either."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Array
+from heldout.sources import arrays
+from heldout.sources.labelled import Field, Group, Tree, read_tree, read_tree_predictive
+from heldout.sources.loglik import LogLik, Names
+
+
+def read(source: Any, names: Names) -> LogLik:
+    if _is_data_array(source):
+        if source.dims == tuple(f"dim_{axis}" for axis in range(source.ndim)) and not source.coords:
+            return arrays.read(source.data, ())
+        names = ()
+    return read_tree(_tree(source), names)
+
+
+def read_predictive(source: Any, names: Names) -> LogLik | None:
+    return read_tree_predictive(_tree(source), names)
+
+
+def _is_data_array(source: Any) -> bool:
+    return hasattr(type(source), "variable")
+
+
+def _tree(source: Any) -> Tree:
+    origin = f"the {type(source).__name__}"
+    if _is_data_array(source):
+        root = _group({source.name or "": source}, source.coords)
+        return Tree(origin, {"": root}.get, "log_likelihood")
+    if hasattr(type(source), "children"):
+        nodes, name = {"": source, **source.children}, source.name or ""
+    elif hasattr(type(source), "data_vars"):
+        # Taking a group out of an InferenceData is as good as naming it.
+        nodes, name = {"": source}, "log_likelihood"
+    else:
+        nodes, name = source, ""
+
+    def group(key: str) -> Group | None:
+        return _group(nodes[key].data_vars, nodes[key].coords) if key in list(nodes) else None
+
+    return Tree(origin, group, name)
+
+
+def _group(variables: Any, coords: Any) -> Group:
+    def coordinate(name: str) -> Array | None:
+        return np.asarray(coords[name].values) if name in list(coords) else None
+
+    fields = {
+        str(name): Field(tuple(map(str, array.dims)), array.shape, partial(_open, array.variable))
+        for name, array in variables.items()
+    }
+    return Group(fields, coordinate)
+
+
+def _open(variable: Any) -> Any:
+    if variable.chunks is not None:
+        return variable.data
+    # Asking for the values of a variable that xarray opened lazily would load it whole.
+    return variable.values if getattr(variable, "_in_memory", True) else _Unloaded(variable)
+
+
+@dataclass(frozen=True)
+class _Unloaded:
+    variable: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.variable.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.variable.dtype
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        stored = self.variable.encoding.get("preferred_chunks", {})
+        return tuple(stored.get(dim, 1) for dim in self.variable.dims)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> Array:
+        return self.variable[key].values
