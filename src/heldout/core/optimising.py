@@ -1,0 +1,100 @@
+"""The mode of a log density and its curvature there, by a damped Newton method."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from heldout.core.types import Floats
+
+_MOST_STEPS = 200
+_MOST_WIDENINGS = 6
+_DIFFERENCE = 1e-4
+_STEP_SHARES = 2.0 ** -np.arange(4)
+
+
+class Target(Protocol):
+    """A log density of points shaped (n, dim). Where it is undefined it is -inf, never NaN."""
+
+    def log_density(self, points: Floats) -> Floats: ...
+
+    def with_gradient(self, points: Floats) -> tuple[Floats, Floats]: ...
+
+
+class Ellipsoid(NamedTuple):
+    """A location and a shape: the points centre + root @ z have covariance root @ root.T."""
+
+    centre: Floats
+    root: Floats
+
+    def place(self, standard: Floats) -> Floats:
+        return self.centre + standard @ self.root.T
+
+    def standardise(self, points: Floats) -> Floats:
+        return (points - self.centre) @ np.linalg.inv(self.root).T
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.linalg.slogdet(self.root)[1])
+
+
+class Mode(NamedTuple):
+    shape: Ellipsoid
+    """The mode, with a root of the inverse of the negative Hessian."""
+    log_density: float
+    found: bool
+    """False where the density was still rising when the search ended."""
+
+
+def find_mode(target: Target, start: Ellipsoid, *, tolerance: float = 1e-7) -> Mode:
+    """Climb until a Newton step promises a gain of less than `tolerance`.
+
+    `start.root` gives the rough scale of each direction. Where the supremum lies at infinity, as
+    under separation, the climb ends within about `tolerance` of it.
+    """
+    point, root = start
+    to_start_units = np.linalg.inv(root)
+    widenings = 0
+    for _ in range(_MOST_STEPS):
+        # Differences follow the current shape, but stay short along directions that are flat.
+        lengths = _DIFFERENCE / np.maximum(np.linalg.norm(to_start_units @ root, axis=0) / 10, 1)
+        values, gradients = target.with_gradient(np.vstack([point, point + (root * lengths).T]))
+        height = float(values[0])
+        if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
+            break
+        curvature = (gradients[0] - gradients[1:]) @ root / lengths[:, None]
+        bends, axes = np.linalg.eigh((curvature + curvature.T) / 2)
+        # Absolute values turn a saddle into a climb; the floor bounds each change of scale.
+        floor = max(1e-2, 1e-10 * np.abs(bends).max())
+        widenings = widenings + 1 if np.abs(bends).min() < floor else 0
+        bends = np.maximum(np.abs(bends), floor)
+        root = root @ (axes / np.sqrt(bends)) @ axes.T
+        slope = gradients[0] @ root
+        gain = slope @ slope / 2
+        # A sum of many terms cannot be resolved beyond its rounding error.
+        if gain < max(tolerance, 1e-14 * abs(height)):
+            if 0 < widenings < _MOST_WIDENINGS:
+                continue
+            return Mode(Ellipsoid(point, root), height, found=True)
+
+        step = root @ slope
+        step /= max(np.abs(to_start_units @ step).max() / max(5, _reach(point, start)), 1)
+        better = _line_search(target, point, step, height)
+        if better is None:
+            return Mode(Ellipsoid(point, root), height, found=bool(gain < 1e-3))
+        point = better
+    return Mode(Ellipsoid(point, root), height, found=False)
+
+
+def _reach(point: Floats, start: Ellipsoid) -> float:
+    """How far the search has come. Steps may grow with it, so that a distant mode is reached."""
+    return float(np.abs(start.standardise(point)).max())
+
+
+def _line_search(target: Target, point: Floats, step: Floats, height: float) -> Floats | None:
+    for _ in range(10):
+        trials = point + _STEP_SHARES[:, None] * step
+        values = target.log_density(trials)
+        if values.max() > height:
+            return trials[values.argmax()]
+        step = step * _STEP_SHARES[-1] / 2
+    return None

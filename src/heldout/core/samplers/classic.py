@@ -1,0 +1,46 @@
+"""The two textbook methods: random-walk Metropolis and the Laplace approximation."""
+
+import math
+
+import numpy as np
+
+from heldout.core.optimising import Ellipsoid, Target
+from heldout.core.samplers.chains import Advance, Chains, Plan
+
+_WARMUP = 1000
+
+
+def random_walk(
+    target: Target, mode: Ellipsoid, plan: Plan, rng: np.random.Generator, advance: Advance
+) -> Chains:
+    """From the mode, with proposal covariance 2.4²/dim times the inverse Hessian."""
+    dim = len(mode.centre)
+    warmup = _WARMUP if plan.warmup is None else plan.warmup
+    stride = mode.root.T * (2.4 / math.sqrt(dim))
+    current = np.tile(mode.centre, (plan.chains, 1))
+    height = target.log_density(current)
+    points = np.empty((plan.chains, plan.draws, dim))
+    accepted = 0
+    for step in range(-warmup, plan.draws):
+        proposed = current + rng.standard_normal(current.shape) @ stride
+        new_height = target.log_density(proposed)
+        moves = new_height > height - rng.standard_exponential(plan.chains)
+        current[moves], height[moves] = proposed[moves], new_height[moves]
+        if step >= 0:
+            points[:, step] = current
+            accepted += int(np.count_nonzero(moves))
+        advance(1 / (warmup + plan.draws))
+    return Chains(
+        points,
+        "random-walk Metropolis",
+        acceptance=accepted / (plan.chains * plan.draws),
+        evaluations=plan.chains * (warmup + plan.draws),
+    )
+
+
+def laplace(mode: Ellipsoid, plan: Plan, rng: np.random.Generator) -> Chains:
+    """Independent draws from the normal approximation at the mode."""
+    dim = len(mode.centre)
+    standard = rng.standard_normal((plan.chains, plan.draws, dim))
+    log_q = -(np.square(standard).sum(axis=-1) + dim * math.log(2 * math.pi)) / 2 - mode.log_volume
+    return Chains(mode.place(standard), "Laplace approximation", 1.0, 0, log_q)

@@ -1,0 +1,62 @@
+"""Independent draws from a normal linear model with normal priors on its coefficients.
+
+The coefficients integrate out in closed form, which leaves one dimension, the noise SD, to be
+drawn from a fine grid.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from heldout.core.types import Floats
+
+_GRID = 2001
+_NEGLIGIBLE = 35.0
+
+Noise = Callable[[Floats], tuple[Floats, Floats]]
+"""From the noise's unconstrained coordinate to its SD and its log prior."""
+
+
+def draw_linear_model(
+    design: Floats, y: Floats, noise: Noise | None, n: int, rng: np.random.Generator
+) -> Floats:
+    """n points for y = design @ b + noise, where b has a standard normal prior.
+
+    The last column is the noise's coordinate. With `noise` None the SD is 1, and there is none.
+    """
+    n_rows, dim = design.shape
+    triangle = np.zeros((dim + 1, dim + 1))
+    triangle[:n_rows] = np.linalg.qr(np.column_stack([design, y]), mode="r")
+    left, strengths, axes = np.linalg.svd(triangle[:dim, :dim])
+    seen, unexplained = triangle[:dim, dim] @ left, triangle[dim, dim] ** 2
+
+    def log_marginal(coordinates: Floats, noise: Noise) -> Floats:
+        sd, log_prior = noise(coordinates)
+        spread = sd[:, None] ** 2 + strengths**2
+        fitted = (np.log(spread) + seen**2 / spread).sum(axis=1)
+        return log_prior - (n_rows - dim) * np.log(sd) - (unexplained / sd**2 + fitted) / 2
+
+    coordinates, variance = np.empty(0), np.ones((1, 1))
+    if noise is not None:
+        coordinates = _draw_from_grid(lambda grid: log_marginal(grid, noise), n, rng)
+        variance = noise(coordinates)[0][:, None] ** 2
+    spread = variance + strengths**2
+    along_axes = strengths * seen / spread + np.sqrt(variance / spread) * rng.standard_normal(
+        (n, dim)
+    )
+    return np.hstack([along_axes @ axes, coordinates.reshape(n, -1)])
+
+
+def _draw_from_grid(
+    log_density: Callable[[Floats], Floats], n: int, rng: np.random.Generator
+) -> Floats:
+    low, high = -60.0, 40.0
+    for _ in range(3):
+        grid = np.linspace(low, high, _GRID)
+        with np.errstate(all="ignore"):
+            heights = np.nan_to_num(log_density(grid), nan=-np.inf)
+        inside = np.flatnonzero(heights >= heights.max() - _NEGLIGIBLE)
+        low, high = grid[max(inside[0] - 1, 0)], grid[min(inside[-1] + 1, _GRID - 1)]
+    density = np.exp(heights - heights.max())
+    below = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
+    return np.interp(rng.random(n) * below[-1], below, grid)

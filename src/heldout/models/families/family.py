@@ -1,0 +1,105 @@
+"""What a family must define."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from heldout.core.types import Flags, Floats
+
+Params = Mapping[str, Floats]
+"""A family's parameters other than the linear predictor, by name. They broadcast against it."""
+
+
+class Extra(NamedTuple):
+    """A parameter that all rows share. Its kind decides its range and its default prior."""
+
+    name: str
+    kind: Literal["sd", "precision", "degrees", "probability"]
+
+
+class Likelihood(ABC):
+    """The log-probability of y given the linear predictor eta: all that integration needs."""
+
+    log_concave = True
+    """In eta. Otherwise an integrand over eta may have several peaks."""
+    normal_in_eta = False
+    """Whether the log-probability is a quadratic in eta, with the SD `sigma`."""
+
+    @abstractmethod
+    def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
+        """The part of the log-probability that involves eta, as a new array."""
+
+    @abstractmethod
+    def constant(self, y: Floats, params: Params) -> Floats:
+        """The rest of it."""
+
+    @abstractmethod
+    def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
+        """The first derivative in eta."""
+
+    @abstractmethod
+    def bend(self, y: Floats, eta: Floats, params: Params) -> Floats:
+        """Minus the second derivative in eta."""
+
+    def peak(self, y: Floats) -> Floats | None:
+        """About where in eta each term is highest. Of use where it is not log-concave."""
+        return None
+
+    def log_prob(self, y: Floats, eta: Floats, params: Params) -> Floats:
+        values = self.kernel(y, eta, params)
+        values += self.constant(y, params)
+        return values
+
+
+class Family(Likelihood):
+    """A distribution for the response, with its link."""
+
+    name: str
+    link: ClassVar[str]
+    measure: ClassVar[str]
+    requirement: ClassVar[str] = "a finite number"
+    """What each response must be, to end a sentence."""
+    extras: tuple[Extra, ...] = ()
+    given: tuple[str, ...] = ()
+    """Parameters that come with the data."""
+
+    def admits(self, y: Floats, params: Params) -> Flags:
+        return np.isfinite(y)
+
+    @abstractmethod
+    def centre(self, y: Floats, offset: Floats, params: Params) -> float:
+        """The intercept that reproduces the mean response."""
+
+    def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
+        """The derivative of the log-probability in each extra parameter."""
+        return {}
+
+    @abstractmethod
+    def mean(self, eta: Floats, params: Params) -> Floats: ...
+
+    @abstractmethod
+    def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats: ...
+
+    @abstractmethod
+    def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
+        """P(Y <= y). For counts, y may be -1."""
+
+
+def softplus(x: Floats) -> Floats:
+    """log(1 + exp(x)), several times quicker than logaddexp."""
+    values = np.abs(x)
+    np.negative(values, out=values)
+    np.exp(values, out=values)
+    np.log1p(values, out=values)
+    values += np.maximum(x, 0)
+    return values
+
+
+def logistic(x: Floats) -> Floats:
+    return 1 / (1 + np.exp(np.minimum(-x, 700)))
+
+
+def is_count(y: Floats) -> Flags:
+    return np.isfinite(y) & (y >= 0) & (y == np.floor(y))

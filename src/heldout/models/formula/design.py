@@ -1,0 +1,163 @@
+"""A formula learnt from one table, which turns that table or any other into arrays."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+
+from heldout.core.types import Array, Floats, Indices
+from heldout.models.formula.evaluation import CONSTANTS, Evaluator
+from heldout.models.formula.parsing import Expression, Formula
+from heldout.models.formula.rows import Rows
+from heldout.support.errors import InputError
+from heldout.support.wording import listing
+
+MOST_COEFFICIENTS = 500
+INTERCEPT = "Intercept"
+_PLACEHOLDER = re.compile(r"v(\d+)(?:\[(?:T\.)?(\d+)\])?")
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    label: str
+    levels: pd.Index
+    codes: Indices
+
+    @property
+    def names(self) -> list[str]:
+        return [":".join(map(str, level)) for level in self.levels]
+
+
+class Design:
+    """The right-hand side of a formula."""
+
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
+        try:
+            self._terms = formulaic.Formula(formula.terms)
+        except (FormulaicError, ValueError, TypeError, AttributeError):
+            raise InputError(
+                "The terms cannot be read. Join them with +, -, *, : or /, as in y ~ a + b + a:b, "
+                "and put a column name with spaces between backticks."
+            ) from None
+        # A variable that was subtracted, as in y ~ . - id, plays no part.
+        used = {factor.expr for term in self._terms for factor in term.factors}
+        self._variables = {
+            f"v{place}": variable
+            for place, variable in enumerate(formula.variables)
+            if f"v{place}" in used
+        }
+        self._levels: dict[str, pd.Index] = {}
+        self._spec: Any = None
+        self.learnt: dict[str, Any] = {}
+        self.names: list[str] = []
+
+    @property
+    def predictors(self) -> tuple[Expression, ...]:
+        return (*self._variables.values(), *self.formula.offsets, *self.formula.grouping)
+
+    def matrix(self, rows: Rows) -> Floats:
+        """The design matrix. The first call settles the levels, the bases and `names`."""
+        evaluator = Evaluator(rows, self.learnt)
+        columns = {key: self._column(key, evaluator) for key in self._variables}
+        frame = pd.DataFrame(
+            {key: value for key, value in columns.items() if not isinstance(value, dict)},
+            index=pd.RangeIndex(len(rows)),
+        )
+        bases = {key: value for key, value in columns.items() if isinstance(value, dict)}
+        if self._spec is not None:
+            return np.asarray(self._spec.get_model_matrix(frame, context=bases), dtype=np.float64)
+        self._check_width({key: len(value) for key, value in bases.items()})
+        matrix = self._terms.get_model_matrix(
+            frame, context=bases, output="numpy", na_action="ignore"
+        )
+        self._spec = matrix.model_spec
+        self.names = [_PLACEHOLDER.sub(self._name, name) for name in self._spec.column_names]
+        return np.asarray(matrix, dtype=np.float64)
+
+    def offset(self, rows: Rows) -> Floats:
+        evaluator = Evaluator(rows, self.learnt)
+        return sum(map(evaluator.numbers, self.formula.offsets), np.zeros(len(rows)))
+
+    def groups(self, rows: Rows) -> Groups | None:
+        if not self.formula.grouping:
+            return None
+        evaluator = Evaluator(rows, self.learnt)
+        parts = [evaluator.categories(part) for part in self.formula.grouping]
+        _, first, codes = np.unique(
+            np.column_stack([part.codes for part in parts]),
+            axis=0,
+            return_index=True,
+            return_inverse=True,
+        )
+        levels = pd.MultiIndex.from_arrays([np.asarray(part)[first] for part in parts])
+        return Groups(":".join(part.label for part in self.formula.grouping), levels, codes.ravel())
+
+    def _column(self, key: str, evaluator: Evaluator) -> Array | pd.Categorical | dict[int, Floats]:
+        variable = self._variables[key]
+        if self._spec is None:
+            value = evaluator.variable(variable)
+            if isinstance(value, pd.Categorical):
+                self._levels[key] = _levels_of(value, variable)
+        elif key in self._levels:
+            value = evaluator.categories(variable)
+        elif isinstance(value := evaluator.variable(variable), pd.Categorical):
+            value = evaluator.numbers(variable)
+        if not isinstance(value, pd.Categorical):
+            return value if value.ndim == 1 else dict(enumerate(value.T, start=1))
+
+        levels = self._levels[key]
+        codes = levels.get_indexer(value.categories)[value.codes]
+        if (codes < 0).any():
+            evaluator.rows.refuse(
+                codes < 0,
+                f"{variable.label} must be a level that was fitted",
+                np.asarray(value),
+                f"Those are {listing(levels.tolist())}.",
+            )
+        return pd.Categorical.from_codes(codes, range(len(levels)))
+
+    def _check_width(self, basis_widths: dict[str, int]) -> None:
+        """Refuse before building: a column of labels can mean a coefficient for every row."""
+        widths = basis_widths | {key: len(levels) - 1 for key, levels in self._levels.items()}
+        by_term = {
+            str(term): math.prod(widths.get(factor.expr, 1) for factor in term.factors)
+            for term in self._terms
+        }
+        if not by_term:
+            raise InputError("The model has no coefficients. Keep the intercept, as in y ~ 1.")
+        if sum(by_term.values()) > MOST_COEFFICIENTS:
+            widest = _PLACEHOLDER.sub(self._name, max(by_term, key=by_term.__getitem__))
+            raise InputError(
+                f"The model has {sum(by_term.values()):,} coefficients or more, and at most "
+                f"{MOST_COEFFICIENTS} can be fitted. {widest} has the most: drop it, or for a "
+                "factor with many levels use a group intercept, (1|factor)."
+            )
+
+    def _name(self, match: re.Match[str]) -> str:
+        key = f"v{match[1]}"
+        label = self._variables[key].label
+        if match[2] is None:
+            return label
+        return f"{label}[{self._levels[key][int(match[2])] if key in self._levels else match[2]}]"
+
+
+def columns_of(expressions: tuple[Expression, ...], rows: Rows) -> list[str]:
+    """The names of the columns that these expressions read, each once."""
+    constants = CONSTANTS.keys() - set(rows.names)
+    names = (name for expression in expressions for name in expression.names)
+    return [name for name in dict.fromkeys(names) if name not in constants]
+
+
+def _levels_of(factor: pd.Categorical, variable: Expression) -> pd.Index:
+    if len(factor.categories) < 2:
+        raise InputError(
+            f"{variable.label} is {str(factor.categories[0])!r} in every row that is used, so it "
+            "can explain nothing. Drop it from the formula."
+        )
+    return factor.categories

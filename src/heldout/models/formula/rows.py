@@ -1,0 +1,109 @@
+"""The rows of a table that a model uses, and how a message names them."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from heldout.core.types import Array, Flags, Floats, Indices
+from heldout.results.layout import Axis, Layout, Variable, as_coords
+from heldout.support.errors import InputError
+from heldout.support.wording import counted, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    table: pd.DataFrame
+    """The whole table. Never changed."""
+    used: Indices
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Rows":
+        return cls(table, np.arange(len(table)))
+
+    def __len__(self) -> int:
+        return len(self.used)
+
+    @property
+    def names(self) -> list[str]:
+        return self.table.columns.tolist()
+
+    @property
+    def origin(self) -> str:
+        return self.table.attrs.get("origin") or "the table"
+
+    def column(self, name: str) -> pd.Series:
+        names = self.names
+        if name not in names:
+            folded = {known.casefold(): known for known in names}
+            nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
+            hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
+            known = listing([repr(known) for known in names], most=12)
+            raise InputError(f"There is no column {name!r} in {self.origin}. {hint}It has {known}.")
+        values = self.table[name]
+        return values if len(self) == len(values) else values.iloc[self.used]
+
+    def complete(self, names: Iterable[str]) -> "Rows":
+        """The rows with a value in each of these columns."""
+        missing = np.zeros(len(self), dtype=bool)
+        for name in names:
+            missing |= self.column(name).isna().to_numpy()
+        return replace(self, used=self.used[~missing])
+
+    def numbers(self, column: pd.Series) -> Floats:
+        """A column as floats, so that no power or product of integers overflows."""
+        if column.dtype == object:
+            column = column.infer_objects()
+        if column.dtype.kind in "biuf":
+            return column.to_numpy(dtype=np.float64)
+        if column.dtype.kind in "mM":
+            raise InputError(
+                f"Column {column.name!r} of {self.origin} holds dates or times. Add a column of "
+                f"numbers, such as days since the start, or write factor({column.name})."
+            )
+        values = pd.to_numeric(column.astype(object), errors="coerce")
+        if values.dtype.kind == "c":
+            raise InputError(f"Column {column.name!r} of {self.origin} holds complex numbers.")
+        strays = values.isna().to_numpy()
+        if strays.any():
+            # In a file with decimal commas, the numbers beside a stray word are text as well.
+            words = strays & ~looks_numeric(column)
+            self.refuse(
+                words if words.any() else strays,
+                f"Column {column.name!r} must hold numbers",
+                column.to_numpy(),
+                f"Correct it or leave the cell empty; for categories, write factor({column.name}).",
+            )
+        return values.to_numpy(dtype=np.float64)
+
+    def refuse(self, bad: Flags, rule: str, values: Array, remedy: str) -> NoReturn:
+        """Say which rule the first of these rows breaks."""
+        first = int(np.argmax(bad))
+        value = values[first]
+        shown = f"{value:.15g}" if isinstance(value, float | np.number) else repr(str(value)[:60])
+        more = int(bad.sum()) - 1
+        others = f" ({counted(more, 'more row')} at fault)" if more else ""
+        place = self.describe(int(self.used[first]))
+        raise InputError(f"{rule}, but {place} of {self.origin} has {shown}{others}. {remedy}")
+
+    def describe(self, position: int) -> str:
+        """Data rows count from 1, as in R. A pandas user is also told the index."""
+        if self.table.attrs.get("origin"):
+            return f"data row {position + 1}"
+        return f"row {position + 1} (index {self.table.index[position]})"
+
+    def layout(self) -> Layout:
+        index: Any = self.table.index
+        labelled = index.is_unique and not index.equals(pd.RangeIndex(len(index)))
+        axis = Axis(len(index), coords=as_coords(index.to_flat_index()) if labelled else None)
+        return Layout((Variable((axis,), cells=None if len(self) == len(index) else self.used),))
+
+
+def looks_numeric(column: pd.Series) -> Flags:
+    """Which cells of a text column are numbers, with a decimal point or comma."""
+    codes, distinct = pd.factorize(column.astype(object))
+    text = pd.Series(distinct, dtype=object).map(str).str.replace(",", ".")
+    return pd.to_numeric(text, errors="coerce").notna().to_numpy()[codes]

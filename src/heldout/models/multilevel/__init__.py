@@ -1,0 +1,1 @@
+"""A normal intercept per group, integrated out of the likelihood."""

@@ -1,0 +1,1 @@
+"""The built-in regressions behind `heldout.fit`."""

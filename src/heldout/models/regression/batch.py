@@ -1,0 +1,54 @@
+"""Several models of one table, fitted to the same rows so that they can be compared."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from heldout.models.formula.rows import Rows
+from heldout.models.regression.fit import Fit
+from heldout.models.regression.settings import Settings
+from heldout.models.regression.specification import Outline, Specification, complete_rows
+from heldout.sources.table import read_table
+from heldout.support.errors import InputError, concerning
+from heldout.support.wording import counted
+
+
+def fit_all(
+    data: Any,
+    formulas: Sequence[str],
+    families: str | Sequence[str] = "gaussian",
+    *,
+    sigma: float | str | None = None,
+    **options: Any,
+) -> list[Fit]:
+    """Fit each formula to the rows that are complete for all of them.
+
+    `families` is one for all, or one per formula. The options are those of `heldout.fit`, and all
+    fits record the same seed. It issues no warning: each fit's findings say what there is to say.
+    """
+    settings = Settings.of(**options)
+    families = [families] if isinstance(families, str) else list(families)
+    if len(families) not in (1, len(formulas)):
+        raise InputError(
+            f"There are {len(families)} families for {counted(len(formulas), 'formula')}. Give one "
+            "family for all, or one for each."
+        )
+    table = read_table(data)
+    outlines, columns = [], []
+    for place, formula in enumerate(formulas):
+        with concerning(str(formula)):
+            outlines.append(Outline(formula, families[place % len(families)], sigma, table))
+            # An unknown column is refused here, where its formula can be named.
+            columns += (own := outlines[-1].columns(Rows.of(table)))
+            Rows.of(table).complete(own)
+    rows, findings = complete_rows(table, columns, "Every model is fitted to the same other rows.")
+
+    # Every model is checked before any is sampled.
+    specifications = []
+    for outline in outlines:
+        with concerning(outline.text):
+            specifications.append(Specification.learn(outline, rows))
+    fits = []
+    for specification in specifications:
+        with concerning(specification.outline.text):
+            fits.append(Fit(specification, settings, findings))
+    return fits

@@ -1,0 +1,85 @@
+"""Centring the columns of a design matrix, and checking that each adds something."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from heldout.core.types import Flags, Floats
+from heldout.support.errors import InputError
+from heldout.support.wording import counted, listing
+
+# A column is collinear when less than this share of it is its own, as in R's lm.
+_TOLERANCE = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    constant: Floats
+    """The coefficients that give 1 in every row: the intercept, or the cell means of 0 + factor.
+
+    All 0 where there are none, and then nothing is centred.
+    """
+    means: Floats
+    """Subtracted from each column; 0 for those that make up the constant."""
+    spreads: Floats
+    """Each column's SD, or its root mean square where nothing is centred."""
+
+    @classmethod
+    def learn(cls, matrix: Floats) -> "Centring":
+        constant = _constant_of(matrix)
+        if not constant.any():
+            return cls(constant, np.zeros_like(constant), np.sqrt(np.square(matrix).mean(axis=0)))
+        means = np.where(constant == 0, matrix.mean(axis=0), 0.0)
+        return cls(constant, means, matrix.std(axis=0, ddof=min(len(matrix) - 1, 1)))
+
+    def to_centred(self, coefficients: Floats, raw: Flags) -> Floats:
+        """Of the (n, p) coefficients, move those marked as raw to the centred columns."""
+        return coefficients + np.outer(coefficients @ self.means, self.constant * raw)
+
+    def to_raw(self, coefficients: Floats, centred: Flags) -> Floats:
+        return coefficients - np.outer(coefficients @ self.means, self.constant * centred)
+
+
+def check_rank(centred: Floats, means: Floats, names: Sequence[str]) -> None:
+    """Refuse a design whose coefficients the data cannot tell apart."""
+    n, p = centred.shape
+    if n < p:
+        raise InputError(
+            f"The model has {p} coefficients and only {counted(n, 'complete row')}. Drop a term."
+        )
+    sizes = np.linalg.norm(centred, axis=0)
+    # Centring a constant leaves its rounding error.
+    if (flat := sizes <= 1e-13 * np.sqrt(n) * np.abs(means)).any():
+        raise InputError(
+            f"The column {names[int(flat.argmax())]} is the same in every row that is used, so its "
+            "effect cannot be estimated. Drop that term; in an interaction, some combination of "
+            "levels never occurs."
+        )
+    triangle = np.linalg.qr(centred / sizes, mode="r")
+    if (dependent := np.abs(np.diag(triangle)) < _TOLERANCE).any():
+        j = int(dependent.argmax())
+        weights = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j]))
+        others = listing([names[k] for k in np.flatnonzero(weights > 1e-6)])
+        raise InputError(
+            f"The column {names[j]} is collinear with {others}, so their effects cannot be told "
+            "apart. Drop one of them; for high powers, use poly()."
+        )
+
+
+def fits_exactly(centred: Floats, y: Floats) -> bool:
+    """Whether more rows than coefficients lie on one plane, up to rounding."""
+    n, p = centred.shape
+    if n <= p:
+        return False
+    residual = np.linalg.qr(np.column_stack([centred, y]), mode="r")[p, p]
+    return bool(abs(residual) <= 1e-13 * np.linalg.norm(y))
+
+
+def _constant_of(matrix: Floats) -> Floats:
+    if (matrix[:, 0] == 1).all():
+        return np.eye(matrix.shape[1])[0]
+    sizes = np.maximum(np.abs(matrix).max(axis=0), np.finfo(float).tiny)
+    weights = np.linalg.lstsq(matrix / sizes, np.ones(len(matrix)))[0]
+    weights = np.where(np.abs(weights) > 1e-8, weights, 0.0) / sizes
+    return weights if np.abs(matrix @ weights - 1).max() < 1e-8 else np.zeros_like(weights)

@@ -1,0 +1,228 @@
+"""`heldout.fit`, and the fitted regression that it returns."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from heldout.core.optimising import Ellipsoid, find_mode
+from heldout.core.samplers.chains import Chains
+from heldout.core.types import Array, Floats
+from heldout.models.formula.rows import Rows
+from heldout.models.model import Model
+from heldout.models.regression.likelihood import Independent
+from heldout.models.regression.posterior import Posterior
+from heldout.models.regression.sampling import LEAST_ESS, WORST_R_HAT, Refit, mixing, sample
+from heldout.models.regression.settings import Settings
+from heldout.models.regression.specification import Outline, Specification, complete_rows
+from heldout.results.finding import Finding
+from heldout.sources.table import read_table
+from heldout.support.errors import InputError, warn
+from heldout.support.progress import tracking
+from heldout.support.wording import listing, plain
+
+# A refit that evaluates fewer rows than this takes a fraction of a second.
+_CHEAP = 5e7
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "gaussian",
+    prior_sd: float | None = None,
+    priors: Mapping[str, Any] | None = None,
+    sigma: float | str | None = None,
+    method: str = "auto",
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> "Fit":
+    """Fit a Bayesian regression to a table.
+
+    Args:
+        formula: as in R, such as "y ~ x + I(x^2) + offset(log(t)) + (1|site)".
+        data: a file, a pandas or Polars frame, or a dict of columns. Rows with a missing value in
+            a column that the model uses are left out.
+        family: gaussian, student, poisson, negbin, zip, zinb, bernoulli, binomial, gamma or
+            lognormal.
+        prior_sd: puts normal(0, prior_sd) on every raw coefficient. The default priors are weak
+            and scaled to the data.
+        priors: SciPy distributions by parameter name, such as {"x": scipy.stats.norm(0, 1)}.
+        sigma: a known residual SD, as a number or a column's name.
+        method: "auto", "metropolis" or "laplace".
+        chains: how many to run.
+        draws: kept from each chain.
+        warmup: steps of each chain that are not kept.
+        seed: the same seed gives the same draws. Without one, `Fit.seed` records the one used.
+        progress: whether to show a bar. By default a slow fit shows one on a terminal.
+
+    >>> counts = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 2, 2, 6, 9, 14]}
+    >>> model = fit("y ~ x", counts, family="poisson", seed=1)
+    >>> round(float(model.draws["x"].mean()), 1)
+    0.5
+    """
+    settings = Settings.of(
+        prior_sd=prior_sd,
+        priors=priors,
+        method=method,
+        chains=chains,
+        draws=draws,
+        warmup=warmup,
+        seed=seed,
+        progress=progress,
+    )
+    if not isinstance(formula, str):
+        raise InputError("The formula comes first and is text, as in fit('y ~ x', data).")
+    table = read_table(data)
+    outline = Outline(formula, family, sigma, table)
+    remark = "It can be compared only with models of the same rows."
+    rows, findings = complete_rows(table, outline.columns(Rows.of(table)), remark)
+    fitted = Fit(Specification.learn(outline, rows), settings, findings)
+    if doubts := [finding.message for finding in fitted.findings if finding.casts_doubt]:
+        warn(" ".join(doubts))
+    return fitted
+
+
+class Fit(Model):
+    """A regression with its posterior draws. `heldout.fit` makes one."""
+
+    def __init__(
+        self, specification: Specification, settings: Settings, findings: tuple[Finding, ...]
+    ) -> None:
+        self._specification = specification
+        outline = specification.outline
+        parameters = specification.parameters.with_priors(settings.prior_sd, settings.priors)
+        self._posterior = posterior = Posterior(
+            parameters, Independent(outline.family, specification.data)
+        )
+        chains = _sample_with_progress(posterior, settings, f"Fitting {outline.text}")
+        super().__init__(
+            draws=chains.points,
+            n_obs=len(specification.rows),
+            log_density=posterior.log_density,
+            log_lik=posterior.log_lik,
+            refit=_refit(posterior, chains, settings),
+            log_q=chains.log_q,
+            y=specification.y,
+            measure=outline.family.measure,
+        )
+        self.formula = outline.text
+        self.family = outline.family.name
+        self.method = settings.method
+        self.sampler = chains.sampler
+        self.acceptance = chains.acceptance
+        self.seed = settings.seed
+        self.layout = specification.rows.layout()
+        evaluations = chains.evaluations if settings.method == "auto" else 10_000
+        self.cheap_refit = evaluations * self.n_obs * posterior.likelihood.cost < _CHEAP
+
+        self._reported = parameters.reported(self.flat_points).reshape(self.points.shape)
+        self._reported.flags.writeable = False
+        r_hats, sizes = mixing(self._reported)
+        self.r_hat: dict[str, float] = dict(zip(self.draws, r_hats.tolist(), strict=True))
+        self.ess: dict[str, float] = dict(zip(self.draws, sizes.tolist(), strict=True))
+        self.findings = (*findings, *self._convergence())
+
+    @property
+    def draws(self) -> dict[str, Floats]:
+        """Each parameter's draws as (chain, draw), with coefficients on their raw scale."""
+        parameters = self._posterior.parameters.all
+        return {one.name: self._reported[..., j] for j, one in enumerate(parameters)}
+
+    def column(self, name: str) -> Array:
+        """A column of the table, on the rows that were fitted."""
+        return self._specification.rows.column(name).to_numpy(copy=True)
+
+    def posterior_mean(self) -> Floats:
+        """The point at the means of the reported coefficients and SDs.
+
+        Shape parameters, whose means may not exist, are averaged on their unconstrained scale.
+        """
+        parameters, point = self._posterior.parameters, super().posterior_mean()
+        means = self._weights @ self._reported.reshape(len(self._weights), -1)
+        shapes = {e.name for e in self._specification.outline.family.extras if e.kind != "sd"}
+        return np.where(
+            [one.name in shapes for one in parameters.all], point, parameters.locate(means)
+        )
+
+    def maximum_log_lik(self) -> Floats:
+        """Terms, one per observation, that sum to the log-likelihood at its maximum.
+
+        For a maximum at a boundary or at infinity, as under separation, they are the limit.
+        """
+        return self._at_maximum.copy()
+
+    def __repr__(self) -> str:
+        return f"Fit({plain(self.formula)!r}, family={self.family!r}, n_obs={self.n_obs})"
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """Of the draws: equal, unless they come from an approximation."""
+        if self.log_q is None:
+            return np.full(len(self.flat_points), 1 / len(self.flat_points))
+        from heldout.core.smoothing import smooth
+
+        return np.exp(smooth(self.log_density(self.flat_points) - self.log_q.ravel()).log_weights)
+
+    @cached_property
+    def _at_maximum(self) -> Floats:
+        # The default ranges: a user's bounded prior does not confine the likelihood.
+        parameters, likelihood = self._specification.parameters, self._posterior.likelihood
+        flat, start = Posterior(parameters, likelihood, flat=True), parameters.start()
+        typical = parameters.locate(np.median(self._reported, axis=(0, 1)))
+        peaks = [find_mode(flat, Ellipsoid(typical, start.root), tolerance=1e-9)]
+        if not (peaks[0].found and likelihood.family.log_concave):
+            peaks.append(find_mode(flat, start, tolerance=1e-9))
+        best = max(peaks, key=lambda peak: peak.log_density)
+        saturated = self.measure == "density" and self.n_params > self.n_obs
+        if saturated or not best.found:
+            raise InputError(
+                f"The likelihood of {self.formula} has no maximum, so it has no deviance, AIC or "
+                "BIC. The model has too many parameters for its data; LOO and WAIC still apply."
+            )
+        with np.errstate(all="ignore"):
+            return likelihood.additive(parameters.values(best.shape.centre[None]))[0]
+
+    def _convergence(self) -> tuple[Finding, ...]:
+        faults = [
+            f"{name} has R-hat {r_hat:.2f} and {self.ess[name]:,.0f} effective draws"
+            for name, r_hat in self.r_hat.items()
+            if not (r_hat <= WORST_R_HAT and self.ess[name] >= LEAST_ESS)
+        ]
+        if not faults:
+            return ()
+        remedy = "use method='auto'" if self.method == "metropolis" else "give tighter priors"
+        message = (
+            f"The chains of {self.formula} have not converged: {listing(faults, most=3)} (wanted: "
+            f"at most {WORST_R_HAT}, and at least {LEAST_ESS}). Take more draws, or {remedy}."
+        )
+        return (Finding("not_converged", message),)
+
+
+def _sample_with_progress(posterior: Posterior, settings: Settings, description: str) -> Chains:
+    done = 0.0
+    with tracking(description, 100, settings.progress) as advance:
+
+        def advance_share(share: float) -> None:
+            nonlocal done
+            before, done = done, min(done + 100 * share, 100)
+            if round(done) > round(before):
+                advance(round(done) - round(before))
+
+        rng = np.random.default_rng(settings.seed)
+        chains = sample(posterior, settings.method, settings.plan, rng, advance_share)
+        advance_share(1)
+    return chains
+
+
+def _refit(posterior: Posterior, chains: Chains, settings: Settings) -> Refit:
+    plan = settings.plan._replace(warmup=None)
+    if settings.method == "metropolis":
+        # Its long chains hold few effective draws, which the automatic sampler soon matches.
+        plan = plan._replace(draws=max(plan.draws // 8, 1000))
+    centre = np.median(chains.points, axis=(0, 1))
+    return Refit(posterior, Ellipsoid(centre, posterior.parameters.start().root), plan)

@@ -1,0 +1,122 @@
+"""Choosing and running a sampler, for a fit and for its refits."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from heldout.core.mixing import effective_size, r_hat, rank_normalised
+from heldout.core.optimising import Ellipsoid, find_mode
+from heldout.core.samplers.chains import Advance, Chains, Plan, unobserved
+from heldout.core.samplers.classic import laplace, random_walk
+from heldout.core.samplers.conjugate import draw_linear_model
+from heldout.core.samplers.hamiltonian import hamiltonian
+from heldout.core.samplers.independence import independence
+from heldout.core.types import Floats, Indices
+from heldout.models.regression.likelihood import Independent
+from heldout.models.regression.posterior import Posterior
+from heldout.support.errors import InputError
+
+METHODS = ("auto", "metropolis", "laplace")
+WORST_R_HAT, LEAST_ESS = 1.05, 100
+# Past this many evaluations of a row, effective draws are worth more than independent ones.
+_COSTLY = 3e7
+
+
+def sample(
+    posterior: Posterior, method: str, plan: Plan, rng: np.random.Generator, advance: Advance
+) -> Chains:
+    start = posterior.parameters.start()
+    if not np.isfinite(posterior.log_density(start.centre[None])[0]):
+        raise InputError(
+            "The likelihood is 0 even without effects. Check that an offset is on the link's "
+            "scale, as in offset(log(exposure)), and that the priors allow plausible values."
+        )
+    if method == "auto":
+        return _automatic(posterior, start, plan, rng, advance, spliced=False)
+    mode = find_mode(posterior, start)
+    if not mode.found:
+        raise InputError(f"The posterior has no mode, which {method!r} needs. Use method='auto'.")
+    if method == "laplace":
+        return laplace(mode.shape, plan, rng)
+    return random_walk(_for_sampling(posterior), mode.shape, plan, rng, advance)
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """True posterior draws given some of the rows, under the priors of the whole fit."""
+
+    posterior: Posterior
+    start: Ellipsoid
+    plan: Plan
+
+    def __call__(self, kept: Indices, seed: int) -> Floats:
+        posterior = self.posterior.keeping(np.asarray(kept, dtype=np.intp))
+        rng = np.random.default_rng(seed)
+        chains = _automatic(posterior, self.start, self.plan, rng, unobserved, spliced=True)
+        # The other samplers vouch for their draws, and nobody else will look at these.
+        if chains.sampler.startswith("Hamiltonian") and self.plan.draws >= LEAST_ESS:
+            worst = mixing(chains.points)[0].max()
+            if not worst <= 2 * WORST_R_HAT - 1:
+                raise InputError(
+                    f"A refit to {len(kept):,} rows did not converge (R-hat {worst:.2f}). Leave "
+                    "fewer rows out, or give tighter priors."
+                )
+        return chains.points
+
+
+def mixing(draws: Floats) -> tuple[Floats, Floats]:
+    """R-hat and the bulk effective sample size of each parameter of (chain, draw, parameter)."""
+    columns = np.moveaxis(draws, -1, 0)
+    sizes = [effective_size(rank_normalised(one)) if np.ptp(one) > 0 else 1.0 for one in columns]
+    return np.array([r_hat(one) for one in columns]), np.array(sizes)
+
+
+def _automatic(
+    posterior: Posterior,
+    start: Ellipsoid,
+    plan: Plan,
+    rng: np.random.Generator,
+    advance: Advance,
+    *,
+    spliced: bool,
+) -> Chains:
+    likelihood = posterior.likelihood
+    independent = type(likelihood) is Independent
+    if independent and likelihood.family.normal_in_eta and posterior.parameters.conjugate:
+        return _exact(posterior, plan, rng)
+    mode, target = find_mode(posterior, start, tolerance=1e-3), _for_sampling(posterior)
+    if not mode.found:
+        return hamiltonian(target, start, plan, rng, advance, spliced=spliced)
+    thrifty = plan.chains * plan.draws * len(likelihood.data) * likelihood.cost > _COSTLY
+    return independence(target, mode.shape, plan, rng, advance, thrifty=thrifty) or hamiltonian(
+        target, mode.shape, plan, rng, advance, spliced=spliced
+    )
+
+
+def _for_sampling(posterior: Posterior) -> Posterior:
+    return replace(posterior, likelihood=posterior.likelihood.for_sampling())
+
+
+def _exact(posterior: Posterior, plan: Plan, rng: np.random.Generator) -> Chains:
+    parameters, data = posterior.parameters, posterior.likelihood.data
+    p = len(parameters.coefficients)
+    means, sds = (moment[:p] for moment in parameters.normal_priors)
+    # The linear predictor at the prior's mean, and its change along each prior SD.
+    corners = np.zeros((p + 1, len(parameters.all)))
+    corners[:, :p] = means + np.vstack([np.zeros(p), np.diag(sds)])
+    coefficients = parameters.values(corners).coefficients
+    design = data.matrix @ (coefficients[1:] - coefficients[0]).T
+    eta = data.matrix @ coefficients[0] + data.offset
+    residuals = posterior.likelihood.family.slope(data.y, eta, {"sigma": np.ones(1)})
+    known = data.given.get("sigma")
+    if known is not None:
+        design, residuals = design / known[:, None], residuals / known
+
+    def noise(coordinates: Floats) -> tuple[Floats, Floats]:
+        (sigma,) = parameters.extras
+        return sigma.range.place(coordinates)[0], sigma.log_prior(coordinates)
+
+    n = plan.chains * plan.draws
+    points = draw_linear_model(design, residuals, noise if known is None else None, n, rng)
+    points[:, :p] = means + sds * points[:, :p]
+    return Chains(points.reshape(plan.chains, plan.draws, -1), "exact sampler", 1.0, 0)
