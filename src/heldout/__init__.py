@@ -10,21 +10,53 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Comparison": "results.comparison",
+    "Criteria": "results.criteria",
     "Finding": "results.finding",
+    "Fit": "models.regression.fit",
     "HeldoutWarning": "support.errors",
     "InputError": "support.errors",
     "LogLik": "sources.loglik",
     "Model": "models.model",
     "Score": "results.score",
+    "aic": "scoring.maximum",
+    "bic": "scoring.maximum",
+    "compare": "comparison.compare",
+    "criteria": "comparison.criteria",
+    "deviance": "scoring.maximum",
+    "dic": "scoring.dic",
+    "fit": "models.regression.fit",
+    "integrate": "models.integrate",
+    "load": "sources.saved",
+    "loo": "scoring.loo",
+    "lppd": "scoring.waic",
+    "psis": "scoring.psis",
+    "read": "sources.read",
+    "waic": "scoring.waic",
 }
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
+    from heldout.comparison.compare import compare as compare
+    from heldout.comparison.criteria import criteria as criteria
+    from heldout.models.integrate import integrate as integrate
     from heldout.models.model import Model as Model
+    from heldout.models.regression.fit import Fit as Fit
+    from heldout.models.regression.fit import fit as fit
     from heldout.results.comparison import Comparison as Comparison
+    from heldout.results.criteria import Criteria as Criteria
     from heldout.results.finding import Finding as Finding
     from heldout.results.score import Score as Score
+    from heldout.scoring.dic import dic as dic
+    from heldout.scoring.loo import loo as loo
+    from heldout.scoring.maximum import aic as aic
+    from heldout.scoring.maximum import bic as bic
+    from heldout.scoring.maximum import deviance as deviance
+    from heldout.scoring.psis import psis as psis
+    from heldout.scoring.waic import lppd as lppd
+    from heldout.scoring.waic import waic as waic
     from heldout.sources.loglik import LogLik as LogLik
+    from heldout.sources.read import read as read
+    from heldout.sources.saved import load as load
     from heldout.support.errors import HeldoutWarning as HeldoutWarning
     from heldout.support.errors import InputError as InputError
 

@@ -44,8 +44,8 @@ def r_hat(draws: Floats) -> float:
     if draws.shape[1] // 2 < 2:
         return math.nan
     spread = np.abs(draws - np.median(draws))
-    both = [_basic_r_hat(rank_normalised(split_chains(values))) for values in (draws, spread)]
-    return float(np.fmax(*both))
+    bulk, tail = (_basic_r_hat(rank_normalised(split_chains(x))) for x in (draws, spread))
+    return float(np.fmax(bulk, tail))
 
 
 def split_chains(draws: Floats) -> Floats:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from heldout.core.smoothing import smooth
 from heldout.core.types import Array, Floats, Indices
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
 from heldout.sources.loglik import Columns, LogLik, as_indices
+from heldout.support.turns import TakingTurns, Turns
 
 Density = Callable[[Floats], Floats]
 OfObservations = Callable[[Floats, Indices], Floats]
@@ -40,6 +42,8 @@ class Model:
 
     cheap_refit = False
     """Whether `refit` takes so little time that moment matching is not worth trying first."""
+    thread_safe = False
+    """Whether the functions may run in several threads at once. Compiled ones often may not."""
 
     def __init__(
         self,
@@ -54,6 +58,10 @@ class Model:
         y: ArrayLike | None = None,
         measure: str | None = None,
     ) -> None:
+        if not self.thread_safe:
+            turns = Turns()
+            log_density, log_lik = TakingTurns(log_density, turns), TakingTurns(log_lik, turns)
+            joint = None if joint is None else TakingTurns(joint, turns)
         self.points: Floats = np.array(draws, dtype=np.float64)
         self.n_obs = n_obs
         self.log_density = log_density
@@ -84,8 +92,6 @@ class Model:
         """The point at which the classic DIC evaluates the likelihood, as (dim,)."""
         if self.log_q is None:
             return self.flat_points.mean(axis=0)
-        from heldout.core.smoothing import smooth
-
         ratios = self.log_density(self.flat_points) - self.log_q.ravel()
         return np.exp(smooth(ratios).log_weights) @ self.flat_points
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from heldout.core.totals import standard_error, total
+from heldout.core.totals import Design, standard_error, total
 from heldout.core.types import Array, Flags, Floats
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
@@ -91,6 +91,8 @@ class Score(Result):
     variant: str | None = None
     """'classic' or 'variance' for DIC; 'held-out' for the lppd of a test set."""
     unit: str = "observation"
+    horizon: int = 1
+    """How many steps ahead each leave-future-out prediction reaches."""
     n_draws: int | None = None
     n_chains: int | None = None
     y: Array | None = None
@@ -104,11 +106,12 @@ class Score(Result):
     @classmethod
     def summing(cls, pointwise: Pointwise, **attributes: Any) -> "Score":
         """A score whose totals, unless given, are those of its pointwise values."""
-        totals = {
+        totals: dict[str, Any] = {
             name: total(getattr(pointwise, name), pointwise.counts)
             for name in ("elpd", "p", "lppd")
         }
-        totals["se"] = standard_error(pointwise.elpd, pointwise.counts)
+        design = Design(pointwise.counts, lags=attributes.get("horizon", 1) - 1)
+        totals["se"] = standard_error(pointwise.elpd, design)
         return cls(pointwise=pointwise, **(totals | attributes))
 
     @classmethod
@@ -131,10 +134,10 @@ class Score(Result):
             )
         layout = Layout.of_shape(*values.shape) if labels is None else Layout.of_labels(labels)
         flat = values.astype(np.float64).ravel()
-        bad = np.flatnonzero(~np.isfinite(flat) | np.ma.getmaskarray(elpd).ravel())
+        bad = np.flatnonzero(~np.isfinite(flat) | np.ravel(getattr(elpd, "mask", False)))
         if len(bad):
             raise InputError(
-                f"The pointwise elpd is missing or not finite at observation {layout.listing(bad)}. "
+                f"Pointwise elpd is missing or not finite at observation {layout.listing(bad)}. "
                 "Drop those observations from every model."
             )
         return cls.summing(

@@ -1,0 +1,60 @@
+"""heldout compare"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from heldout.cli import options as shared
+from heldout.cli.output import presents_result
+from heldout.support.errors import InputError
+
+
+@click.command()
+@click.argument("sources", metavar="[NAME=]SOURCE...", nargs=-1, required=True)
+@shared.criterion_option("loo", "waic", "dic", default=None)
+@shared.weights_option
+@shared.draws_options
+@click.option(
+    "--cluster", metavar="DIM|FILE[:COLUMN]", help="Allow for dependence within clusters."
+)
+@shared.run_options
+@presents_result
+def compare(sources: tuple[str, ...], **given: Any) -> Any:
+    """Rank models from their log-likelihood draws or saved scores.
+
+    Each SOURCE is one model: a file, a folder, or a glob in quotes such as 'linear_*.csv'.
+    """
+    import heldout
+
+    with shared.library_options(given) as options:
+        return heldout.compare(_named(sources), **options)
+
+
+def _named(arguments: tuple[str, ...]) -> dict[str, str]:
+    pairs = []
+    for argument in arguments:
+        name, separator, source = argument.partition("=")
+        # A path may hold an equals sign of its own.
+        if not separator or not name or Path(argument).exists():
+            name, source = "", argument
+        pairs.append((name, source))
+
+    stems = [name or _stem(source) for name, source in pairs]
+    names = [
+        name or (stem if stems.count(stem) == 1 else source)
+        for (name, source), stem in zip(pairs, stems, strict=True)
+    ]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"Two models are named {name!r}. Name each, as in a=FILE b=FILE.")
+    return {name: source for name, (_, source) in zip(names, pairs, strict=True)}
+
+
+def _stem(source: str) -> str:
+    """'linear' for linear.csv.gz, linear_*.csv and linear/*.csv alike."""
+    path = Path(source.removesuffix(".gz"))
+    if Path(source).exists():
+        return path.stem or path.resolve().name
+    return re.split(r"[*?\[]", path.stem)[0].rstrip("-_. ") or path.parent.name or source

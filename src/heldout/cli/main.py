@@ -1,0 +1,20 @@
+"""The heldout command."""
+
+import click
+
+from heldout import __version__
+from heldout.cli.compare import compare
+from heldout.cli.score import score
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="heldout")
+def main() -> None:
+    """Which of my Bayesian models predicts new data best, and can I trust that answer?
+
+    Exit status: 0 on success, 2 for bad input, and 3 under --strict for an unreliable result.
+    """
+
+
+main.add_command(score)
+main.add_command(compare)

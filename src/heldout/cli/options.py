@@ -1,0 +1,111 @@
+"""The options that the commands share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from heldout.support.errors import InputError
+
+Command = Callable[..., Any]
+
+
+def bundle(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def criterion_option(*criteria: str, default: str | None = "loo") -> Callable[[Command], Command]:
+    choice = click.Choice(criteria, case_sensitive=False)
+    return click.option("--criterion", type=choice, default=default, help="[default: loo]")
+
+
+weights_option = click.option(
+    "--weights",
+    type=click.Choice(["stacking", "pseudo-bma", "pseudo-bma+"], case_sensitive=False),
+    default="stacking",
+    show_default=True,
+    help="How to weight the models for averaging.",
+)
+
+_COLUMN = "FILE[:COLUMN]"
+draws_options = bundle(
+    click.option(
+        "--var",
+        multiple=True,
+        metavar="NAME",
+        help="The log-likelihood variable. Repeat it to join several.",
+    ),
+    click.option(
+        "--r-eff", type=float, help="The draws' relative efficiency. [default: from the chains]"
+    ),
+    click.option(
+        "--by",
+        metavar=f"DIM|{_COLUMN}",
+        help="Leave out whole groups: a dimension's name, or a table with a label per observation.",
+    ),
+    click.option("--counts", metavar=_COLUMN, help="A table of how often each row was seen."),
+    click.option(
+        "--drop-nan", is_flag=True, help="Leave out observations that are NaN in every draw."
+    ),
+    click.option(
+        "--correct/--no-correct",
+        default=True,
+        help="Reweight approximate draws by log p - log q. [default: correct]",
+    ),
+    click.option(
+        "--engine",
+        type=click.Choice(["auto", "numpy", "numba"]),
+        default="auto",
+        help="[default: auto]",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Score on this Dask cluster."),
+)
+log_jacobian_option = click.option(
+    "--log-jacobian", metavar=_COLUMN, help="A table of terms to add, for a transformed response."
+)
+run_options = bundle(
+    click.option("--threads", type=click.IntRange(min=1), help="[default: one per core]"),
+    click.option("--seed", type=click.IntRange(min=0), help="For everything random."),
+)
+
+
+@contextmanager
+def library_options(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The parsed `draws_options`, as the library takes them."""
+    options = dict(given)
+    names = list(options["var"])
+    options["var"] = names[0] if len(names) == 1 else names or None
+    for option in ("by", "counts", "log_jacobian", "cluster"):
+        if options.get(option) is not None:
+            options[option] = _column(options[option], option)
+    with ExitStack() as stack:
+        if (address := options.pop("scheduler")) is not None:
+            from heldout.scoring.dispatch import connect
+
+            options["executor"] = stack.enter_context(connect(address))
+        yield options
+
+
+def _column(argument: str, option: str) -> Any:
+    """The values in FILE or FILE:COLUMN. For labels, anything else is a dimension's name."""
+    path, _, name = (argument, "", "") if Path(argument).exists() else argument.rpartition(":")
+    if not path and option in ("by", "cluster") and not Path(argument).suffix:
+        return argument
+    from heldout.sources.table import read_table
+
+    table = read_table(path or argument)
+    if path and not name and len(table.columns) == 1:
+        name = table.columns[0]
+    if name not in table.columns:
+        raise InputError(
+            f"{path} has the columns {', '.join(map(str, table.columns))}. Choose one, as in "
+            f"--{option.replace('_', '-')} {path}:{table.columns[0]}"
+        )
+    return table[name].to_numpy()

@@ -1,0 +1,30 @@
+"""heldout score"""
+
+from typing import Any
+
+import click
+
+from heldout.cli import options as shared
+from heldout.cli.output import presents_result
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@shared.criterion_option("loo", "waic", "dic", "lppd")
+@shared.draws_options
+@shared.log_jacobian_option
+@shared.run_options
+@presents_result
+def score(sources: tuple[str, ...], criterion: str, **given: Any) -> Any:
+    """Score one model from its log-likelihood draws.
+
+    SOURCE is a file, a folder or a quoted glob. Several files are the chains of one model.
+    A saved result is printed again.
+    """
+    import heldout
+    from heldout.sources.saved import saved_result
+
+    source = sources[0] if len(sources) == 1 else list(sources)
+    with shared.library_options(given) as options:
+        saved = saved_result(source, options["var"])
+        return saved if saved is not None else getattr(heldout, criterion)(source, **options)

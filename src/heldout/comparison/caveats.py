@@ -1,0 +1,107 @@
+"""Findings about a ranking as a whole."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from heldout.core.totals import Design, standard_error, total
+from heldout.core.verdicts import MANY_MODELS, chance_lead, judge
+from heldout.results.comparison import Row
+from heldout.results.finding import Finding
+from heldout.support.wording import counted, listing
+
+_SMALL_N = 100
+_MOST_DECIDING = 5
+
+
+def caveats(rows: Sequence[Row], design: Design) -> Iterator[Finding]:
+    best = rows[0]
+    if len({row.score.criterion for row in rows}) > 1:
+        yield Finding(
+            "mixed_criteria",
+            "LOO is compared with K-fold. K-fold fits to fewer observations, which costs its "
+            "models a little elpd. If the verdict is close, use K-fold for all.",
+        )
+    if any(np.isnan(row.score.pointwise.elpd).all() for row in rows):
+        yield Finding(
+            "no_pointwise",
+            "This criterion has no pointwise terms here, so differences have no standard error: "
+            "their size alone decides the verdicts, and the weights are pseudo-BMA. Use LOO.",
+        )
+    else:
+        yield from _small_n(best, design)
+        for row in rows[1:]:
+            yield from _few_decide(row, best, design)
+    yield from _more_draws(rows)
+
+    if len(rows) >= MANY_MODELS:
+        lead, by_chance = chance_lead(np.array([row.score.elpd for row in rows]))
+        if lead <= by_chance:
+            yield Finding(
+                "many_models",
+                f"The best of {len(rows)} models leads the middle one by {lead:.2f}, and luck alone "
+                f"would give {by_chance:.2f}, so the winner may be chance and its elpd flattering. "
+                "Prefer a simple model, or average them by their weights.",
+            )
+
+
+def _small_n(best: Row, design: Design) -> Iterator[Finding]:
+    if design.clusters is not None:
+        n, unit = int(design.clusters.max()) + 1, "cluster"
+    else:
+        n = best.score.n_obs if design.counts is None else int(design.counts.sum())
+        unit = best.score.unit
+    if n < _SMALL_N:
+        yield Finding(
+            "small_n",
+            f"With {counted(n, unit)}, fewer than {_SMALL_N}, se_diff tends to be too small. "
+            "Treat a narrow verdict with caution.",
+        )
+
+
+def _few_decide(row: Row, best: Row, design: Design) -> Iterator[Finding]:
+    """Whether the verdict rests on the handful of observations where the models differ most."""
+    if row.verdict not in ("worse", "unclear") or design.lags:
+        return
+    gaps = row.aligned(row.score.pointwise.elpd) - best.aligned(best.score.pointwise.elpd)
+    counts = np.ones(len(gaps)) if design.counts is None else design.counts.copy()
+    most = int(min(_MOST_DECIDING, max(counts.sum() // 20, 1), len(gaps) - 2))
+    if most < 1:
+        return
+    sizes = np.abs(gaps) * (counts > 0)
+    largest = np.argpartition(-sizes, most)[:most]
+    largest = largest[np.argsort(-sizes[largest], kind="stable")]
+    for n_removed, unit in enumerate(largest, start=1):
+        counts[unit] = max(counts[unit] - 1, 0)
+        difference, se = total(gaps, counts), standard_error(gaps, design._replace(counts=counts))
+        if (verdict := judge(difference, se)) != row.verdict:
+            own = row.aligned(np.arange(len(gaps)))[largest[:n_removed]]
+            yield Finding(
+                "few_decide",
+                f"Model {row.name!r}: without {counted(n_removed, row.score.unit)} "
+                f"({row.score.pointwise.layout.listing(own)}), its difference would be "
+                f"{difference:.2f} (SE {se:.2f}): {verdict}, not {row.verdict}. Check those data; "
+                "heldout.plot.pointwise shows them.",
+                tuple(own.tolist()),
+            )
+            return
+
+
+def _more_draws(rows: Sequence[Row]) -> Iterator[Finding]:
+    shaky = [
+        repr(row.name)
+        for row in rows[1:]
+        if row.verdict != "unreliable"
+        and math.isfinite(row.mcse_diff)
+        and any(
+            judge(row.elpd_diff + shift * row.mcse_diff, row.se_diff) != row.verdict
+            for shift in (-2, 2)
+        )
+    ]
+    if shaky:
+        yield Finding(
+            "more_draws",
+            f"The verdict on {listing(shaky)} is within two Monte Carlo errors of changing. "
+            "Four times the draws would halve that error.",
+        )

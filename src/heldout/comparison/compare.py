@@ -1,0 +1,198 @@
+"""Ranking models by how well they predict."""
+
+import math
+from typing import Any, Unpack
+
+import numpy as np
+
+from heldout.comparison.caveats import caveats
+from heldout.comparison.criteria import criteria_table, main_score, score_all
+from heldout.comparison.entries import attributed, lined_up, named_sources
+from heldout.core.logspace import softmax
+from heldout.core.totals import Design
+from heldout.core.types import Floats, Indices
+from heldout.core.verdicts import Contender, Difference, difference_from
+from heldout.core.weights import bootstrapped_pseudo_bma, stacking
+from heldout.results.comparison import Comparison, Entry, Row
+from heldout.results.criteria import Criteria
+from heldout.results.finding import Finding
+from heldout.results.score import Score
+from heldout.scoring.groups import Groups
+from heldout.scoring.request import Options, Request
+from heldout.scoring.subject import labels_from
+from heldout.support.errors import InputError, check_choice, warn
+from heldout.support.seeds import settled_seed
+from heldout.support.wording import listing
+
+CRITERIA = ("loo", "waic", "dic", "aic", "bic")
+WEIGHTS = ("stacking", "pseudo-bma", "pseudo-bma+")
+
+_IN_SAMPLE = (
+    "{} on the data that the models were fitted to always favours the more flexible model, so it "
+    "cannot rank them. Use loo; or, for a separate test set, heldout.lppd(..., held_out=True)."
+)
+
+
+def compare(
+    models: Any,
+    *,
+    criterion: str | None = None,
+    weights: str | None = "stacking",
+    cluster: Any = None,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Rank models, with the uncertainty of each difference and a verdict.
+
+    Observations are paired by label or index, so the models may store them in different orders.
+
+    Args:
+        models: a dict of sources or scores by name.
+        criterion: "loo", "waic", "dic", "aic" or "bic". By default that of the scores passed,
+            and otherwise "loo".
+        weights: "stacking", "pseudo-bma", "pseudo-bma+" or None.
+        cluster: a label per observation of the first model, or a column of its table. The SE of
+            a difference then allows for dependence within each cluster.
+        **options: those of `loo`, for every source.
+
+    >>> import numpy as np, heldout as ho
+    >>> rng = np.random.default_rng(1)
+    >>> y = rng.normal(size=200)
+    >>> def log_lik(sd):
+    ...     mean = y.mean() + sd * rng.normal(size=(4, 1000, 1)) / np.sqrt(200)
+    ...     return -0.5 * ((y - mean) / sd) ** 2 - np.log(sd * np.sqrt(2 * np.pi))
+    >>> ranking = ho.compare({"sd 1": log_lik(1), "sd 2": log_lik(2)})
+    >>> ranking.best, ranking["sd 2"].verdict
+    ('sd 1', 'worse')
+    """
+    request, sources = Request.of(options), named_sources(models)
+    if len(sources) < 2:
+        raise InputError(
+            "A comparison needs two models or more. For one, use loo or heldout score."
+        )
+    if criterion in ("lppd", "deviance") and not all(
+        isinstance(s, Score) for s in sources.values()
+    ):
+        raise InputError(_IN_SAMPLE.format(criterion))
+    if isinstance(weights, str):
+        weights = weights.lower().replace("_", "-")
+    if weights is not None:
+        check_choice("weights", weights, WEIGHTS)
+
+    given = [source.criterion for source in sources.values() if isinstance(source, Score)]
+    if criterion is not None and criterion not in given:
+        check_choice("criterion", criterion, CRITERIA)
+    wanted = next((name for name in (criterion, *given) if name in CRITERIA), "loo")
+    every = score_all(sources, request, wanted)
+    scores = {name: main_score(own) for name, own in every.items()}
+    _check_comparable(scores, criterion)
+    entries, findings = lined_up(scores)
+
+    clusters = None
+    if cluster is not None:
+        labels = labels_from(cluster, next(iter(sources.values())), "cluster")
+        layout = entries[0].score.pointwise.layout
+        clusters = Groups.of(labels, layout, "cluster").at_least_two("cluster").codes
+    table = criteria_table(every, findings) if any(len(own) > 1 for own in every.values()) else None
+    comparison = _ranked(entries, findings, weights, clusters, request.seed, table)
+    _warn_about(comparison)
+    return comparison
+
+
+def _check_comparable(scores: dict[str, Score], criterion: str | None) -> None:
+    kinds = {}
+    for name, score in scores.items():
+        if score.criterion in ("lppd", "deviance") and score.variant != "held-out":
+            raise InputError(f"Model {name!r}: " + _IN_SAMPLE.format(score.criterion))
+        if not math.isfinite(score.elpd):
+            raise InputError(f"Model {name!r}: its elpd is {score.elpd}, so it has no difference.")
+        kind = f"{score.variant} {score.criterion}" if score.variant else score.criterion
+        kinds[name] = f"{kind} {score.horizon} steps ahead" if score.horizon > 1 else kind
+    if criterion is not None and criterion not in {score.criterion for score in scores.values()}:
+        raise InputError(
+            f"criterion is {criterion!r}, but these are finished scores of "
+            f"{listing(sorted(set(kinds.values())))}. Leave criterion out, or pass the draws."
+        )
+    if len(set(kinds.values())) > 1 and set(kinds.values()) != {"loo", "kfold"}:
+        which = listing([f"{name!r} has {kind}" for name, kind in kinds.items()])
+        raise InputError(
+            f"The models were scored by different criteria: {which}. The gap between two criteria "
+            "would pass for a gap between the models. Score all by the same one."
+        )
+
+
+def _ranked(
+    entries: list[Entry],
+    findings: list[Finding],
+    method: str | None,
+    clusters: Indices | None,
+    seed: int | None,
+    table: Criteria | None,
+) -> Comparison:
+    design = entries[0].design(clusters)
+    entries = sorted(entries, key=lambda entry: -entry.score.elpd)
+    contenders = [entry.contender() for entry in entries]
+    if method is not None and any(contender.pointwise is None for contender in contenders):
+        method = "pseudo-bma"
+    seed = settled_seed(seed) if method == "pseudo-bma+" else seed
+    weights, weight_findings = _weights(contenders, design, method, seed)
+
+    best = entries[0].score
+    rows: list[Row] = []
+    for entry, contender, weight in zip(entries, contenders, weights.tolist(), strict=True):
+        if rows:
+            difference = difference_from(contender, contenders[0], design)
+            mcse_diff = math.hypot(entry.score.mcse, best.mcse)
+        else:
+            difference, mcse_diff = Difference(0.0, 0.0, math.nan, "best"), 0.0
+        rows.append(
+            Row(
+                entry.name,
+                entry.score,
+                entry.order,
+                mcse_diff=mcse_diff,
+                weight=weight,
+                **difference._asdict(),
+            )
+        )
+    own = [finding for row in rows for finding in attributed(row.name, row.score)]
+    return Comparison(
+        models=tuple(rows),
+        weights=method,
+        findings=(*own, *findings, *caveats(rows, design), *weight_findings),
+        criteria=table,
+        clusters=clusters,
+        seed=seed,
+    )
+
+
+def _weights(
+    contenders: list[Contender], design: Design, method: str | None, seed: int | None
+) -> tuple[Floats, list[Finding]]:
+    if method is None:
+        return np.full(len(contenders), np.nan), []
+    if method == "pseudo-bma":
+        return softmax(np.array([contender.elpd for contender in contenders])), []
+    elpd = np.array([contender.pointwise for contender in contenders]).T
+    if method == "pseudo-bma+":
+        return bootstrapped_pseudo_bma(elpd, design.counts, np.random.default_rng(seed)), []
+    weights, shortfall = stacking(elpd, design.counts)
+    if shortfall < 1e-6:
+        return weights, []
+    message = (
+        f"The stacking weights may fall short of the best mixture by {shortfall:.2g} per "
+        'observation. Use weights="pseudo-bma+".'
+    )
+    return weights, [Finding("weights_not_optimal", message)]
+
+
+def _warn_about(comparison: Comparison) -> None:
+    serious = [f for f in comparison.findings if f.casts_doubt or f.code == "mixed_measures"]
+    if not serious:
+        return
+    if not comparison.reliable:
+        lead = "This comparison is not reliable."
+    elif any(finding.casts_doubt for finding in serious):
+        lead = "The verdicts hold, but not every score is reliable."
+    else:
+        lead = "This comparison may mislead."
+    warn(" ".join([lead, *(f"[{finding.code}] {finding.message}" for finding in serious)]))

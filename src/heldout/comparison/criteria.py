@@ -1,0 +1,104 @@
+"""Every criterion side by side."""
+
+import math
+from typing import Any, Unpack
+
+import numpy as np
+
+from heldout.comparison.entries import attributed, lined_up, named_sources, ready_score
+from heldout.results.criteria import CRITERIA_COLUMNS, Criteria, CriteriaRow
+from heldout.results.finding import Finding
+from heldout.results.score import Score
+from heldout.scoring.assembly import warn_of_doubts
+from heldout.scoring.every import every_score
+from heldout.scoring.request import Options, Request
+from heldout.support.errors import concerning
+from heldout.support.wording import listing
+
+Scores = dict[str, Score]
+"""One model's scores by criterion; the first is the one that was asked for."""
+
+_COLUMN = {"loo": "looic"} | {name: name for name in ("deviance", "aic", "bic", "dic", "waic")}
+
+
+def criteria(models: Any, **options: Unpack[Options]) -> Criteria:
+    """Deviance, AIC, BIC, DIC, WAIC and LOO for each model, from one pass over its draws.
+
+    Args:
+        models: a dict of sources by name.
+        **options: those of `loo`.
+    """
+    scores = score_all(named_sources(models), Request.of(options), "loo", or_dic=True)
+    _, findings = lined_up({name: main_score(own) for name, own in scores.items()})
+    table = criteria_table(scores, findings)
+    warn_of_doubts(table.findings, "Some of these criteria are not reliable.")
+    return table
+
+
+def score_all(
+    sources: dict[str, Any], request: Request, criterion: str, *, or_dic: bool = False
+) -> dict[str, Scores]:
+    scores = {}
+    for name, source in sources.items():
+        with concerning(f"Model {name!r}"):
+            ready = ready_score(source, request.var)
+            scores[name] = (
+                {ready.criterion: ready}
+                if ready
+                else every_score(source, request, criterion, or_dic=or_dic)
+            )
+    return scores
+
+
+def main_score(scores: Scores) -> Score:
+    return next(iter(scores.values()))
+
+
+def criteria_table(scores: dict[str, Scores], findings: list[Finding]) -> Criteria:
+    lowest = min((own["waic"].ic for own in scores.values() if "waic" in own), default=math.nan)
+    every = [(name, score) for name, own in scores.items() for score in own.values()]
+    found = dict.fromkeys([*findings, *(f for pair in every for f in attributed(*pair))])
+
+    variants = {name: own["dic"].variant for name, own in scores.items() if "dic" in own}
+    assumptions = dict.fromkeys(
+        text
+        for _, score in every
+        if score.criterion in ("dic", "waic")
+        for text in score.assumptions
+    )
+    if len(set(variants.values())) > 1:
+        classic = [repr(name) for name, variant in variants.items() if variant == "classic"]
+        assumptions[f"Only {listing(classic)} has the classic DIC; the two do not compare."] = None
+    first = max((score for _, score in every), key=lambda score: score.n_obs)
+    return Criteria(
+        models=tuple(_row(name, own, lowest) for name, own in scores.items()),
+        n_obs=first.n_obs,
+        unit=first.unit,
+        assumptions=tuple(assumptions),
+        findings=tuple(found),
+    )
+
+
+def _row(name: str, scores: Scores, lowest_waic: float) -> CriteriaRow:
+    values = dict.fromkeys(CRITERIA_COLUMNS, math.nan)
+    errors = dict.fromkeys(_COLUMN.values(), math.nan)
+    for criterion, score in scores.items():
+        if criterion in _COLUMN:
+            values[_COLUMN[criterion]], errors[_COLUMN[criterion]] = score.ic, 2 * score.se
+        if f"p_{criterion}" in values:
+            values[f"p_{criterion}"] = score.p
+        if score.n_params is not None:
+            values["n_params"] = float(score.n_params)
+    if "loo" in scores:
+        values["max_k"] = float(np.max(scores["loo"].pointwise.pareto_k))
+    delta = values["delta"] = values["waic"] - lowest_waic
+    band = (
+        None
+        if math.isnan(delta)
+        else "equivalent"
+        if delta < 2
+        else "weak"
+        if delta <= 4
+        else "strong"
+    )
+    return CriteriaRow(name, values, errors, band)

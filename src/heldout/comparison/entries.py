@@ -1,0 +1,121 @@
+"""From what the user passed to named scores whose observations line up."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from heldout.comparison.alignment import check_same_data, pair
+from heldout.results.comparison import Entry
+from heldout.results.finding import Finding
+from heldout.results.result import Result
+from heldout.results.score import Score
+from heldout.sources.saved import saved_result
+from heldout.support.errors import InputError, concerning
+from heldout.support.wording import listing
+
+MOST_MODELS = 1000
+
+
+def named_sources(models: Any) -> dict[str, Any]:
+    """A mapping as it is; a list by its fits' formulas, or as 'model 1', 'model 2'..."""
+    if isinstance(models, Mapping):
+        names, sources = [str(name) for name in models], list(models.values())
+    elif isinstance(models, list | tuple):
+        sources = list(models)
+        names = [getattr(source, "formula", "") for source in sources]
+        if "" in names or len(set(names)) < len(names):
+            names = [f"model {number}" for number in range(1, len(sources) + 1)]
+    else:
+        raise InputError('Pass the models as a dict, such as {"linear": ..., "quadratic": ...}.')
+    if len(set(names)) < len(names):
+        raise InputError("Two models have the same name. Give each its own.")
+    if not 0 < len(names) <= MOST_MODELS:
+        raise InputError(f"There are {len(names):,} models; pass from 1 to {MOST_MODELS:,}.")
+    return dict(zip(names, sources, strict=True))
+
+
+def ready_score(source: Any, var: Any) -> Score | None:
+    """The source as a Score, if it is one already or a file that holds one."""
+    result = source if isinstance(source, Result) else saved_result(source, var=var)
+    if result is not None and not isinstance(result, Score):
+        raise InputError(f"This is a whole {type(result).__name__.lower()}, not one model's score.")
+    return result
+
+
+def lined_up(scores: dict[str, Score]) -> tuple[list[Entry], list[Finding]]:
+    """Pair every model's observations with the first's, or refuse."""
+    # A total has no observations to pair.
+    itemised = {name: s for name, s in scores.items() if s.pointwise.method[0] != "total"}
+    entries = {name: Entry(name, score) for name, score in scores.items()}
+    guessed: list[str] = []
+    # Models that the first cannot vouch for are checked against the first that can.
+    anchors: list[Entry] = []
+    for name, score in itemised.items():
+        if not anchors:
+            anchors.append(entries[name])
+            continue
+        labelled = [a for a in anchors if _has_labels(a.score)] if _has_labels(score) else []
+        anchor = (labelled or anchors)[0]
+        with concerning(f"Models {anchor.name!r} and {name!r} cannot be compared"):
+            if anchor.score.unit != score.unit:
+                raise InputError(
+                    f"One leaves out each {anchor.score.unit} and the other each {score.unit}, "
+                    "which are different prediction tasks. Score both with the same by=."
+                )
+            pairing = pair(anchor.score.pointwise.layout, score.pointwise.layout)
+        order = anchor.aligned(pairing.order)
+        in_step = np.array_equal(order, np.arange(len(order)))
+        entries[name] = entry = Entry(name, score, None if in_step else order)
+
+        witness = next((a for a in anchors if a.score.y is not None), anchor)
+        against = np.empty_like(order)
+        against[witness.aligned(np.arange(len(order)))] = order
+        with concerning(f"Models {witness.name!r} and {name!r} cannot be compared"):
+            confirmed = check_same_data(witness.score, score, against)
+        if pairing.guessed and not confirmed:
+            guessed.append(f"{name!r} with {anchor.name!r}")
+        anchors.append(entry)
+
+    findings = []
+    if guessed:
+        findings.append(
+            Finding(
+                "paired_by_position",
+                f"The labels or shapes of the observations differ, so they were paired by index: "
+                f"{listing(guessed)}. If the models hold them in different orders, se_diff and the "
+                "weights are wrong; give both the same labels.",
+            )
+        )
+    return list(entries.values()), findings + _measure_findings(scores)
+
+
+def attributed(name: str, score: Score) -> list[Finding]:
+    """A model's findings, as those of a result that holds several models."""
+    return [replace(f, message=f"Model {name!r}: {f.message}") for f in score.findings]
+
+
+def _has_labels(score: Score) -> bool:
+    variables = score.pointwise.layout.variables
+    return any(
+        axis.name is not None or axis.coords is not None for v in variables for axis in v.axes
+    )
+
+
+def _measure_findings(scores: dict[str, Score]) -> list[Finding]:
+    densities, masses = (
+        [repr(name) for name, score in scores.items() if score.measure == measure]
+        for measure in ("density", "mass")
+    )
+    if not (densities and masses):
+        return []
+    return [
+        Finding(
+            "mixed_measures",
+            f"A density ({listing(densities)}) is compared with a probability mass "
+            f"({listing(masses)}). A density stands for a probability only if it is nearly flat "
+            "over a step of 1 in the response, which fails for small counts and binary data. "
+            "Compare models of the same kind.",
+        )
+    ]

@@ -1,0 +1,131 @@
+"""Everything the criteria need from a block of columns, in plain NumPy.
+
+This is the definition. `core.kernel` computes the same, faster.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.mixing import relative_efficiency
+from heldout.core.smoothing import smooth
+from heldout.core.types import Array, Floats
+
+COLUMN = np.dtype(
+    [
+        # For every criterion. `low` and `high` show whether the column is finite.
+        ("low", float),
+        ("high", float),
+        ("mean", float),
+        ("variance", float),
+        ("lppd", float),
+        # The sum of squares of each draw's influence on the job's criterion.
+        ("error", float),
+        # For LOO alone.
+        ("elpd", float),
+        ("pareto_k", float),
+        ("fitted", float),
+        ("ess", float),
+        ("r_eff", float),
+        ("top_share", float),
+    ]
+)
+
+
+class Job(NamedTuple):
+    criterion: str
+    """'loo', 'waic' or 'lppd'. Each also yields the moments that the others need."""
+    n_chains: int
+    log_correction: Floats | None = None
+    """log p - log q per draw, where the draws come from an approximation q."""
+
+
+class BlockStats(NamedTuple):
+    columns: Array
+    """A COLUMN record per observation."""
+    totals: Floats
+    """Per draw, the log-likelihood of the block."""
+    influence: Floats
+    """Per draw, its first-order effect on the block's criterion: the source of the MCSE."""
+
+    @classmethod
+    def blank(cls, n_draws: int, n_columns: int) -> "BlockStats":
+        return cls(np.full(n_columns, np.nan, dtype=COLUMN), np.zeros(n_draws), np.zeros(n_draws))
+
+
+def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> BlockStats:
+    """Score `values`, shaped (draw, obs). An r_eff of NaN is estimated from the chains.
+
+    A column that the criterion is not defined for gets only its `low` and `high`.
+    """
+    stats = BlockStats.blank(*values.shape)
+    score_columns(values, range(values.shape[1]), counts, r_eff, job, stats)
+    return stats
+
+
+def score_columns(
+    values: Array, which: Iterable[int], counts: Floats, r_eff: Floats, job: Job, stats: BlockStats
+) -> None:
+    """Score some columns of a block into `stats`."""
+    n_draws = len(values)
+    if job.log_correction is None:
+        posterior = np.full(n_draws, 1 / n_draws)
+    else:
+        posterior = np.exp(smooth(job.log_correction).log_weights)
+
+    for j in which:
+        column, record = values[:, j].astype(np.float64), stats.columns[j]
+        low, high = record["low"], record["high"] = column.min(), column.max()
+        if not (high < math.inf and (low > -math.inf or job.criterion == "lppd")):
+            continue
+        # -inf in lppd, and absurd finite values, make infinite moments; the findings cover them.
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            influence = _moments(column, posterior, job.criterion, record)
+            if job.criterion == "loo":
+                influence = _leave_out(column, r_eff[j], job, record)
+            record["error"] = influence @ influence
+            if counts[j] > 0:
+                stats.totals[:] += counts[j] * column
+                stats.influence[:] += counts[j] * influence
+
+
+def _moments(column: Floats, posterior: Floats, criterion: str, record: Array) -> Floats:
+    """Record the mean, variance and lppd; return each draw's influence on lppd or WAIC."""
+    high = record["high"]
+    if high == -math.inf:
+        record["lppd"] = high
+        return np.zeros_like(column)
+    shifted = column - high
+    likelihood = np.exp(shifted)
+    mean_likelihood = posterior @ likelihood if record["low"] < high else 1.0
+    mean = posterior @ shifted
+    squares = np.square(shifted - mean) / (1 - posterior @ posterior)  # divisor n - 1
+    record["mean"] = high + mean
+    record["variance"] = variance = posterior @ squares
+    record["lppd"] = high + np.log(mean_likelihood)
+    influence = likelihood / mean_likelihood - 1
+    if criterion == "waic":
+        influence -= squares - variance
+    return posterior * influence
+
+
+def _leave_out(column: Floats, r_eff: float, job: Job, record: Array) -> Floats:
+    """Record PSIS-LOO and its diagnostics; return each draw's influence on it."""
+    shifted = column - record["high"]
+    if math.isnan(r_eff):
+        r_eff = relative_efficiency(np.exp(shifted).reshape(job.n_chains, -1))
+    log_ratios = -column if job.log_correction is None else job.log_correction - shifted
+    log_weights, record["pareto_k"], record["fitted"] = smooth(log_ratios, r_eff)
+
+    weights = np.exp(log_weights)
+    log_terms = shifted + log_weights
+    peak = log_terms.max()
+    terms = np.exp(log_terms - peak)
+    varies = record["low"] < record["high"]
+    record["elpd"] = record["high"] + (peak + math.log(terms.sum()) if varies else 0.0)
+    record["r_eff"] = r_eff
+    record["ess"] = r_eff / (weights @ weights)
+    record["top_share"] = 1 / np.exp(log_ratios - log_ratios.max()).sum()
+    return terms / terms.sum() - weights

@@ -1,0 +1,1 @@
+"""The Numba twin of `core.block`. Importing any module here loads Numba."""

@@ -1,0 +1,145 @@
+"""The kernel's entry point, with the interface of `core.block`."""
+
+import contextlib
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import event
+
+from heldout.core.block import COLUMN, BlockStats, Job, score_columns
+from heldout.core.kernel.column import add_plain_influence, leave_out, moments
+from heldout.core.kernel.simd import LANES, offset, pointer_to
+from heldout.core.kernel.tile import WIDTH, fill_tile
+from heldout.core.kernel.workspace import N_ROWS, row_length, workspace_at
+from heldout.core.types import Array, Flags, Floats
+
+_CRITERIA = ("loo", "waic", "lppd")
+_LOO, _WAIC = 0, 1
+
+_loading = threading.Lock()
+_compiled: Any = None
+
+
+def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> BlockStats:
+    """As `core.block.score_block`, which scores the odd columns that the kernel hands back."""
+    n_draws, n_columns = values.shape
+    stats = BlockStats.blank(n_draws, n_columns)
+    done = np.zeros(n_columns, dtype=bool)
+    if job.log_correction is None and n_draws > 1:
+        values = _addressable(values)
+        stride = row_length(n_draws, job.n_chains)
+        memory = np.empty(N_ROWS * stride + LANES)
+        rows = memory[-memory.ctypes.data % 64 // 8 :][: N_ROWS * stride].reshape(N_ROWS, stride)
+        rows[:2] = 0
+        load_kernel()(
+            values.ctypes.data,
+            values.itemsize == 4,
+            *(step // values.itemsize for step in values.strides),
+            n_draws,
+            job.n_chains,
+            _CRITERIA.index(job.criterion),
+            np.array(counts),
+            np.array(r_eff),
+            rows.ctypes.data,
+            stride,
+            stats.columns,
+            done,
+        )
+        stats.totals[:], stats.influence[:] = rows[:2, :n_draws]
+    if not done.all():
+        score_columns(values, np.flatnonzero(~done).tolist(), counts, r_eff, job, stats)
+    return stats
+
+
+def load_kernel(before_compiling: Callable[[], None] = lambda: None) -> Any:
+    """The compiled kernel: from memory, from Numba's disk cache, or compiled now."""
+    global _compiled
+    if _compiled is None:
+        with _loading, event.install_listener("numba:compile", _Once(before_compiling)):
+            _compiled = _compiled or _compile()
+    return _compiled
+
+
+def _addressable(values: Array) -> Array:
+    """The block as aligned floats that are adjacent along one axis, copied only if need be."""
+    if values.dtype not in (np.float32, np.float64):
+        return values.astype(np.float64)
+    if values.flags.aligned and values.itemsize in values.strides:
+        return values
+    return values.copy()
+
+
+def _compile() -> Any:
+    # Numba renews its cache when this file or a closed-over value changes, but it does not watch
+    # the files that the kernel calls into.
+    core = Path(__file__).parents[1]
+    sources = [*core.glob("kernel/*.py"), core / "mixing.py", core / "pareto.py"]
+    revision = zlib.crc32(b"".join(path.read_bytes() for path in sorted(sources)))
+
+    def kernel(
+        address: int,
+        single_precision: bool,
+        row_step: int,
+        column_step: int,
+        n_draws: int,
+        n_chains: int,
+        criterion: int,
+        counts: Floats,
+        r_eff: Floats,
+        scratch: int,
+        stride: int,
+        records: Array,
+        done: Flags,
+    ) -> int:
+        work = workspace_at(scratch, stride)
+        for start in range(0, len(records), WIDTH):
+            width = min(WIDTH, len(records) - start)
+            if single_precision:
+                singles = offset(pointer_to(address, np.float32), start * column_step)
+                fill_tile(singles, row_step, column_step, n_draws, width, work.tile, stride)
+            else:
+                doubles = offset(pointer_to(address, np.float64), start * column_step)
+                fill_tile(doubles, row_step, column_step, n_draws, width, work.tile, stride)
+
+            for j in range(start, start + width):
+                column, record = offset(work.tile, (j - start) * stride), records[j]
+                if not moments(column, n_draws, work, record):
+                    continue
+                if criterion == _LOO:
+                    done[j] = leave_out(
+                        column, n_draws, n_chains, counts[j], r_eff[j], work, record
+                    )
+                else:
+                    penalised = criterion == _WAIC
+                    add_plain_influence(column, n_draws, counts[j], penalised, work, record)
+                    done[j] = True
+        return revision
+
+    whole, floats = numba.int64, numba.float64[::1]
+    signature = (
+        *(whole, numba.boolean, whole, whole, whole, whole, whole, floats, floats, whole, whole),
+        *(numba.from_dtype(COLUMN)[::1], numba.boolean[::1]),
+    )
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(kernel)
+    # With no writable folder for the cache, each process compiles for itself.
+    with contextlib.suppress(RuntimeError):
+        dispatcher.enable_caching()
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+class _Once(event.Listener):  # type: ignore[misc]
+    def __init__(self, notify: Callable[[], None]) -> None:
+        self.pending = [notify]
+
+    def on_start(self, _: Any) -> None:
+        if self.pending:
+            self.pending.pop()()
+
+    def on_end(self, _: Any) -> None: ...

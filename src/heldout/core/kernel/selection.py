@@ -1,0 +1,116 @@
+"""Finding and ordering the lowest values of a column, without sorting the rest."""
+
+import math
+
+from heldout.core.kernel.simd import (
+    LANES,
+    Pointer,
+    count,
+    load,
+    max_of,
+    maximum,
+    min_of,
+    minimum,
+    offset,
+    routine,
+    splat,
+    store,
+    store_positions,
+    store_truncated,
+)
+from heldout.core.kernel.tile import padded
+from heldout.core.kernel.workspace import Workspace
+
+_MOVES_PER_VALUE = 64
+
+
+@routine
+def bound_on_lowest(column: Pointer, n_draws: int, wanted: int, minima: Pointer) -> float:
+    """A value with at least `wanted` of the column at or below it, and rarely many more.
+
+    The draws are dealt into a few times that many groups. Any value that `wanted` of the groups'
+    minima reach will do, and there are few enough of those to bisect.
+    """
+    length = padded(n_draws)
+    n_groups = min(padded(3 * wanted), length)
+    low, high = splat(math.inf), splat(-math.inf)
+    for group in range(0, n_groups, LANES):
+        least = load(column, group)
+        for s in range(group + n_groups, length, n_groups):
+            least = minimum(least, load(column, s))
+        store(minima, group, least)
+        low, high = minimum(low, least), maximum(high, least)
+
+    below, above = min_of(low), max_of(high)
+    for _ in range(40):
+        middle = 0.5 * (below + above)
+        reached = 0
+        for group in range(0, n_groups, LANES):
+            reached += count(load(minima, group) <= middle)
+        if reached < wanted:
+            below = middle
+        else:
+            above = middle
+            if reached <= wanted + wanted // 12:
+                break
+    return above
+
+
+@routine
+def sort_lowest(column: Pointer, n_draws: int, bound: float, work: Workspace) -> int:
+    """Put the draws at or below `bound` in `sorted_draws`, lowest last and ties in draw order.
+
+    Returns how many there are, or 0 where they are too clustered to sort quickly.
+    """
+    n = 0
+    for s in range(0, n_draws, LANES):
+        reached = load(column, s) <= bound
+        store_positions(offset(work.candidates, n), reached, s)
+        n += count(reached)
+    while work.candidates[n - 1] >= n_draws:
+        n -= 1
+
+    # A depth is minus the log-likelihood: the log ratio, exactly.
+    excess = 0.0
+    for i in range(n):
+        work.depths[i] = depth = -column[work.candidates[i]]
+        excess += depth + bound
+    if not excess > 1e-300:
+        return 0
+
+    # The excess is roughly exponential, so x / (x + mean) fills the buckets about evenly.
+    n_buckets = 2 * n
+    for i in range(0, n, LANES):
+        above = load(work.depths, i) + bound
+        store_truncated(work.keys, i, n_buckets * above / (above + excess / n))
+    for bucket in range(n_buckets + 2):
+        work.buckets[bucket] = 0
+    for i in range(n):
+        work.buckets[work.keys[i] + 1] += 1
+    filled = 0
+    for bucket in range(n_buckets + 1):
+        filled += work.buckets[bucket]
+        work.buckets[bucket] = filled
+    for i in range(n):
+        place = work.buckets[work.keys[i]]
+        work.buckets[work.keys[i]] = place + 1
+        work.sorted_depths[place] = work.depths[i]
+        work.sorted_draws[place] = work.candidates[i]
+    return n if _finish_by_insertion(work.sorted_depths, work.sorted_draws, n) else 0
+
+
+@routine
+def _finish_by_insertion(depths: Pointer, draws: Pointer, n: int) -> bool:
+    moves_left = _MOVES_PER_VALUE * n
+    for i in range(1, n):
+        depth = depths[i]
+        if depth < depths[i - 1]:
+            draw, place = draws[i], i
+            while place > 0 and depth < depths[place - 1]:
+                depths[place], draws[place] = depths[place - 1], draws[place - 1]
+                place -= 1
+            depths[place], draws[place] = depth, draw
+            moves_left -= i - place
+            if moves_left < 0:
+                return False
+    return True

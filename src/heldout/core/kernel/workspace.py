@@ -1,0 +1,72 @@
+"""The scratch memory of one call of the kernel."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.kernel.simd import LANES, Pointer, inlined, offset, pointer_to
+from heldout.core.kernel.tile import WIDTH, padded
+
+
+class Workspace(NamedTuple):
+    """Rows of doubles, each a little longer than a column. Most are barely touched."""
+
+    totals: Pointer
+    influence: Pointer
+    likelihoods: Pointer
+    ratios: Pointer
+    minima: Pointer
+    depths: Pointer
+    sorted_depths: Pointer
+    exceedances: Pointer
+    smoothed: Pointer
+    grid: Pointer
+    profile: Pointer
+    autocovariance: Pointer
+    # These four hold int32, and so twice as many.
+    candidates: Pointer
+    sorted_draws: Pointer
+    keys: Pointer
+    buckets: Pointer
+    centred: Pointer
+    tile: Pointer
+
+
+N_ROWS = len(Workspace._fields) - 1 + WIDTH
+
+
+def row_length(n_draws: int, n_chains: int) -> int:
+    """Room for a column, or for its half-chains with the zeros that follow each."""
+    length = -(-(n_draws + 48 * n_chains + 64) // LANES) * LANES
+    # An odd number of cache lines, so that the rows do not compete for the same cache sets.
+    return length | LANES
+
+
+@inlined
+def half_chain_stride(length: int) -> int:
+    return padded(length) + 2 * LANES
+
+
+@inlined
+def workspace_at(address: int, stride: int) -> Workspace:
+    doubles, integers = pointer_to(address, np.float64), pointer_to(address, np.int32)
+    return Workspace(
+        doubles,
+        offset(doubles, stride),
+        offset(doubles, 2 * stride),
+        offset(doubles, 3 * stride),
+        offset(doubles, 4 * stride),
+        offset(doubles, 5 * stride),
+        offset(doubles, 6 * stride),
+        offset(doubles, 7 * stride),
+        offset(doubles, 8 * stride),
+        offset(doubles, 9 * stride),
+        offset(doubles, 10 * stride),
+        offset(doubles, 11 * stride),
+        offset(integers, 2 * 12 * stride),
+        offset(integers, 2 * 13 * stride),
+        offset(integers, 2 * 14 * stride),
+        offset(integers, 2 * 15 * stride),
+        offset(doubles, 16 * stride),
+        offset(doubles, 17 * stride),
+    )

@@ -1,0 +1,82 @@
+"""What a difference in elpd between two models means."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.totals import Design, standard_error, total
+from heldout.core.types import Floats
+
+SMALL_DIFFERENCE = 4.0
+MANY_MODELS = 12
+
+
+class Contender(NamedTuple):
+    """A model's scores, in an order of observations that its rivals share."""
+
+    elpd: float
+    pointwise: Floats | None
+    """None for a criterion that has no pointwise terms."""
+    charges: Floats | None
+    """How much each unreliable observation may be flattered by; None if there are none."""
+    in_doubt: bool
+    """Whether the score as a whole cannot be trusted."""
+
+
+class Difference(NamedTuple):
+    elpd_diff: float
+    se_diff: float
+    p_worse: float
+    verdict: str
+
+
+def judge(difference: float, se: float) -> str:
+    """The verdict on a model that is `difference` ahead. With no SE, the size alone decides."""
+    if abs(difference) < SMALL_DIFFERENCE:
+        return "unclear" if se >= SMALL_DIFFERENCE else "similar"
+    if abs(difference) <= 2 * se:
+        return "unclear"
+    return "worse" if difference < 0 else "better"
+
+
+def difference_from(model: Contender, leader: Contender, design: Design) -> Difference:
+    def measured(gaps: Floats) -> tuple[float, float]:
+        return total(gaps, design.counts), standard_error(gaps, design)
+
+    charged = []
+    if model.pointwise is None or leader.pointwise is None:
+        difference, se = model.elpd - leader.elpd, math.nan
+    else:
+        gaps = model.pointwise - leader.pointwise
+        difference, se = measured(gaps)
+        # The ranking is by the totals, and rounding must not contradict it.
+        difference = min(difference, 0.0)
+        if model.charges is not None:
+            charged.append(measured(gaps - model.charges))
+        if leader.charges is not None:
+            charged.append(measured(gaps + leader.charges))
+
+    verdict = judge(difference, se)
+    if model.in_doubt or leader.in_doubt or any(judge(*pair) != verdict for pair in charged):
+        verdict = "unreliable"
+    return Difference(difference, se, _chance_of_worse(difference, se), verdict)
+
+
+def chance_lead(elpds: Floats) -> tuple[float, float]:
+    """The winner's lead over the middle model, and the lead that luck alone would give.
+
+    McLatchie and Vehtari (2024).
+    """
+    n_models = len(elpds)
+    leads = elpds - np.sort(elpds)[::-1][n_models // 2 - 1]
+    spread = math.sqrt(np.square(leads[leads >= np.median(leads)]).mean())
+    return float(leads.max()), spread * NormalDist().inv_cdf(1 - 1 / (2 * (n_models - 1)))
+
+
+def _chance_of_worse(difference: float, se: float) -> float:
+    # The normal approximation is not calibrated for small differences (Sivula et al. 2020).
+    if abs(difference) < SMALL_DIFFERENCE or math.isnan(se):
+        return math.nan
+    return NormalDist().cdf(-difference / se) if se > 0 else 1.0

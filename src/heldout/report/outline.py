@@ -1,0 +1,171 @@
+"""What a printed result says, in order, before any format lays it out."""
+
+import math
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.pareto import k_threshold
+from heldout.report import tables
+from heldout.report.tables import Table, never_zero
+from heldout.results.comparison import Comparison, Row
+from heldout.results.criteria import Criteria
+from heldout.results.finding import Finding
+from heldout.results.score import Score
+from heldout.support.wording import counted, listing
+
+CRITERION_NAMES = {
+    "loo": "PSIS-LOO",
+    "waic": "WAIC",
+    "dic": "DIC",
+    "aic": "AIC",
+    "bic": "BIC",
+    "kfold": "K-fold cross-validation",
+    "lfo": "leave-future-out cross-validation",
+    "deviance": "in-sample deviance",
+}
+
+
+class Outline(NamedTuple):
+    title: str
+    tables: Sequence[Table]
+    notes: Sequence[str]
+    """How to read the tables, and what was assumed."""
+    conclusion: str
+    findings: Sequence[Finding]
+
+
+@singledispatch
+def outline(result: object) -> Outline:
+    raise TypeError(f"{type(result).__name__} is not a result.")
+
+
+@outline.register
+def _(score: Score) -> Outline:
+    name = criterion_name(score)
+    title = f"{name[0].upper() + name[1:] if name != 'lppd' else name} of {_size(score)}"
+    if score.n_draws is not None:
+        title += f", from {counted(score.n_draws, 'draw')}"
+    if score.n_chains is not None:
+        title += f" in {counted(score.n_chains, 'chain')}"
+    main = tables.score_table(score)
+    notes = [
+        f"A higher {main.rows[0][0]} is better, as is a lower {main.rows[-1][0]}.",
+        *score.assumptions,
+    ]
+    grades = tables.pareto_table(score)
+    k = score.pointwise.pareto_k
+    if grades is None and not np.isnan(k).all():
+        threshold = k_threshold(score.n_draws) if score.n_draws else 0.7
+        notes.append(
+            f"Every Pareto k is at most {threshold:.2f}; the largest is {np.nanmax(k):.2f}."
+        )
+    conclusion = (
+        "No check casts doubt on this estimate."
+        if score.reliable
+        else "This estimate is NOT reliable; the findings say why."
+    )
+    return Outline(title, [main, grades] if grades else [main], notes, conclusion, score.findings)
+
+
+@outline.register
+def _(comparison: Comparison) -> Outline:
+    scores = [row.score for row in comparison.models]
+    names = listing(list(dict.fromkeys(map(criterion_name, scores))))
+    title = (
+        f"{len(scores)} models ranked by {names}, on {_size(max(scores, key=lambda s: s.n_obs))}"
+    )
+    if draws := sorted({score.n_draws for score in scores if score.n_draws is not None}):
+        span = f"{draws[0]:,}" if len(draws) == 1 else f"{draws[0]:,} to {draws[-1]:,}"
+        title += f", from {span} draws each"
+    notes = ["A higher elpd is better; differences are from the best model."]
+    if comparison.weights is not None:
+        notes.append(
+            f"The {comparison.weights} weights are for averaging, and are not probabilities."
+        )
+    if comparison.clusters is not None:
+        notes.append(
+            f"se_diff allows for dependence within {comparison.clusters.max() + 1:,} clusters."
+        )
+    for text in dict.fromkeys(text for score in scores for text in score.assumptions):
+        whose = [repr(row.name) for row in comparison.models if text in row.score.assumptions]
+        notes.append(text if len(whose) == len(scores) else f"For {listing(whose)}: {text}")
+    return Outline(
+        title,
+        [tables.ranking_table(comparison)],
+        notes,
+        conclusion(comparison),
+        comparison.findings,
+    )
+
+
+@outline.register
+def _(criteria: Criteria) -> Outline:
+    size = counted(criteria.n_obs, criteria.unit)
+    title = f"Criteria for {counted(len(criteria.models), 'model')}, on {size}"
+    notes = [
+        "On this deviance scale, lower is better; the deviance itself is in-sample and cannot rank "
+        "models. delta and band are for WAIC, and ignore its standard error.",
+        *criteria.assumptions,
+    ]
+    winners: dict[str, list[str]] = {}
+    for column in ("aic", "bic", "dic", "waic", "looic"):
+        values = [row.values[column] for row in criteria.models]
+        if len(values) > 1 and not np.isnan(values).any():
+            winners.setdefault(criteria.models[int(np.argmin(values))].name, []).append(
+                column.upper()
+            )
+    sentences = [f"{name!r} has the lowest {listing(won)}." for name, won in winners.items()]
+    return Outline(
+        title, [tables.criteria_table(criteria)], notes, " ".join(sentences), criteria.findings
+    )
+
+
+def criterion_name(score: Score) -> str:
+    name = CRITERION_NAMES.get(score.criterion, score.criterion)
+    return f"{score.variant} {name}" if score.variant else name
+
+
+def conclusion(comparison: Comparison) -> str:
+    """The ranking in plain words."""
+    best, *rest = comparison.models
+    by_verdict = {
+        verdict: [row for row in rest if row.verdict == verdict]
+        for verdict in ("unreliable", "similar", "unclear", "worse")
+    }
+    if len(by_verdict["worse"]) == len(rest):
+        sentences = [f"{best.name!r} predicts best."]
+    else:
+        sentences = [f"{best.name!r} has the highest elpd."]
+    if rows := by_verdict["unreliable"]:
+        sentences.append(
+            f"Its comparison with {_named(rows, gaps=False)} is NOT reliable; the findings say why."
+        )
+    if rows := by_verdict["similar"]:
+        sentences.append(
+            f"{_named(rows)} {'predicts' if len(rows) == 1 else 'predict'} about as well."
+        )
+        simplest = min([best, *rows], key=lambda row: row.score.p)
+        if not any(math.isnan(row.score.p) for row in (best, *rows)):
+            sentences.append(f"Of these, {simplest.name!r} has the fewest effective parameters.")
+    if rows := by_verdict["unclear"]:
+        sentences.append(f"The data cannot tell it from {_named(rows)}.")
+    if rows := by_verdict["worse"]:
+        sentences.append(f"{_named(rows)} {'is' if len(rows) == 1 else 'are'} clearly worse.")
+    return " ".join(sentences)
+
+
+def _named(rows: Sequence[Row], *, gaps: bool = True) -> str:
+    def one(row: Row) -> str:
+        se = "" if math.isnan(row.se_diff) else f", SE {never_zero(row.se_diff)}"
+        return f"{row.name!r} ({never_zero(abs(row.elpd_diff))} behind{se})"
+
+    return listing([one(row) if gaps and len(rows) <= 3 else repr(row.name) for row in rows])
+
+
+def _size(score: Score) -> str:
+    if score.pointwise.method[0] == "total":
+        return "a total log-likelihood"
+    return counted(score.n_obs, score.unit)

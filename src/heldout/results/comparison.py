@@ -1,0 +1,136 @@
+"""Several models, ranked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from heldout.core.totals import Design
+from heldout.core.types import Array, Indices
+from heldout.core.verdicts import Contender, Difference, difference_from
+from heldout.results.criteria import Criteria
+from heldout.results.finding import Finding
+from heldout.results.result import Result
+from heldout.results.score import Score
+from heldout.support.wording import listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A model's score, and how its observations line up with those of its rivals."""
+
+    name: str
+    score: Score
+    order: Indices | None = None
+    """Its own position of each of the first model's observations; None if they are the same."""
+
+    def aligned(self, values: Array) -> Array:
+        """Pointwise values of this model, in the shared order."""
+        return values if self.order is None else values[self.order]
+
+    def contender(self) -> Contender:
+        score, pointwise = self.score, self.score.pointwise
+        in_doubt = any(f.casts_doubt and not f.observations for f in score.findings)
+        if np.isnan(pointwise.elpd).all():
+            return Contender(score.elpd, None, None, in_doubt)
+        # A failed approximation flatters its model.
+        charges = np.where(pointwise.reliable, 0.0, 1 + np.nan_to_num(pointwise.p))
+        return Contender(
+            score.elpd,
+            self.aligned(pointwise.elpd),
+            None if pointwise.reliable.all() else self.aligned(charges),
+            in_doubt,
+        )
+
+    def design(self, clusters: Indices | None) -> Design:
+        counts = self.score.pointwise.counts
+        return Design(
+            None if counts is None else self.aligned(counts), clusters, self.score.horizon - 1
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Row(Entry):
+    """One model against the best."""
+
+    elpd_diff: float
+    se_diff: float
+    mcse_diff: float
+    p_worse: float
+    weight: float
+    verdict: str
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={getattr(self, name)!r}" for name in ("name", *ROW_COLUMNS))
+        return f"Row({shown})"
+
+
+ROW_COLUMNS = ("elpd_diff", "se_diff", "mcse_diff", "p_worse", "weight", "verdict")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Result):
+    """Models in rank order. `comparison["name"]` is a model's row."""
+
+    models: tuple[Row, ...]
+    weights: str | None
+    """The method behind each row's weight."""
+    findings: tuple[Finding, ...] = ()
+    criteria: Criteria | None = None
+    """The other criteria that the same pass over the draws gave."""
+    clusters: Indices | None = None
+    seed: int | None = None
+
+    @property
+    def best(self) -> str:
+        return self.models[0].name
+
+    @property
+    def criterion(self) -> str:
+        return self.models[0].score.criterion
+
+    @property
+    def reliable(self) -> bool:
+        return all(row.verdict != "unreliable" for row in self.models)
+
+    def __getitem__(self, name: str) -> Row:
+        for row in self.models:
+            if row.name == name:
+                return row
+        raise KeyError(f"No model is named {name!r}; there are {listing([repr(n) for n in self])}.")
+
+    def __iter__(self) -> Iterator[str]:
+        return (row.name for row in self.models)
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The ranking, indexed by model."""
+        import pandas as pd
+
+        rows = [
+            {name: getattr(row.score, name) for name in ("elpd", "se", "p", "ic", "mcse")}
+            | {name: getattr(row, name) for name in ROW_COLUMNS}
+            | {"reliable": row.score.reliable}
+            for row in self.models
+        ]
+        return pd.DataFrame(rows, index=pd.Index(list(self), name="model"))
+
+    def pairwise(self) -> "pd.DataFrame":
+        """Every model against each one ranked above it, indexed by (model, against)."""
+        import pandas as pd
+
+        design = self.models[0].design(self.clusters)
+        contenders = {row.name: row.contender() for row in self.models}
+        pairs = [(model, leader) for leader, model in combinations(self, 2)]
+        return pd.DataFrame(
+            [difference_from(contenders[a], contenders[b], design) for a, b in pairs],
+            index=pd.MultiIndex.from_tuples(pairs, names=["model", "against"]),
+            columns=Difference._fields,
+        )

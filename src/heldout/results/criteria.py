@@ -1,0 +1,49 @@
+"""Every criterion for every model, side by side, on the deviance scale."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from heldout.results.finding import Finding
+from heldout.results.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CRITERIA_COLUMNS = (
+    *("n_params", "deviance", "aic", "bic", "dic", "p_dic", "waic", "p_waic"),
+    *("looic", "p_loo", "max_k", "delta"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class CriteriaRow:
+    name: str
+    values: dict[str, float]
+    """By CRITERIA_COLUMNS; NaN where the source cannot give one."""
+    errors: dict[str, float]
+    """The standard errors of deviance, aic, bic, dic, waic and looic."""
+    band: str | None
+    """The textbook reading of `delta`, the distance from the lowest WAIC."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Criteria(Result):
+    """Models in the order given. Lower is better."""
+
+    models: tuple[CriteriaRow, ...]
+    n_obs: int
+    unit: str
+    assumptions: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def reliable(self) -> bool:
+        return not any(finding.casts_doubt for finding in self.findings)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(
+            [row.values | {"band": row.band} for row in self.models],
+            index=pd.Index([row.name for row in self.models], name="model"),
+        )

@@ -1,0 +1,36 @@
+"""All the scores that one pass over a source can give."""
+
+from typing import Any
+
+from heldout.results.score import Score
+from heldout.scoring.assembly import require_pointwise
+from heldout.scoring.dic import dic_score
+from heldout.scoring.loo import loo_score
+from heldout.scoring.maximum import MAXIMUM_CRITERIA, has_maximum, maximum_score
+from heldout.scoring.request import Request
+from heldout.scoring.subject import prepare
+from heldout.scoring.sweep import sweep
+from heldout.scoring.waic import waic_score
+
+
+def every_score(
+    source: Any, request: Request, criterion: str, *, or_dic: bool = False
+) -> dict[str, Score]:
+    """Scores by criterion, the one asked for first. With `or_dic`, a mere total gives that."""
+    subject = prepare(source, request)
+    loglik = subject.loglik
+    if criterion in MAXIMUM_CRITERIA:
+        return {criterion: maximum_score(subject, criterion)}
+    if loglik.only_total and (criterion == "dic" or or_dic):
+        return {"dic": dic_score(sweep(subject, "waic"))}
+
+    swept = sweep(require_pointwise(subject), "loo" if criterion == "loo" else "waic")
+    scores = {"waic": waic_score(swept)}
+    if criterion == "loo":
+        scores["loo"] = loo_score(swept)
+    has_deviance = not loglik.conditional or (loglik.joint is not None and subject.counts is None)
+    if has_deviance or criterion == "dic":
+        scores["dic"] = dic_score(swept)
+    if has_maximum(subject):
+        scores |= {name: maximum_score(subject, name) for name in MAXIMUM_CRITERIA}
+    return {criterion: scores[criterion]} | scores

@@ -1,0 +1,225 @@
+"""A source with the user's options applied: what every criterion starts from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Array, Floats, Indices
+from heldout.models.model import Model
+from heldout.results.finding import Finding
+from heldout.results.layout import Layout
+from heldout.scoring.groups import Groups, grouped, per_observation
+from heldout.scoring.request import Request
+from heldout.scoring.validity import refusal
+from heldout.sources.loglik import Columns, LogLik, as_indices
+from heldout.sources.read import read
+from heldout.support.errors import InputError
+from heldout.support.wording import counted
+
+_BLOCK_VALUES = 2**21
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Subject:
+    loglik: LogLik
+    """A column per unit that is scored."""
+    request: Request
+    model: Model | None
+    source_layout: Layout
+    """The observations as the source has them; the user's per-observation options follow it."""
+    kept: Indices | slice
+    groups: Groups | None = None
+    source_counts: Floats | None = None
+    """Of the kept observations."""
+    assumptions: tuple[str, ...] = ()
+    at_mean: Floats | None = None
+
+    @property
+    def counts(self) -> Floats | None:
+        """Of the units. A group's term already holds its members' counts."""
+        return self.source_counts if self.groups is None else None
+
+    def per_unit(self, values: Any, option: str) -> Floats:
+        """A user's log-likelihood term per observation, as one per unit."""
+        kept = _numbers(values, self.source_layout, option, self.kept)
+        if self.groups is None:
+            return kept
+        return self.groups.sums(kept if self.source_counts is None else kept * self.source_counts)
+
+    def log_jacobian(self) -> Floats:
+        if self.request.log_jacobian is None:
+            return np.zeros(self.loglik.n_obs)
+        return self.per_unit(self.request.log_jacobian, "log_jacobian")
+
+    def r_eff(self) -> Floats:
+        """Per unit; NaN where the chains are to give it."""
+        given, loglik = self.request.r_eff, self.loglik
+        if given is None:
+            return np.full(loglik.n_obs, np.nan if loglik.has_chains else 1.0)
+        if self.groups is None:
+            values = _numbers(given, self.source_layout, "r_eff", self.kept)
+        else:
+            values = _numbers(given, loglik.layout, "r_eff", slice(None))
+        if values.min() <= 0:
+            raise InputError(
+                f"r_eff must be above 0, not {values.min():g}. Leave it out to have it estimated."
+            )
+        return values
+
+    def attributes(self) -> dict[str, Any]:
+        """What every Score of this subject says about its source."""
+        loglik = self.loglik
+        # With a Jacobian, the score is for another response than the one that the source holds.
+        y = loglik.y if self.request.log_jacobian is None else None
+        return {
+            "unit": loglik.unit,
+            "n_draws": loglik.n_draws,
+            "n_chains": loglik.n_chains if loglik.has_chains else None,
+            "y": None if y is None else np.array(y),
+            "measure": loglik.measure,
+            "n_params": loglik.n_params,
+            "seed": loglik.seed,
+        }
+
+
+def prepare(source: Any, request: Request, *, zero_ok: bool = False) -> Subject:
+    model = source if isinstance(source, Model) else None
+    assumptions: list[str] = []
+    at_mean = None
+    if model is not None and model.conditional and hasattr(model, "conditional_terms"):
+        if request.conditional:
+            source, at_mean = model.conditional_terms()
+            model = None
+            assumptions.append("The values are conditional on the fitted group effects.")
+        else:
+            assumptions.append("The values are marginal: the group effects are integrated out.")
+
+    loglik = _corrected(read(source, var=request.var), request.correct, assumptions)
+    layout = loglik.layout
+    kept: Indices | slice = slice(None)
+    if request.drop_nan:
+        loglik, kept = _without_empty_columns(loglik)
+
+    counts = None
+    if request.counts is not None:
+        counts = _counts(request.counts, layout, kept)
+        assumptions.append(f"The rows stand for {counted(int(counts.sum()), 'observation')}.")
+    if request.log_jacobian is not None:
+        assumptions.append("The log Jacobian was added to each observation.")
+
+    groups = None
+    if request.by is not None:
+        labels = labels_from(request.by, source if model is None else model, "by")
+        labels = per_observation(np.asarray(labels, dtype=object), layout, "by")[kept]
+        groups = Groups.of(labels, loglik.layout, "by").at_least_two("by")
+        loglik = grouped(loglik, groups, counts, zero_ok=zero_ok)
+        named = f" of {request.by}" if isinstance(request.by, str) else ""
+        assumptions.append(f"Each group{named} is scored as a whole, and the SE is over groups.")
+    return Subject(
+        loglik=loglik,
+        request=request,
+        model=model,
+        source_layout=layout,
+        kept=kept,
+        groups=groups,
+        source_counts=counts,
+        assumptions=tuple(assumptions),
+        at_mean=at_mean,
+    )
+
+
+def labels_from(given: Any, source: Any, option: str) -> Any:
+    """Labels as given, or by name: a column of a fit's table, or an axis of the observations."""
+    if not isinstance(given, str):
+        return given
+    if hasattr(source, "column"):
+        return source.column(given)
+    layout = source.layout if isinstance(source, Model | LogLik) else read(source).layout
+    variable = layout.variables[0]
+    names = [axis.name for axis in variable.axes]
+    if len(layout.variables) > 1 or given not in names:
+        raise InputError(
+            f"{option}={given!r} names no column or dimension of this source. "
+            "Give a label for each observation."
+        )
+    return variable.labels_by_axis(np.arange(layout.n_obs))[names.index(given)]
+
+
+def blocks_of(loglik: LogLik) -> list[slice]:
+    # A multiple of the kernel's tile, small enough to stay far below the input's size.
+    width = loglik.block_size or max(_BLOCK_VALUES // loglik.n_draws // 16, 1) * 16
+    return [
+        slice(start, min(start + width, loglik.n_obs)) for start in range(0, loglik.n_obs, width)
+    ]
+
+
+def _corrected(loglik: LogLik, correct: bool, assumptions: list[str]) -> LogLik:
+    if loglik.log_correction is None:
+        return loglik
+    if correct:
+        assumptions.append("The draws are from an approximation, corrected by log p - log q.")
+        return loglik
+    finding = Finding(
+        "approximate_posterior",
+        "The draws are from an approximation and were not corrected, so the score describes that "
+        "approximation and not the model. Leave out correct=False, or use MCMC.",
+    )
+    return replace(loglik, log_correction=None, findings=(*loglik.findings, finding))
+
+
+def _without_empty_columns(loglik: LogLik) -> tuple[LogLik, Indices]:
+    empty = np.concatenate(
+        [np.isnan(loglik.fetch(block)).all(axis=0) for block in blocks_of(loglik)]
+    )
+    kept = np.flatnonzero(~empty)
+    if len(kept) == 0:
+        raise refusal(loglik, "The log-likelihood is NaN throughout, so nothing is left to score.")
+    if len(kept) == loglik.n_obs:
+        return loglik, kept
+
+    def fetch(columns: Columns) -> Array:
+        return loglik.fetch(kept[as_indices(columns)])
+
+    joint = loglik.joint
+    finding = Finding(
+        "dropped_observations",
+        f"{counted(int(empty.sum()), 'observation')} with NaN in every draw "
+        f"({loglik.layout.listing(np.flatnonzero(empty))}) did not count.",
+    )
+    return replace(
+        loglik,
+        fetch=fetch,
+        joint=None if joint is None else lambda indices: joint(kept[indices]),
+        layout=loglik.layout.select(kept),
+        y=None if loglik.y is None else loglik.y[kept],
+        findings=(*loglik.findings, finding),
+    ), kept
+
+
+def _numbers(given: Any, layout: Layout, option: str, kept: Indices | slice) -> Floats:
+    values: Any = np.ma.asarray(given)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{option} must be numbers, one per observation.")
+    flat = values.astype(np.float64).filled(np.nan)
+    flat = np.full(layout.n_obs, flat) if flat.ndim == 0 else per_observation(flat, layout, option)
+    bad = np.arange(layout.n_obs)[kept][~np.isfinite(flat[kept])]
+    if len(bad):
+        raise InputError(
+            f"{option} is missing or infinite at observation {layout.listing(bad)}. "
+            "Give a finite number for each."
+        )
+    return flat[kept]
+
+
+def _counts(given: Any, layout: Layout, kept: Indices | slice) -> Floats:
+    counts = _numbers(given, layout, "counts", kept)
+    bad = np.arange(layout.n_obs)[kept][(counts < 0) | (counts != np.round(counts))]
+    if len(bad):
+        raise InputError(
+            f"counts is negative or fractional at observation {layout.listing(bad)}. A count is "
+            "how many times a row was seen; survey or likelihood weights are not counts."
+        )
+    if not counts.any():
+        raise InputError("Every count is 0, so nothing is left to score.")
+    return counts

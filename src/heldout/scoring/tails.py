@@ -1,0 +1,113 @@
+"""Findings about importance ratios whose tails are too heavy."""
+
+import math
+
+import numpy as np
+
+from heldout.core.pareto import k_threshold
+from heldout.core.smoothing import FEWEST_DRAWS, smooth
+from heldout.core.totals import total
+from heldout.core.types import Flags, Floats, Indices
+from heldout.results.finding import Finding
+from heldout.scoring.subject import Subject
+from heldout.support.wording import counted
+
+DOMINANT_SHARE = 0.9
+
+
+def named_units(subject: Subject, units: Indices) -> str:
+    """'2 of 80 observations (3 and 17)'."""
+    loglik = subject.loglik
+    return (
+        f"{len(units):,} of {counted(loglik.n_obs, loglik.unit)} ({loglik.layout.listing(units)})"
+    )
+
+
+def high_k(
+    subject: Subject, failing: Flags, pareto_k: Floats, p: Floats, next_step: str | None = None
+) -> Finding | None:
+    units = np.flatnonzero(failing)
+    if len(units) == 0:
+        return None
+    loglik, k = subject.loglik, pareto_k[units]
+    worst_first = units[np.argsort(-k, kind="stable")]
+    threshold = k_threshold(loglik.n_draws)
+    if loglik.n_draws < FEWEST_DRAWS and np.isinf(k).all():
+        message = (
+            f"Pareto k cannot be estimated for {named_units(subject, units)}, as there are too few "
+            "draws to fit a tail. Their values are plain importance sampling. Take more draws."
+        )
+    else:
+        message = (
+            f"Pareto k is above {threshold:.2f} for {named_units(subject, worst_first)}, at worst "
+            f"{k.max():.2f}: importance sampling fails there, and elpd is probably too high. "
+        )
+        if k.max() < 0.7 and next_step is None:
+            needed = math.ceil(10 ** (1 / (1 - k.max())))
+            message += f"No k exceeds 0.7, so more draws will do: take at least {needed:,}."
+        else:
+            message += f"{_likely_cause(subject, total(p, subject.counts))} "
+            message += next_step or _next_step(subject)
+    return Finding("high_k", message, tuple(units.tolist()))
+
+
+def dominant_draw(subject: Subject, dominated: Flags) -> Finding | None:
+    units = np.flatnonzero(dominated)
+    if len(units) == 0:
+        return None
+    return Finding(
+        "dominant_draw",
+        f"A single draw carries over {DOMINANT_SHARE:.0%} of the weight for "
+        f"{named_units(subject, units)}, so the estimate rests on whether that draw is genuine. "
+        "Look for a divergence or a numerical fault there; if there is none, take more draws.",
+        tuple(units.tolist()),
+    )
+
+
+def poor_approximation(subject: Subject) -> Finding | None:
+    correction = subject.loglik.log_correction
+    if correction is None:
+        return None
+    k = smooth(correction).pareto_k
+    if k <= k_threshold(len(correction)):
+        return None
+    return Finding(
+        "approximate_posterior",
+        f"The approximation that the draws come from is too far from the posterior to be corrected "
+        f"(Pareto k of p/q is {k:.2f}). Sample the model by MCMC.",
+    )
+
+
+def _likely_cause(subject: Subject, p_loo: float) -> str:
+    n_params, loglik = subject.loglik.n_params, subject.loglik
+    if loglik.log_correction is not None:
+        return "The approximation that the draws come from may be too narrow."
+    if loglik.unit == "group":
+        return (
+            "Leaving out a whole group moves the posterior far, above all when the model has an "
+            "effect for each group; such effects should be integrated out."
+        )
+    if n_params is None:
+        return (
+            f"p_loo is {p_loo:.1f}. If the model has fewer parameters than that, or far more, "
+            "suspect outliers or overdispersion; if it has a parameter for every few observations, "
+            "such as group effects, integrate those out."
+        )
+    facts = f"p_loo is {p_loo:.1f} with {counted(n_params, 'parameter')}"
+    if p_loo < n_params and n_params > loglik.n_obs / 5:
+        return (
+            f"{facts} for {counted(loglik.n_obs, 'observation')}: some parameters, such as group "
+            "effects, are informed by few observations each, and are best integrated out."
+        )
+    if p_loo > n_params or p_loo < n_params / 2:
+        return f"{facts}, which suggests a misspecified model: outliers or overdispersion."
+    return f"{facts}, so the model may be sound and these observations merely influential."
+
+
+def _next_step(subject: Subject) -> str:
+    if subject.model is not None:
+        return "Leave out repair=False, and heldout will recompute them from the model."
+    return (
+        "Draws alone cannot mend this: pass the model (heldout.from_pymc, from_bambi, from_numpyro "
+        "or Model) and it is repaired, or use K-fold cross-validation."
+    )
