@@ -30,7 +30,6 @@ _EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 @dataclass(frozen=True)
 class Table:
-    origin: str
     separator: str
     """A space stands for any run of white space."""
     width: int
@@ -43,12 +42,20 @@ class Table:
     def fields(self, line: Line) -> list[str]:
         return split(line[1], self.separator)
 
-    def wrong_width(self, number: int, found: int) -> InputError:
-        return InputError(
-            f"{self.origin}, line {number}: expected {self.width:,} fields but found {found:,}. "
-            "The file is cut short, or the line is a note or has an unquoted separator. Mend or "
-            "remove it."
-        )
+    def header(self) -> list[str]:
+        """The first line's fields. R's write.table has no name for its column of row names."""
+        names = [name.strip() for name in self.fields(self.first)]
+        if len(names) == self.width - 1:
+            has_row_names = any(self.fields(line)[-1].strip() for line in self.sample)
+            names.insert(0 if has_row_names else len(names), "")
+        return names
+
+
+def wrong_width(origin: str, number: int, expected: int, found: int) -> InputError:
+    return InputError(
+        f"{origin}, line {number}: expected {expected:,} fields but found {found:,}. The file is "
+        "cut short, or the line is a note or has an unquoted separator. Mend or remove it."
+    )
 
 
 def open_table(lines: Iterable[str], origin: str) -> Table:
@@ -66,7 +73,7 @@ def open_table(lines: Iterable[str], origin: str) -> Table:
     rows = [(number, split(text, separator)) for number, text in sample]
     start = find_start(rows, width)
     after = sample[start + 1 :]
-    return Table(origin, separator, width, sample[start], chain(after, content), after)
+    return Table(separator, width, sample[start], chain(after, content), after)
 
 
 def _content(lines: Iterable[str], origin: str) -> Iterator[Line]:

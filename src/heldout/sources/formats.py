@@ -37,8 +37,8 @@ JSON = Format("JSON", "saved", rb"\s*\{")
 CODA = Format(
     "CODA",
     "coda",
-    content=rb"\s*(\S+?(\[[^]\n]*])?[ \t]+\d+|\d+)[ \t]+\S+[ \t]*(\r|\n|$)|$",
-    file_name=r"((coda.*|index\d*|chain\d+)\.txt|\.ind|\.out)(\.gz)?$",
+    content=rb"\s*[^\s[]+(\[[^]\n]*])?[ \t]+[-\d]\S*([ \t]+\d+)?[ \t]*[\r\n]|$",
+    file_name=r"((coda.*|index\d*|(chain|table)\d+)\.txt|\.ind|\.out)(\.gz)?$",
     together=True,
 )
 TEXT = Format("text table", "draws_csv")
@@ -47,9 +47,9 @@ FILES = (
     Format("NumPy", "numpy_files", rb"\x93NUMPY|PK\x03\x04|PK\x05\x06"),
     Format("netCDF", "netcdf", rb"\x89HDF|CDF[\1\2\5]"),
     Format("Parquet", "parquet", rb"PAR1"),
-    Format("Stan CSV", "stan_csv", rb'(?s)\s*"?#.*?(stan_version|method ?=)|lp__,', together=True),
     R_DATA,
     JSON,
+    Format("Stan CSV", "stan_csv", rb"(?s).*?# *(stan_version|method = |model = )", together=True),
     CODA,
 )
 

@@ -1,8 +1,8 @@
 """One LogLik out of several: variables side by side, or chains one after another."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
@@ -57,9 +57,38 @@ class _Reordered(_Parts):
         return self.parts[0](columns)[self.rows]
 
 
-def reordered(fetch: Fetch, rows: Indices) -> Fetch:
-    """The same columns with their draws in another order."""
-    if np.array_equal(rows, np.arange(len(rows))):
+@dataclass(frozen=True)
+class _Picked(_Parts):
+    columns: Indices
+
+    def __call__(self, columns: Columns) -> Array:
+        return self.parts[0](self.columns[columns])
+
+
+@dataclass(frozen=True)
+class _Scaled(_Parts):
+    factor: float
+
+    def __call__(self, columns: Columns) -> Array:
+        return self.factor * self.parts[0](columns)
+
+
+def stacked(fetches: Sequence[Fetch]) -> Fetch:
+    return _Stacked(tuple(fetches))
+
+
+def picked(fetch: Fetch, columns: Indices) -> Fetch:
+    """Some of the columns, in this order."""
+    return fetch if np.array_equal(columns, np.arange(len(columns))) else _Picked((fetch,), columns)
+
+
+def scaled(fetch: Fetch, factor: float) -> Fetch:
+    return _Scaled((fetch,), factor)
+
+
+def reordered(fetch: Fetch, rows: Indices, n_rows: int) -> Fetch:
+    """Some of the `n_rows` draws, in this order."""
+    if np.array_equal(rows, np.arange(n_rows)):
         return fetch
     if isinstance(fetch, DaskColumns):
         return DaskColumns(fetch.matrix[rows].rechunk({0: -1}))
@@ -108,7 +137,7 @@ def join_variables(parts: Sequence[LogLik], origin: str) -> LogLik:
     )
 
 
-def join_chains(parts: Sequence[LogLik]) -> LogLik:
+def join_chains(parts: Sequence[LogLik], origin: str | None = None) -> LogLik:
     """Files that each hold one or more chains of the same model."""
     first = parts[0]
     if len(parts) == 1:
@@ -126,11 +155,11 @@ def join_chains(parts: Sequence[LogLik]) -> LogLik:
     block_size = min((part.block_size for part in parts if part.block_size), default=0)
     joined = replace(
         first,
-        fetch=_Stacked(tuple(part.fetch for part in parts)),
+        fetch=stacked([part.fetch for part in parts]),
         n_draws=sum(lengths),
         n_chains=len(lengths),
         has_chains=True,
-        origin=listing([part.origin for part in parts], most=4),
+        origin=origin or listing([part.origin for part in parts], most=4),
         block_size=-(-block_size // len(parts)) or None,
         findings=tuple(dict.fromkeys(finding for part in parts for finding in part.findings)),
     )
@@ -162,15 +191,20 @@ def check_same_length(lengths: Sequence[int], owners: Sequence[str]) -> None:
 
 def check_distinct_chains(loglik: LogLik, owners: Sequence[str]) -> None:
     """Refuse a repeated chain, which would pass for twice the evidence. Ids do not show it."""
-    pairs = list(combinations(range(loglik.n_chains), 2))
+    alike = [list(range(loglik.n_chains))] if loglik.n_chains > 1 else []
     start, width = 0, 4
-    while pairs and start < loglik.n_obs:
+    while alike and start < loglik.n_obs:
         block = loglik.fetch(slice(start, min(start + width, loglik.n_obs)))
         chains = [chain.tobytes() for chain in np.split(block, loglik.n_chains)]
-        pairs = [(a, b) for a, b in pairs if chains[a] == chains[b]]
+        groups = defaultdict(list)
+        for number, group in enumerate(alike):
+            for chain in group:
+                groups[number, chains[chain]].append(chain)
+        alike = [group for group in groups.values() if len(group) > 1]
         start, width = start + width, min(4 * width, 1024)
-    if pairs:
-        a, b = pairs[0]
+    # Chains of nothing but NaN are alike too, and scoring has a better message for those.
+    if alike and np.isfinite(np.frombuffer(chains[alike[0][0]], block.dtype)).any():
+        a, b = alike[0][:2]
         raise InputError(
             f"{owners[a]} and {owners[b]} hold the same draws. Leave out the duplicate, or run "
             "each chain with its own seed or id."

@@ -10,10 +10,11 @@ import numpy as np
 from heldout.core.types import Array, Indices
 from heldout.results.finding import Finding
 from heldout.results.layout import Axis, Layout, Variable, as_coords
+from heldout.sources.arrays import sample_shape
 from heldout.sources.choice import check_named, choose, is_usual, none_found, quoted
 from heldout.sources.grid import open_grid
-from heldout.sources.joining import join_variables, reordered
-from heldout.sources.loglik import Columns, LogLik, Names, as_indices
+from heldout.sources.joining import join_variables, picked, reordered
+from heldout.sources.loglik import LogLik, Names
 from heldout.support.errors import InputError
 
 _DRAW_DIMS = ("draw", "sample", "__sample__", "iteration", "iter", "draws", "samples")
@@ -34,7 +35,8 @@ class Field:
 @dataclass(frozen=True)
 class Group:
     variables: Mapping[str, Field]
-    coordinate: Callable[[str], Array | None]
+    coordinate: Callable[[str, int], Array | None]
+    """The labels of this name, if there are that many."""
 
 
 @dataclass(frozen=True)
@@ -78,18 +80,8 @@ def read_tree_predictive(tree: Tree, names: Names) -> LogLik | None:
                 f"{predictive.variables[match].shape} and does not match the log-likelihood, "
                 f"{group.variables[name].shape}. Predict every observation from every draw."
             )
-        parts.append(_selected(draws, columns, loglik.layout))
+        parts.append(replace(draws, fetch=picked(draws.fetch, columns), layout=loglik.layout))
     return join_variables(parts, tree.origin)
-
-
-def _selected(loglik: LogLik, columns: Indices, layout: Layout) -> LogLik:
-    if np.array_equal(columns, np.arange(loglik.n_obs)):
-        return replace(loglik, layout=layout)
-
-    def fetch(wanted: Columns) -> Array:
-        return loglik.fetch(columns[as_indices(wanted)])
-
-    return replace(loglik, fetch=fetch, layout=layout)
 
 
 def _locate(tree: Tree, names: Names) -> tuple[Group, Names, tuple[Finding, ...]]:
@@ -120,6 +112,9 @@ def _locate(tree: Tree, names: Names) -> tuple[Group, Names, tuple[Finding, ...]
 def _read_field(group: Group, name: str, origin: str) -> LogLik:
     field = group.variables[name]
     dims = field.dims
+    if dims == tuple(f"dim_{axis}" for axis in range(len(dims))):
+        sample_shape(field.shape, origin)
+        dims = ("draw", dims[1]) if len(dims) == 2 else ("chain", "draw", *dims[2:])
     draw = next((dim for dim in _DRAW_DIMS if dim in dims), None)
     if draw is None or len(set(dims)) < len(dims):
         raise InputError(
@@ -133,7 +128,7 @@ def _read_field(group: Group, name: str, origin: str) -> LogLik:
     n_chains = field.shape[sample_axes[0]] if "chain" in dims else None
     if n_chains is None and (stacked := _unstacking(group, n_draws)):
         n_chains, rows = stacked
-        fetch = reordered(fetch, rows)
+        fetch = reordered(fetch, rows, n_draws)
     axes = tuple(_axis(group, dims[axis], field.shape[axis]) for axis in obs_axes)
     return LogLik(
         fetch=fetch,
@@ -149,16 +144,16 @@ def _read_field(group: Group, name: str, origin: str) -> LogLik:
 
 def _unstacking(group: Group, n_draws: int) -> tuple[int, Indices] | None:
     """The chains within a stacked dimension, unless a random subset has left them unequal."""
-    chain, draw = group.coordinate("chain"), group.coordinate("draw")
-    if chain is None or draw is None or not chain.shape == draw.shape == (n_draws,):
+    chain, draw = group.coordinate("chain", n_draws), group.coordinate("draw", n_draws)
+    if chain is None or draw is None:
         return None
     _, owner, lengths = np.unique(chain, return_inverse=True, return_counts=True)
     return (len(lengths), np.lexsort((draw, owner))) if np.ptp(lengths) == 0 else None
 
 
 def _axis(group: Group, dim: str, size: int) -> Axis:
-    coords = group.coordinate(dim)
-    return Axis(size, dim, None if coords is None or coords.shape != (size,) else as_coords(coords))
+    coords = group.coordinate(dim, size)
+    return Axis(size, dim, None if coords is None else as_coords(coords))
 
 
 def _counterpart(group: Group, name: str) -> str | None:

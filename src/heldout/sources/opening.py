@@ -1,7 +1,7 @@
 """Opening users' files: compression, text, and failures as refusals."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -79,7 +79,7 @@ def first_bytes(path: Path) -> bytes:
         return file.read(4096)
 
 
-def read_lines(path: Path, *, errors: str = "replace") -> Iterator[str]:
+def read_lines(path: Path, *, errors: str = "replace") -> Generator[str, None, None]:
     """The lines of a UTF-8 file. Each ends in a newline, unless the file does not."""
     with open_bytes(path) as file, io.TextIOWrapper(file, "utf-8-sig", errors) as text:
         try:
@@ -108,12 +108,13 @@ class Unchanged:
     """A file that is opened anew for each block, perhaps on another machine."""
 
     path: Path
-    stamp: tuple[int, int]
+    size: int
+    modified: int
 
     @classmethod
     def of(cls, path: Path) -> "Unchanged":
         status = path.stat()
-        return cls(path.resolve(), (status.st_size, status.st_mtime_ns))
+        return cls(path.resolve(), status.st_size, status.st_mtime_ns)
 
     def checked(self) -> Path:
         if not self.path.exists():
@@ -121,6 +122,10 @@ class Unchanged:
                 f"{self.path} is not there to be read. It must stay in place while it is scored, "
                 "and any workers must see it at the same path."
             )
-        if Unchanged.of(self.path).stamp != self.stamp:
+        if Unchanged.of(self.path) != self:
             raise InputError(f"{self.path} has changed since it was opened. Read it again.")
         return self.path
+
+    def open(self) -> IO[bytes]:
+        # The smallest buffer, since reads are scattered and each fills an array directly.
+        return self.checked().open("rb", buffering=16)

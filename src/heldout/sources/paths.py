@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from heldout.sources.formats import CODA, format_of, is_zarr
+from heldout.sources.formats import format_of, is_zarr
 from heldout.support.errors import InputError
 
 _DRAWS_SUFFIX = re.compile(r".*\.(csv|tsv|txt|ind|out|npy|npz|nc|parquet|rds|rda|rdata)(\.gz)?")
@@ -33,7 +33,7 @@ def _expand(text: str) -> list[Path]:
         if not path.is_dir():
             raise InputError(f"{path} is not a regular file. Save its content to one first.")
         return _draws_in(path)
-    matches = _in_order([Path(match) for match in glob.glob(str(path))]) if text else []  # noqa: PTH207
+    matches = in_natural_order([Path(match) for match in glob.glob(str(path))]) if text else []  # noqa: PTH207
     matches = [match for match in matches if match.is_file() or is_zarr(match)]
     if not matches:
         raise InputError(f"No such file: {text!r}. Check the path and the working folder.")
@@ -42,7 +42,7 @@ def _expand(text: str) -> list[Path]:
 
 def _draws_in(folder: Path) -> list[Path]:
     """A sampler's folder also holds its logs, data and settings."""
-    files = _in_order(
+    files = in_natural_order(
         [
             path
             for path in folder.iterdir()
@@ -56,7 +56,7 @@ def _draws_in(folder: Path) -> list[Path]:
     if not files:
         raise InputError(f"The folder {folder} holds no files of draws. Name the files themselves.")
     stems = {re.sub(r"\d+", "", path.name) for path in files}
-    if len(stems) > 1 and CODA not in formats.values():
+    if len(stems) > 1:
         raise InputError(
             f"The folder {folder} holds files that are not named like chains of one model, such as "
             f"{files[0].name} and {files[-1].name}. Name the files themselves."
@@ -64,6 +64,6 @@ def _draws_in(folder: Path) -> list[Path]:
     return files
 
 
-def _in_order(paths: list[Path]) -> list[Path]:
+def in_natural_order(paths: list[Path]) -> list[Path]:
     """Chain 2 before chain 10."""
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), str(path)))

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 
@@ -34,23 +35,19 @@ def gather(
     return values
 
 
-class Spill:
-    """Bands of draws, each stored observation after observation.
+class Scratch:
+    """Bytes that stay in memory while they are few.
 
-    It stays in memory while small. Its file has no name, so that not even a killed process leaves
-    it behind.
+    Their file has no name, so that not even a killed process leaves it behind.
     """
 
-    def __init__(self, n_obs: int) -> None:
-        self.n_obs = n_obs
-        self.n_draws = 0
-        self._bands: list[tuple[int, int]] = []
-        self._file = tempfile.SpooledTemporaryFile(limits.SPILL_BYTES)  # noqa: SIM115
-        self._lock = threading.Lock()
-        self.close = weakref.finalize(self, self._file.close)
+    def __init__(self) -> None:
+        self.file = tempfile.SpooledTemporaryFile(limits.SPILL_BYTES)  # noqa: SIM115
+        self.lock = threading.Lock()
+        self.close = weakref.finalize(self, self.file.close)
 
     @contextmanager
-    def filling(self) -> Iterator["Spill"]:
+    def filling(self) -> Iterator[Self]:
         """Free the space at once on failure: a notebook keeps the traceback, and so this object."""
         try:
             yield self
@@ -58,18 +55,31 @@ class Spill:
             self.close()
             raise
 
+    def write(self, content: bytes | memoryview) -> None:
+        try:
+            self.file.write(content)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a folder with room for 8 bytes per value."
+            ) from error
+
+
+class Spill(Scratch):
+    """Bands of draws, each stored observation after observation."""
+
+    def __init__(self, n_obs: int) -> None:
+        super().__init__()
+        self.n_obs = n_obs
+        self.n_draws = 0
+        self._bands: list[tuple[int, int]] = []
+
     def add_band(self, pieces: Iterable[Array]) -> None:
         """Append some draws, given as (draws, k) pieces that cover the observations in order."""
         height = 0
         for piece in pieces:
             height = len(piece)
-            try:
-                self._file.write(np.ascontiguousarray(piece.T, dtype=np.float64).data)
-            except OSError as error:
-                raise InputError(
-                    f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
-                    "Set TMPDIR to a folder with room for 8 bytes per value."
-                ) from error
+            self.write(np.ascontiguousarray(piece.T, dtype=np.float64).data)
         self._bands.append((self.n_draws, height))
         self.n_draws += height
 
@@ -84,8 +94,8 @@ class Spill:
     def _read_range(self, start: int, stop: int) -> Floats:
         values = np.empty((stop - start, self.n_draws))
         for first, height in self._bands:
-            with self._lock:
-                self._file.seek(8 * (first * self.n_obs + start * height))
-                stored = self._file.read(8 * height * (stop - start))
+            with self.lock:
+                self.file.seek(8 * (first * self.n_obs + start * height))
+                stored = self.file.read(8 * height * (stop - start))
             values[:, first : first + height] = np.frombuffer(stored).reshape(-1, height)
         return values.T

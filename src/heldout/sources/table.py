@@ -11,7 +11,7 @@ import pandas as pd
 
 from heldout.sources import limits
 from heldout.sources.cells import frame_of_cells
-from heldout.sources.delimited import find_start, is_number, open_table
+from heldout.sources.delimited import find_start, is_number, open_table, wrong_width
 from heldout.sources.grid import package_of
 from heldout.sources.opening import first_bytes, read_lines, refusing_damage
 from heldout.support.errors import InputError
@@ -88,15 +88,12 @@ def _read_file(path: Path) -> pd.DataFrame:
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
     table = open_table(read_lines(path, errors="strict"), str(path))
-    header = table.fields(table.first)
-    if len(header) == table.width - 1:
-        has_row_names = any(table.fields(line)[-1].strip() for line in table.sample)
-        header.insert(0 if has_row_names else len(header), "")
+    header = table.header()
 
     def checked(line: tuple[int, str]) -> tuple[int, list[str]]:
         fields = table.fields(line)
         if len(fields) < len(header) or any(map(str.strip, fields[len(header) :])):
-            raise table.wrong_width(line[0], len(fields))
+            raise wrong_width(str(path), line[0], len(header), len(fields))
         return line[0], fields[: len(header)]
 
     return frame_of_cells(header, map(checked, table.rest), table.separator, str(path))

@@ -7,17 +7,12 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Array
-from heldout.sources import arrays
 from heldout.sources.labelled import Field, Group, Tree, read_tree, read_tree_predictive
 from heldout.sources.loglik import LogLik, Names
 
 
 def read(source: Any, names: Names) -> LogLik:
-    if _is_data_array(source):
-        if source.dims == tuple(f"dim_{axis}" for axis in range(source.ndim)) and not source.coords:
-            return arrays.read(source.data, ())
-        names = ()
-    return read_tree(_tree(source), names)
+    return read_tree(_tree(source), () if _is_data_array(source) else names)
 
 
 def read_predictive(source: Any, names: Names) -> LogLik | None:
@@ -48,8 +43,9 @@ def _tree(source: Any) -> Tree:
 
 
 def _group(variables: Any, coords: Any) -> Group:
-    def coordinate(name: str) -> Array | None:
-        return np.asarray(coords[name].values) if name in list(coords) else None
+    def coordinate(name: str, size: int) -> Array | None:
+        fits = name in list(coords) and coords[name].shape == (size,)
+        return np.asarray(coords[name].values) if fits else None
 
     fields = {
         str(name): Field(tuple(map(str, array.dims)), array.shape, partial(_open, array.variable))
