@@ -1,6 +1,7 @@
-import importlib.util
 import os
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +17,4 @@ def shared():
 
 @pytest.fixture(scope="session")
 def hard_inputs(shared):
-    spec = importlib.util.spec_from_file_location("hard_inputs", shared / "hard_inputs.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return SimpleNamespace(**runpy.run_path(str(shared / "hard_inputs.py")))

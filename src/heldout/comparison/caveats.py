@@ -27,7 +27,7 @@ def caveats(rows: Sequence[Row], design: Design) -> Iterator[Finding]:
         yield Finding(
             "no_pointwise",
             "This criterion has no pointwise terms here, so differences have no standard error: "
-            "their size alone decides the verdicts, and the weights are pseudo-BMA. Use LOO.",
+            "size alone decides the verdicts, and the weights are pseudo-BMA. Use LOO.",
         )
     else:
         yield from _small_n(best, design)

@@ -1,0 +1,163 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from synthetic import codes, normal_data, normal_mean_log_lik
+
+import heldout as ho
+
+N = 200
+ZERO = ho.Score.from_pointwise(np.zeros(N))
+
+
+def behind(difference, se):
+    """A score this far from ZERO."""
+    noise = np.tile([1.0, -1.0], N // 2)
+    return ho.Score.from_pointwise(difference / N + noise * se * np.sqrt(N - 1) / N)
+
+
+def with_bad_observations(score, n_bad, p):
+    pointwise = replace(score.pointwise, reliable=np.arange(N) >= n_bad, p=np.full(N, p))
+    finding = ho.Finding("high_k", "Heavy tails.", tuple(range(n_bad)))
+    return replace(score, pointwise=pointwise, findings=(finding,))
+
+
+@pytest.mark.parametrize(
+    ("difference", "se", "verdict"),
+    [
+        (-3.9, 0.1, "similar"),
+        (-0.1, 3.9, "similar"),
+        (-3.9, 4.1, "unclear"),
+        (-4.1, 2.0, "worse"),
+        (-4.1, 2.1, "unclear"),
+        (-50, 24, "worse"),
+        (-50, 26, "unclear"),
+    ],
+)
+def test_the_rule(difference, se, verdict):
+    ranking = ho.compare({"b": behind(difference, se), "a": ZERO})
+    row = ranking["b"]
+    assert (ranking.best, ranking["a"].verdict, row.verdict) == ("a", "best", verdict)
+    assert (row.elpd_diff, row.se_diff) == (pytest.approx(difference), pytest.approx(se))
+    assert_allclose(row.p_worse, stats.norm.cdf(-difference / se) if difference < -4 else np.nan)
+
+
+@pytest.mark.parametrize(
+    ("leader", "model", "verdict"),
+    [
+        (with_bad_observations(ZERO, 4, 0.5), behind(-8, 1), "unreliable"),
+        (with_bad_observations(ZERO, 1, 0.5), behind(-20, 1), "worse"),
+        # Charged, the leader is itself clearly worse: the same word for another verdict.
+        (with_bad_observations(ZERO, 100, 0.0), behind(-8, 1), "unreliable"),
+        (ZERO, with_bad_observations(behind(-8, 1), 30, 0.5), "worse"),
+        (ZERO, with_bad_observations(behind(-2, 1), 4, 0.5), "unreliable"),
+        (
+            replace(ZERO, findings=(ho.Finding("not_converged", "Stuck."),)),
+            behind(-90, 1),
+            "unreliable",
+        ),
+    ],
+)
+def test_a_verdict_must_survive_its_unreliable_observations(leader, model, verdict):
+    with pytest.warns(ho.HeldoutWarning) as caught:
+        ranking = ho.compare({"a": leader, "b": model})
+    assert len(caught) == 1
+    assert ranking["b"].verdict == verdict
+    assert ranking.reliable == (verdict != "unreliable")
+
+
+def test_pairwise():
+    table = ho.compare({"c": behind(-30, 3), "a": ZERO, "b": behind(-28, 2)}).pairwise()
+    assert list(table.index) == [("b", "a"), ("c", "a"), ("c", "b")]
+    assert_allclose(table.loc["c", "b"][["elpd_diff", "se_diff"]].astype(float), [-2, 1])
+    assert list(table.verdict) == ["worse", "worse", "similar"]
+
+
+def test_many_models():
+    spread = {f"m{i}": behind(-5 + 0.1 * i, 1) for i in range(12)}
+    assert "many_models" in codes(ho.compare(spread))
+    assert "many_models" not in codes(ho.compare(spread | {"winner": behind(30, 1)}))
+    assert "many_models" not in codes(ho.compare(dict(list(spread.items())[:11])))
+
+
+def test_small_n_only_advises():
+    few = {name: ho.Score.from_pointwise(normal_data(99, seed)) for seed, name in enumerate("ab")}
+    assert "small_n" in codes(ho.compare(few))
+    assert ho.compare(few).reliable
+    assert "small_n" not in codes(ho.compare({"a": ZERO, "b": behind(-1, 1)}))
+
+
+def test_a_verdict_that_one_observation_decides():
+    gaps = behind(-20, 1).pointwise.elpd.copy()
+    gaps[17] = -200
+    ranking = ho.compare({"a": ZERO, "b": ho.Score.from_pointwise(gaps)})
+    assert ranking["b"].verdict == "unclear"
+    assert [(f.code, f.observations) for f in ranking.findings] == [("few_decide", (17,))]
+
+
+def test_a_verdict_that_more_draws_could_change():
+    def ranking(mcse):
+        return ho.compare({"a": replace(ZERO, mcse=mcse), "b": replace(behind(-3.5, 1), mcse=mcse)})
+
+    assert ranking(0.3)["b"].mcse_diff == pytest.approx(0.3 * np.sqrt(2))
+    assert "more_draws" in codes(ranking(0.3))
+    assert "more_draws" not in codes(ranking(0.1))
+
+
+def test_clusters_widen_the_se_of_copied_rows():
+    gaps = normal_data(40) - 1
+    models = {"a": ZERO, "b": ho.Score.from_pointwise(np.repeat(gaps, 5))}
+    ranking = ho.compare(models, cluster=np.repeat(np.arange(40), 5))
+    assert ranking["b"].se_diff == pytest.approx(5 * np.sqrt(40 * gaps.var(ddof=1)))
+    assert ranking.pairwise().se_diff.iloc[0] == ranking["b"].se_diff
+
+
+def test_the_variance_dic_is_judged_by_size_alone():
+    y = normal_data(150)
+    models = {str(sd): normal_mean_log_lik(y, sd) for sd in (1.0, 1.05, 2.0)}
+    ranking = ho.compare(models, criterion="dic")
+    assert [row.verdict for row in ranking.models] == ["best", "similar", "worse"]
+    assert np.isnan(ranking["2.0"].se_diff)
+    assert (ranking.weights, codes(ranking)) == ("pseudo-bma", {"no_pointwise"})
+
+
+def test_the_criteria_table_holds_each_criterion():
+    y = normal_data(150)
+    models = {str(sd): normal_mean_log_lik(y, sd) for sd in (1.0, 2.0)}
+    table = ho.criteria(models).to_pandas()
+    assert list(table.columns) == (
+        [
+            "n_params",
+            "deviance",
+            "aic",
+            "bic",
+            "dic",
+            "p_dic",
+            "waic",
+            "p_waic",
+            "looic",
+            "p_loo",
+            "max_k",
+            "delta",
+            "band",
+        ]
+    )
+    for name, values in models.items():
+        row, loo = table.loc[name], ho.loo(values)
+        assert (row.looic, row.p_loo, row.max_k) == (loo.ic, loo.p, loo.pointwise.pareto_k.max())
+        assert (row.waic, row.dic) == (ho.waic(values).ic, ho.dic(values).ic)
+    assert table[["aic", "bic", "deviance"]].isna().all(axis=None)
+    assert list(table.band) == ["equivalent", "strong"]
+
+
+def test_every_block_is_read_once_for_all_criteria():
+    loglik, reads = ho.read(normal_mean_log_lik(normal_data())), []
+
+    def fetch(columns):
+        reads.append(columns)
+        return loglik.fetch(columns)
+
+    ho.criteria({"a": replace(loglik, fetch=fetch)})
+    assert reads == [slice(0, 20)]
