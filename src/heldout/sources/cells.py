@@ -71,7 +71,7 @@ def _marked_cells(columns: Sequence[Array], lines: Sequence[int]) -> Iterator[tu
         present = [cell.strip(_UNITS + _GROUPING) for cell in cells[:200] if cell not in MISSING]
         if 2 * sum(is_number(cell.replace(" ", "")) for cell in present) >= len(present):
             marked = (np.strings.find(cells, ".") >= 0) | (np.strings.find(cells, ",") >= 0)
-            for row in np.flatnonzero(marked):
+            for row in map(int, np.flatnonzero(marked)):
                 yield lines[row], cells[row].strip(_UNITS + _GROUPING)
 
 

@@ -185,6 +185,6 @@ class _Chain:
 
     def _wrong_length(self) -> InputError:
         return InputError(
-            f"{self._place} has {self._consumed} lines, but the index needs {self._n_lines}. One of "
-            "them is cut short or from another run; write them again."
+            f"{self._place} has {self._consumed} lines, but the index needs {self._n_lines}. "
+            "One of them is cut short or from another run; write them again."
         )

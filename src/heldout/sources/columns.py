@@ -128,11 +128,13 @@ def _arrange(name: str, columns: _Columns, origin: str) -> tuple[Indices, Variab
     ranks = set(map(len, columns.indices))
     if len(ranks) > 1 or max(ranks) > 16:
         raise InputError(
-            f"The columns of {name} in {origin} differ in their number of indices. Check the header."
+            f"The columns of {name} in {origin} differ in their number of indices. Rename some."
         )
     by_axis = list(zip(*columns.indices, strict=True))
     numeric = [all(map(_WHOLE.fullmatch, labels)) for labels in by_axis]
-    numbers = {at: np.array(list(map(int, by_axis[at]))) for at in np.flatnonzero(numeric)}
+    numbers = {
+        at: np.array(list(map(int, by_axis[at]))) for at, is_so in enumerate(numeric) if is_so
+    }
     first_index = 0 if any(values.min() == 0 for values in numbers.values()) else 1
     axes, cells = [], np.zeros(len(columns.positions), dtype=np.intp)
     for at, labels in enumerate(by_axis):

@@ -17,6 +17,8 @@ class DaskColumns:
 
     @classmethod
     def of(cls, array: Any, n_sample_axes: int) -> "DaskColumns":
+        if isinstance(array._meta, np.ma.MaskedArray):
+            array = array.astype(np.float64).map_blocks(np.ma.filled, np.nan, meta=np.empty(0))
         if array.ndim == n_sample_axes:
             array = array[..., None]
         n_draws = int(np.prod(array.shape[:n_sample_axes]))
@@ -31,4 +33,4 @@ class DaskColumns:
         return cls(matrix.rechunk((-1, min(matrix.chunksize[1], widest))))
 
     def __call__(self, columns: Columns) -> Array:
-        return np.ma.filled(self.matrix[:, columns].astype(np.float64).compute(), np.nan)
+        return self.matrix[:, columns].compute()

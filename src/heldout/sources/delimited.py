@@ -58,8 +58,9 @@ def wrong_width(origin: str, number: int, expected: int, found: int) -> InputErr
     )
 
 
-def open_table(lines: Iterable[str], origin: str) -> Table:
-    content = _content(lines, origin)
+def open_table(lines: Iterable[str], origin: str, *, comments: bool) -> Table:
+    """`comments`: whether lines that start with # are skipped. In data they may be values."""
+    content = _content(lines, origin, ("sep=", "# ", "#\n", "##") if comments else ("sep=",))
     sample: list[Line] = []
     size = 0
     for line in content:
@@ -76,11 +77,11 @@ def open_table(lines: Iterable[str], origin: str) -> Table:
     return Table(separator, width, sample[start], chain(after, content), after)
 
 
-def _content(lines: Iterable[str], origin: str) -> Iterator[Line]:
+def _content(lines: Iterable[str], origin: str, skipped: tuple[str, ...]) -> Iterator[Line]:
     """Records without blank rows and comments. One may span lines within quotes."""
     numbered = enumerate(lines, 1)
     for number, text in numbered:
-        if _BLANK.fullmatch(text) or text.startswith(("# ", "#\n", "##", "sep=")):
+        if _BLANK.fullmatch(text) or text.startswith(skipped):
             continue
         if len(text) > limits.MAX_TEXT_COLUMNS:
             check_width(max(map(text.count, _SEPARATORS)), origin)
@@ -99,8 +100,8 @@ def _content(lines: Iterable[str], origin: str) -> Iterator[Line]:
 def check_width(n_columns: int, origin: str) -> None:
     if n_columns > limits.MAX_TEXT_COLUMNS:
         raise InputError(
-            f"{origin} has {n_columns:,} columns, past the limit of {limits.MAX_TEXT_COLUMNS:,} for "
-            "text. Save the log-likelihood as .npy or netCDF."
+            f"{origin} has {n_columns:,} columns, past the limit of {limits.MAX_TEXT_COLUMNS:,} "
+            "for text. Save the log-likelihood as .npy or netCDF."
         )
 
 
@@ -153,6 +154,7 @@ def find_start(rows: Sequence[tuple[int, Sequence[str]]], width: int) -> int:
             is_title = words_follow or width > 2
         else:
             set_apart = next_number > number + 1 or filled[position] < filled[position + 1]
+            set_apart = set_apart or fields[0].startswith("#")
             has_numbers = any(map(is_number, rows[-1][1]))
             is_title = (words_follow and set_apart and has_numbers) or (
                 2 * filled[position] < max(filled) and not is_number(fields[0])

@@ -20,7 +20,7 @@ from heldout.support.errors import InputError
 def read(path: Path, names: Names) -> LogLik:
     origin = str(path)
     with closing(read_lines(path)) as text:
-        table = open_table(text, origin)
+        table = open_table(text, origin, comments=True)
         header = _header(table)
         lines, sample = table.rest, table.sample
         if header is None:

@@ -83,8 +83,8 @@ def plan_table(header: Sequence[str], first_column: Array, names: Names, origin:
         raise weighted(origin)
     if found := _RESULTS.intersection(header):
         raise InputError(
-            f"{origin} is a table of pointwise results ({min(found)}), not draws. Save the whole loo "
-            "object with saveRDS, or pass the elpd column to Score.from_pointwise."
+            f"{origin} is a table of pointwise results ({min(found)}), not draws. Save the whole "
+            "loo object with saveRDS, or pass the elpd column to Score.from_pointwise."
         )
     roles: dict[str, int] = {}
     candidates: list[str | None] = list(header)
@@ -174,7 +174,7 @@ def _all_unnamed(header: list[str | None], counts_rows: bool, names: Names) -> S
 
 
 def _side_by_side(header: list[str | None]) -> list[list[str | None]]:
-    """The header as each chain sees it. R writes a 3-D array as X1.log_lik.1., X2.log_lik.1., ..."""
+    """The header chain by chain. R writes a 3-D array as X1.log_lik.1., X2.log_lik.1., ..."""
     chains: dict[int, list[str | None]] = {}
     for position, name in enumerate(header):
         if name is not None:

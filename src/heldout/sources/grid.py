@@ -70,7 +70,8 @@ class InMemory:
         if len(self._obs_shape) == 1:
             block = self._values[..., columns]
         else:
-            block = self._values[..., *np.unravel_index(as_indices(columns), self._obs_shape)]
+            cells: Any = (..., *np.unravel_index(as_indices(columns), self._obs_shape))
+            block = self._values[cells]
         return block.reshape(self._n_draws, block.shape[-1])
 
 
@@ -162,7 +163,11 @@ class _Sliced:
         chunk_width = math.prod(self.chunks[axis] for axis in self.obs_axes)
         width = max(limits.columns_in(limits.MAX_BLOCK_BYTES, height), chunk_width)
         width = width // self.stripe * self.stripe or width
-        chains = [[slice(c, c + 1) for c in range(self.data.shape[axis])] for axis in chain_axes]
+        chains = []
+        for axis in chain_axes:
+            # A band's draws must follow one another, so only whole chains can share one.
+            step = self.chunks[axis] if tall == per_chain else 1
+            chains.append([slice(c, c + step) for c in range(0, self.data.shape[axis], step)])
         draws = [slice(first, first + height) for first in range(0, per_chain, height)]
         with Spill(self.n_obs).filling() as spill:
             for band in product(*chains, draws):

@@ -16,7 +16,7 @@ MAX_EXPANSION = 250
 """Draws hardly compress, and deflate reaches 1000 only on a run of equal bytes."""
 FREE_EXPANSION_BYTES = 2**24
 
-BLOCK_BYTES = 2**26
+BLOCK_BYTES = 2**25
 """What one read of a file aims for. Narrow blocks cost a seek per draw for little data."""
 MAX_BLOCK_BYTES = 2**27
 SMALL_BYTES = 2**24

@@ -32,8 +32,8 @@ def _read_archive(path: Path, names: Names) -> LogLik:
         members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
         if not members:
             raise InputError(
-                f"{path} is a zip file without NumPy arrays. If it is a workbook, save the draws as "
-                "CSV; if it is a PyTorch file, use numpy.save; otherwise unpack it."
+                f"{path} is a zip file without NumPy arrays. If it is a workbook, save the draws "
+                "as CSV; if it is a PyTorch file, use numpy.save; otherwise unpack it."
             )
         parts = []
         for name in choose(names, members, str(path)):

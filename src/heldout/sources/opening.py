@@ -67,7 +67,8 @@ def open_bytes(path: Path, *, ahead: int = 2 * limits.FREE_EXPANSION_BYTES) -> I
     """The file's content, decompressed `ahead` of the parser so that a bomb is refused first."""
     try:
         with path.open("rb", buffering=min(ahead, 2**20)) as file:
-            start = file.peek(8)
+            start = file.read(8)
+            file.seek(0)
             codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
             yield file if codec is None else io.BufferedReader(_Expanding(path, file, codec), ahead)
     except OSError as error:

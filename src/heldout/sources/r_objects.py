@@ -59,7 +59,7 @@ class RValue:
         if self._node.info.type.name not in ("REAL", "INT", "LGL"):
             return None
         values = self._node.value
-        return values.astype(float).filled(np.nan) if np.ma.isMaskedArray(values) else values
+        return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
 
     @cached_property
     def strings(self) -> list[str]:

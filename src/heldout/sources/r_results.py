@@ -68,7 +68,7 @@ def _as_score(result: RValue, path: Path) -> Score:
         return unknown if values is None else values.astype(np.float64).reshape(len(elpd))
 
     k, mcse = diagnostic("pareto_k"), table.get("mcse_elpd_loo", unknown)
-    n_draws = (result.counts("dims") or [None])[0]
+    n_draws = next(iter(result.counts("dims")), None)
     layout = Layout.of_shape(len(elpd), first_index=1)
     findings = _findings(criterion, k, p, n_draws, layout)
     reliable = np.ones(len(elpd), dtype=bool)

@@ -151,7 +151,8 @@ def _draws(header: StanHeader, lines: Iterator[Line], place: str) -> Iterator[Li
             if "Adaptation terminated" in text and header.method == "sample" and count != leading:
                 raise InputError(
                     f"{place}: the settings imply {leading:,} warm-up rows, but {count:,} come "
-                    f"before 'Adaptation terminated' on line {number}. Use the file as Stan wrote it."
+                    f"before 'Adaptation terminated' on line {number}. Use the file as Stan "
+                    "wrote it."
                 )
         elif text.lstrip(",").strip():
             if not text.endswith("\n"):
@@ -176,7 +177,7 @@ def _draws(header: StanHeader, lines: Iterator[Line], place: str) -> Iterator[Li
 
 
 def _after_fit(header: StanHeader, rows: Indices, place: str) -> _Chain:
-    """Generated quantities are also computed for saved warm-up, and only the fit's file shows it."""
+    """Generated quantities are also computed for saved warm-up, as only the fit's file shows."""
     fit = _fitted(header)
     if fit is None:
         unknown = Finding(

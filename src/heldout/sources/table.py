@@ -87,7 +87,7 @@ def _read_file(path: Path) -> pd.DataFrame:
         return _read_workbook(path)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
-    table = open_table(read_lines(path, errors="strict"), str(path))
+    table = open_table(read_lines(path, errors="strict"), str(path), comments=False)
     header = table.header()
 
     def checked(line: tuple[int, str]) -> tuple[int, list[str]]:

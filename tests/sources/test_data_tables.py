@@ -1,0 +1,106 @@
+"""Tables of data for `fit`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import heldout as ho
+from heldout.sources.table import read_table
+
+TABLE = pd.DataFrame(
+    {
+        "site name": ["Ås, north", "None", "b", "b"],
+        "count": [3, 0, 1200, 7],
+        "x": [0.5, np.nan, -1234.25, 2.0],
+    }
+)
+
+
+def from_text(tmp_path, text):
+    (path := tmp_path / "data.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    return read_table(path)
+
+
+@pytest.mark.parametrize("dialect", [(",", "."), (";", ","), ("\t", "."), ("\t", ","), (",", ",")])
+@pytest.mark.parametrize("top", ["", "\ufeff", "Bird counts, 2021\n\n", "Birds{0}{0}\n{0}{0}\n"])
+def test_text_as_people_save_it(tmp_path, dialect, top):
+    separator, decimal = dialect
+    text = TABLE.to_csv(sep=separator, decimal=decimal, na_rep="NA", index=False)
+    text = top.format(separator) + text.replace("\nb", f"\n{separator * 2}\nb") + "\n"
+    frame = from_text(tmp_path, text.replace("\n", "\r\n"))
+    pd.testing.assert_frame_equal(frame, TABLE)
+    assert frame.attrs["origin"] == "data.csv"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("y\n1,5\n2\n3,25\n", [1.5, 2, 3.25]),
+        ("x;y\n0,5;1.234\n1;12\n", [1234, 12]),
+        ('x,y\n0.5,"1,234"\n1,\u221212\n', [1234, -12]),
+        ("x,y\n1,12%\n2,7.5%\n", [12, 7.5]),
+        ('"x" "y"\n"1" 4 0.5\n"2" 5 1.5\n', [0.5, 1.5]),
+        ("x,y\n1,TRUE\n2,FALSE\n", [True, False]),
+        ("x,y\n1,1_1\n2,1_2\n", ["1_1", "1_2"]),
+        ('x,y\n1,"two\nlines"\n2,5" pot\n', ["two\nlines", '5" pot']),
+        ("x;y\n1;1,5\n2;dead\n3;2,5\n", ["1.5", "dead", "2.5"]),
+        ("x,y\n1,dead\n2,3\n3,4\n", ["dead", "3", "4"]),
+        ("# Birds, by site\nx,y\n1,2\n3,4\n", [2, 4]),
+        ("y,x\n# 1,2\n# 2,3\n", ["# 1", "# 2"]),
+        ("y,x\na,1\nb,\nc,\nd,2\n", ["a", "b", "c", "d"]),
+    ],
+)
+def test_spellings(tmp_path, text, expected):
+    assert from_text(tmp_path, text)["y"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x\ty\n1\t1,234\n2\t12\n", "line 2: '1,234' could be"),
+        ("x,y\n1,2\n3\n4,5\n6,7\n", "line 3: expected 2 fields but found 1"),
+        ("x,y\n1,2\n3,4,5\n4,5\n6,7\n", "line 3: expected 2 fields but found 3"),
+        ("site,y\na,2\nb,3\nTotal,5\n", "line 4.*summary"),
+        ("x,y,x\n1,2,3\n", "2 columns called 'x'"),
+        ("1,2\n3,4\n", "column names"),
+        ("x,y\n", "no rows"),
+        ('x,y\n1,"a\n2,b\n', "never closed"),
+        ("site,y\nÅs,1\n".encode("cp1252"), "CSV UTF-8"),
+    ],
+)
+def test_refusals(tmp_path, text, cause):
+    with pytest.raises(ho.InputError, match=cause):
+        from_text(tmp_path, text)
+
+
+def test_a_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "data.xlsx") as writer:
+        pd.DataFrame({"Notes": ["Counted at dawn"]}).to_excel(writer, sheet_name="a", index=False)
+        TABLE.to_excel(writer, sheet_name="b", index=False, startrow=2, startcol=1)
+        writer.sheets["b"]["B1"] = "Bird counts"
+    pd.testing.assert_frame_equal(read_table(path), TABLE)
+    with pd.ExcelWriter(path, mode="a") as writer:
+        TABLE.to_excel(writer, sheet_name="c")
+    with pytest.raises(ho.InputError, match="several sheets: 'b', 'c'"):
+        read_table(path)
+
+
+def test_parquet_polars_and_dicts(tmp_path):
+    TABLE.to_parquet(tmp_path / "data.parquet")
+    columns = TABLE.to_dict("list")
+    for source in (
+        tmp_path / "data.parquet",
+        columns,
+        pytest.importorskip("polars").DataFrame(columns),
+    ):
+        pd.testing.assert_frame_equal(read_table(source), TABLE)
+    with pytest.raises(ho.InputError, match="x has 2, y has 1"):
+        read_table({"x": [1, 2], "y": [1]})
+
+
+def test_a_frame_keeps_its_index_and_is_not_changed():
+    given = pd.DataFrame({0: [1.0, 2.0]}, index=["a", "b"])
+    frame = read_table(given)
+    frame.iloc[0, 0] = 9
+    assert frame.index.tolist() == ["a", "b"]
+    assert given.to_dict() == {0: {"a": 1.0, "b": 2.0}}

@@ -1,0 +1,209 @@
+"""Sources that are already in memory."""
+
+import subprocess
+import sys
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from sources.writers import assert_holds, flattened, refusal, write_stan
+
+import heldout as ho
+from heldout.sources.predictive import read_predictive
+
+DIMS = ("chain", "draw", "site", "year")
+COORDS = {"site": ["a", "b", "c"], "year": [2001, 2002, 2003, 2004]}
+
+
+@pytest.mark.parametrize("dtype", ["f8", ">f8", "f4", "f2", "i2"])
+@pytest.mark.parametrize("order", ["C", "F", "strided"])
+def test_any_real_dtype_and_order(draws, dtype, order):
+    values = draws.astype(dtype)
+    given = values.repeat(2, axis=2)[:, :, ::2] if order == "strided" else values.copy(order)
+    assert_holds(ho.read(given), values)
+
+
+def test_an_awkward_layout_is_not_copied_whole():
+    values = np.zeros((4, 250, 40, 50), order="F")
+    tracemalloc.start()
+    ho.read(values).fetch(slice(0, 16))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < values.nbytes / 10
+
+
+def test_only_three_dimensions_have_chains(draws):
+    assert ho.read(draws).has_chains
+    assert not ho.read(draws.reshape(300, 12)).has_chains
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (np.zeros(5), "shaped"),
+        (np.zeros((4, 0, 3)), "empty"),
+        (np.zeros((100, 4, 3)), "more chains than draws"),
+        (np.zeros((9, 3), complex), "not real numbers"),
+        (np.zeros((9, 3), bool), "not real numbers"),
+        ([[1.0, 2.0], [1.0]], "differ in length"),
+        (
+            np.ma.masked_equal(np.arange(24.0).reshape(2, 4, 3), 17),
+            "chain 1, draw 1, observation 2",
+        ),
+        ({"a": np.zeros((9, 3)), "b": np.zeros((9, 3))}, "'a' and 'b'"),
+        ({}, "no variables"),
+        (None, "NoneType"),
+        (len, "from_function"),
+        ("no/such/file.csv", "No such file"),
+        (xr.DataArray(np.zeros((9, 3)), dims=("a", "b")), "'chain' and 'draw'"),
+    ],
+)
+def test_refusals(source, cause):
+    assert cause in refusal(source)
+
+
+def test_variables_are_joined_in_the_order_named(draws):
+    source = {"b": draws[:, :, 1:], "a": draws[:, :, 0], "short": draws[:, :9, 0]}
+    assert_holds(ho.read(source, var=["a", "b"]), draws)
+    assert ho.read(source, var=["a", "b"]).labels[4] == "b[0, 0]"
+    assert "twice" in refusal(source, var=["a", "a"])
+    assert "one run" in refusal(source, var=["a", "short"])
+    assert "Did you mean 'short'" in refusal(source, var="shrot")
+
+
+def test_dimensions_are_found_by_name(draws):
+    array = xr.DataArray(draws, dims=DIMS, coords=COORDS)
+    assert_holds(ho.read(array.transpose("site", "draw", "year", "chain")), draws)
+    assert ho.read(array).labels[1] == ("a", 2002)
+    stacked = array.stack(sample=("draw", "chain"))
+    assert_holds(ho.read(stacked), draws)
+    assert not ho.read(stacked.isel(sample=slice(1, None))).has_chains
+    assert ho.read(array.sum(["site", "year"])).only_total
+
+
+@pytest.fixture
+def tree(draws):
+    array = xr.DataArray(draws, dims=DIMS, coords=COORDS)
+    y = xr.DataArray(np.arange(12).reshape(3, 4), dims=DIMS[2:], coords=COORDS)
+    groups = {
+        "posterior": array[:, :, 0, 0].drop_vars(DIMS[2:]).to_dataset(name="mu"),
+        "log_likelihood": array.to_dataset(name="y"),
+        "observed_data": y.T[::-1].to_dataset(name="y"),
+        "posterior_predictive": (2 * array).transpose(..., "site")[:, :, ::-1].to_dataset(name="y"),
+    }
+    return xr.DataTree.from_dict(groups)
+
+
+@pytest.mark.parametrize("form", ["tree", "inference_data", "netcdf", "zarr"])
+@pytest.mark.filterwarnings("ignore")
+def test_data_and_predictions_follow_the_labels(tree, draws, tmp_path, form):
+    source = tree
+    if form == "inference_data":
+        arviz = pytest.importorskip("arviz")
+        if not arviz.__version__.startswith("0."):
+            pytest.skip("ArviZ 1 has no InferenceData")
+        source = arviz.InferenceData(**{name: node.to_dataset() for name, node in tree.items()})
+    elif form != "tree":
+        source = tmp_path / "fit"
+        getattr(tree, f"to_{form}")(source)
+    assert_holds(ho.read(source), draws)
+    assert ho.read(source).y.tolist() == list(range(12))
+    assert_holds(read_predictive(source), 2 * draws)
+
+
+def test_parameters_are_not_taken_for_the_log_likelihood(tree, draws):
+    assert "compute_log_likelihood" in refusal(tree.drop_nodes("log_likelihood"))
+    assert "no pointwise" in refusal(tree["posterior"])
+    assert read_predictive(tree.drop_nodes("posterior_predictive")) is None
+    assert read_predictive(draws) is None
+
+
+def frame_of(draws):
+    names, _ = flattened(draws[0], "log_lik[{},{}]")
+    frame = pd.DataFrame(np.vstack([flattened(chain, "")[1] for chain in draws]), columns=names)
+    return frame.assign(chain=np.repeat(["one", "two"], 150), draw=[*range(150)] * 2, mu=0.5)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "indexed", "polars", "arrow", "parquet"])
+def test_frames_in_any_row_order(draws, tmp_path, kind):
+    source = frame_of(draws).sample(frac=1, random_state=1)
+    if kind == "indexed":
+        source = source.set_index(["chain", "draw"])
+    elif kind == "polars":
+        source = pytest.importorskip("polars").DataFrame(source.to_dict("list")).lazy()
+    elif kind == "arrow":
+        source = pytest.importorskip("pyarrow").table(source.to_dict("list"))
+    elif kind == "parquet":
+        source.to_parquet(source := tmp_path / "draws.parquet")
+    assert_holds(ho.read(source), draws)
+
+
+def test_frames_that_would_mislead(draws):
+    frame = frame_of(draws)
+    assert "differ in length" in refusal(frame[:-1])
+    assert "plain numbers" in str(
+        pytest.raises(ho.InputError, ho.loo, frame.astype({"log_lik[2,2]": str})).value
+    )
+    long = xr.DataArray(draws, dims=DIMS, name="log_lik").to_dataframe()
+    assert "long format" in refusal(long)
+    steps = np.tile([1, 0.3, 0.2, *[0.5] * 147], 2)
+    assert "warm-up" in refusal(frame.assign(stepsize__=steps))
+    assert "includes the prior" in refusal(frame.assign(lp__=1.0), var="lp__")
+    assert ho.read(frame.assign(lp_approx__=1.0)).findings[0].casts_doubt
+
+
+def test_columns_named_after_observations_must_be_asked_for(draws):
+    frame = pd.DataFrame(draws[0, :, 0], columns=["Oslo", "Rome", "Bern", "Riga"])
+    assert "var='*'" in refusal(frame)
+    assert ho.read(frame, var="*").labels.tolist() == [*frame.columns]
+    assert_holds(ho.read(pd.DataFrame(frame.to_numpy())), draws[:1, :, 0])
+
+
+def test_a_cmdstanpy_fit_is_read_from_its_files(draws, tmp_path):
+    fit = SimpleNamespace(runset=SimpleNamespace(csv_files=write_stan(tmp_path, draws, warmup=9)))
+    assert_holds(ho.read(fit), draws[:, 9:])
+
+
+def test_a_tensor_that_tracks_gradients(draws):
+    torch = pytest.importorskip("torch")
+    assert_holds(ho.read(torch.tensor(draws, requires_grad=True)), draws)
+    short = torch.tensor(draws).bfloat16()
+    assert_holds(ho.read(short), short.float().numpy())
+
+
+def test_a_function_is_asked_for_blocks(draws):
+    flat, asked = draws.reshape(2, 150, 12), []
+
+    def compute(indices):
+        asked.append(len(indices))
+        return flat[..., indices]
+
+    loglik = ho.LogLik.from_function(compute, 12, block_size=5)
+    assert_holds(loglik, flat)
+    assert ho.loo(loglik).elpd == pytest.approx(ho.loo(flat).elpd, abs=1e-12)
+    assert max(asked) == 5
+
+
+@pytest.mark.parametrize(
+    "compute", [lambda i: np.zeros((len(i), 200)), lambda i: np.zeros((200, 1)), lambda i: None]
+)
+def test_a_function_that_returns_the_wrong_thing(compute):
+    with pytest.raises(ho.InputError, match="function"):
+        ho.loo(ho.LogLik.from_function(compute, 12))
+
+
+def test_light_formats_load_no_heavy_library(draws, tmp_path):
+    np.save(tmp_path / "a.npy", draws)
+    xr.DataArray(draws, dims=DIMS, name="y").to_netcdf(tmp_path / "a.nc")
+    write_stan(tmp_path, draws)
+    script = (
+        "import sys, heldout\n"
+        "for name in ('a.npy', 'fit_*.csv', 'a.nc'):\n"
+        "    heldout.read(name).to_numpy()\n"
+        "    print(*sorted({'pandas', 'scipy', 'numba', 'xarray', 'h5py'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.stdout.decode().splitlines() == ["", "", "h5py"]
