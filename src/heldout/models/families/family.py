@@ -1,15 +1,41 @@
 """What a family must define."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from heldout.core.types import Flags, Floats
+from heldout.core.types import Flags, Floats, Indices
 
 Params = Mapping[str, Floats]
 """A family's parameters other than the linear predictor, by name. They broadcast against it."""
+Statistic = Callable[[Floats, Floats, Params], Floats]
+"""A function of y, eta and the family's parameters."""
+
+
+class Terms(NamedTuple):
+    """What a family needs to know of some rows. Rows run along the last axis."""
+
+    y: Floats
+    eta: Floats
+    params: dict[str, Floats]
+
+    def flat(self) -> "Terms":
+        """From (draws, rows), with broadcasting, to a value per entry."""
+
+        def spread(values: Floats) -> Floats:
+            return np.broadcast_to(values, self.eta.shape).ravel()
+
+        params = {name: spread(values) for name, values in self.params.items()}
+        return Terms(spread(self.y), self.eta.ravel(), params)
+
+    def take(self, entries: Indices) -> "Terms":
+        params = {name: values[entries] for name, values in self.params.items()}
+        return Terms(self.y[entries], self.eta[entries], params)
+
+    def shifted(self, effects: Floats) -> "Terms":
+        return self._replace(eta=self.eta + effects)
 
 
 class Extra(NamedTuple):
@@ -34,14 +60,6 @@ class Likelihood(ABC):
     @abstractmethod
     def constant(self, y: Floats, params: Params) -> Floats:
         """The rest of it."""
-
-    @abstractmethod
-    def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        """The first derivative in eta."""
-
-    @abstractmethod
-    def bend(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        """Minus the second derivative in eta."""
 
     def peak(self, y: Floats) -> Floats | None:
         """About where in eta each term is highest. Of use where it is not log-concave."""
@@ -71,6 +89,14 @@ class Family(Likelihood):
     @abstractmethod
     def centre(self, y: Floats, offset: Floats, params: Params) -> float:
         """The intercept that reproduces the mean response."""
+
+    @abstractmethod
+    def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
+        """The first derivative of the log-probability in eta."""
+
+    @abstractmethod
+    def bend(self, y: Floats, eta: Floats, params: Params) -> Floats:
+        """Minus the second."""
 
     def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
         """The derivative of the log-probability in each extra parameter."""

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -50,15 +50,27 @@ def _of_one(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: function(x)
 
 
+def _joined(*values: Any) -> Any:
+    return np.array(values)
+
+
+def _log(x: Floats, base: float = math.e) -> Floats:
+    return np.log(x) / np.log(base)
+
+
+def _round(x: Floats, digits: float = 0) -> Floats:
+    return np.round(x, int(digits))
+
+
 _ROW_BY_ROW: dict[str, Callable[..., Any]] = {
     **{name: _of_one(getattr(np, name)) for name in _OF_ONE},
     "as.numeric": lambda x: x,
     "ceiling": _of_one(np.ceil),
-    "log": lambda x, base=math.e: np.log(x) / np.log(base),
+    "log": _log,
     "pmax": lambda *values: reduce(np.maximum, values),
     "pmin": lambda *values: reduce(np.minimum, values),
     "qlogis": lambda p: np.log(p / (1 - p)),
-    "round": lambda x, digits=0: np.round(x, int(digits)),
+    "round": _round,
 }
 _SUMMARIES: dict[str, Callable[[Floats], Any]] = {
     "max": np.max,
@@ -233,10 +245,10 @@ class Evaluator:
         if name in _FACTOR_MAKERS:
             return _categories(*arguments, **options)
         others: dict[str, Callable[..., Any]] = {
-            "I": lambda value: value,
-            "c": lambda *values: np.array(values),
+            "I": _of_one(lambda value: value),
+            "c": _joined,
             "ifelse": self._choose,
-            "relevel": lambda x, ref: self._relevel(node, x, ref),
+            "relevel": partial(self._relevel, node),
         }
         if name in others:
             return others[name](*arguments, **options)
@@ -256,8 +268,8 @@ class Evaluator:
         chosen = np.where(test, self._as_number(yes), self._as_number(no))
         return np.where(np.isnan(test), np.nan, chosen)
 
-    def _relevel(self, node: ast.Call, values: Any, ref: Any) -> pd.Categorical:
-        factor = _categories(values)
+    def _relevel(self, node: ast.Call, x: Any, ref: Any) -> pd.Categorical:
+        factor = _categories(x)
         # New rows need not include the reference level, but the fitted ones must.
         if not self.learnt.setdefault(ast.dump(node), ref in factor.categories):
             raise ValueError(f"it has no level {ref!r}")

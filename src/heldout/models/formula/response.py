@@ -168,6 +168,12 @@ class Response:
     def linear(self) -> bool:
         return all(step.kind == "affine" for step in self.steps)
 
+    @property
+    def has_mean(self) -> bool:
+        """Whether a normal variable, taken back through the steps, has a finite mean."""
+        curved = [step for step in self.steps if step.kind != "affine"]
+        return len(curved) <= 1 and all(step.kind != "exp" and step.a > 0 for step in curved)
+
     def _coded(self, evaluator: Evaluator) -> Floats:
         values = np.asarray(evaluator.categories(self.inner))
         codes = pd.Index(self.levels).get_indexer(values)

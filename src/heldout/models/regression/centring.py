@@ -56,11 +56,11 @@ def check_rank(centred: Floats, means: Floats, names: Sequence[str]) -> None:
             "effect cannot be estimated. Drop that term; in an interaction, some combination of "
             "levels never occurs."
         )
-    triangle = np.linalg.qr(centred / sizes, mode="r")
+    triangle = np.asarray(np.linalg.qr(centred / sizes, mode="r"))
     if (dependent := np.abs(np.diag(triangle)) < _TOLERANCE).any():
         j = int(dependent.argmax())
         weights = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j]))
-        others = listing([names[k] for k in np.flatnonzero(weights > 1e-6)])
+        others = listing([names[k] for k in np.flatnonzero(weights > 1e-6).tolist()])
         raise InputError(
             f"The column {names[j]} is collinear with {others}, so their effects cannot be told "
             "apart. Drop one of them; for high powers, use poly()."
@@ -72,7 +72,7 @@ def fits_exactly(centred: Floats, y: Floats) -> bool:
     n, p = centred.shape
     if n <= p:
         return False
-    residual = np.linalg.qr(np.column_stack([centred, y]), mode="r")[p, p]
+    residual = np.asarray(np.linalg.qr(np.column_stack([centred, y]), mode="r"))[p, p]
     return bool(abs(residual) <= 1e-13 * np.linalg.norm(y))
 
 

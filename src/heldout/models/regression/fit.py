@@ -1,6 +1,7 @@
 """`heldout.fit`, and the fitted regression that it returns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,18 +9,26 @@ import numpy as np
 
 from heldout.core.optimising import Ellipsoid, find_mode
 from heldout.core.samplers.chains import Chains
-from heldout.core.types import Array, Floats
+from heldout.core.smoothing import smooth
+from heldout.core.types import Array, Floats, Indices
 from heldout.models.formula.rows import Rows
 from heldout.models.model import Model
+from heldout.models.multilevel.choice import block_size
+from heldout.models.regression.export import to_arviz
+from heldout.models.regression.grouped import Grouped
 from heldout.models.regression.likelihood import Independent
 from heldout.models.regression.posterior import Posterior
+from heldout.models.regression.predictor import Predictor
 from heldout.models.regression.sampling import LEAST_ESS, WORST_R_HAT, Refit, mixing, sample
 from heldout.models.regression.settings import Settings
 from heldout.models.regression.specification import Outline, Specification, complete_rows
+from heldout.models.regression.summary import Summary, summarise
 from heldout.results.finding import Finding
+from heldout.sources.loglik import LogLik
 from heldout.sources.table import read_table
 from heldout.support.errors import InputError, warn
 from heldout.support.progress import tracking
+from heldout.support.seeds import settled_seed
 from heldout.support.wording import listing, plain
 
 # A refit that evaluates fewer rows than this takes a fraction of a second.
@@ -88,7 +97,17 @@ def fit(
 
 
 class Fit(Model):
-    """A regression with its posterior draws. `heldout.fit` makes one."""
+    """A regression with its posterior draws. `heldout.fit` makes one.
+
+    Attributes:
+        formula, family, method, seed: as given to `heldout.fit`; a seed is always recorded.
+        sampler: the one that `method` led to.
+        acceptance: the share of its proposals that were accepted.
+        r_hat, ess: rank-normalised split R-hat and bulk effective sample size, by parameter.
+        findings: rows that were left out, and chains that have not converged.
+    """
+
+    thread_safe = True
 
     def __init__(
         self, specification: Specification, settings: Settings, findings: tuple[Finding, ...]
@@ -96,15 +115,16 @@ class Fit(Model):
         self._specification = specification
         outline = specification.outline
         parameters = specification.parameters.with_priors(settings.prior_sd, settings.priors)
-        self._posterior = posterior = Posterior(
-            parameters, Independent(outline.family, specification.data)
-        )
+        grouped = specification.groups is not None
+        likelihood = (Grouped if grouped else Independent)(outline.family, specification.data)
+        self._posterior = posterior = Posterior(parameters, likelihood)
         chains = _sample_with_progress(posterior, settings, f"Fitting {outline.text}")
         super().__init__(
             draws=chains.points,
             n_obs=len(specification.rows),
             log_density=posterior.log_density,
             log_lik=posterior.log_lik,
+            joint=posterior.joint if grouped else None,
             refit=_refit(posterior, chains, settings),
             log_q=chains.log_q,
             y=specification.y,
@@ -133,6 +153,65 @@ class Fit(Model):
         parameters = self._posterior.parameters.all
         return {one.name: self._reported[..., j] for j, one in enumerate(parameters)}
 
+    def summary(self) -> Summary:
+        """Each parameter's posterior, diagnostics and prior, and any group effects."""
+        return summarise(self, self._predictor)
+
+    def predict(self, new_data: Any = None, *, seed: int | None = None) -> Floats:
+        """Posterior predictive draws as (chain, draw, row), on the response's own scale.
+
+        Args:
+            new_data: a table of predictors, with no missing values; by default the fitted rows.
+                A group that was not fitted gets a new intercept at each draw.
+            seed: by default the fit's own.
+        """
+        rng = np.random.default_rng([self.seed or 0 if seed is None else settled_seed(seed), 1])
+        rows = None if new_data is None else Rows.of(read_table(new_data))
+        draws = self._predictor.predict(self._true_points(), rows, rng)
+        return draws.reshape(*self.points.shape[:2], -1)
+
+    def log_lik_of(self, new_data: Any) -> LogLik:
+        """The log-likelihood of a separate table given the fitted rows, for `heldout.lppd`."""
+        return self._predictor.log_lik_of(self.to_loglik(), self.flat_points, read_table(new_data))
+
+    def expected(self, points: Floats, indices: Indices) -> Floats:
+        """The mean of these rows' responses at (n, dim) points, as (n, len(indices)).
+
+        Like `log_lik`, in a multilevel fit it is given the other rows of each row's group.
+        """
+        return self._predictor.expected(points, np.asarray(indices))
+
+    def simulate(self, points: Floats, indices: Indices, rng: np.random.Generator) -> Floats:
+        """A new response for these rows at each point, on the same terms as `expected`."""
+        return self._predictor.simulate(points, np.asarray(indices), rng)
+
+    def cdf(self, points: Floats, indices: Indices) -> tuple[Floats, Floats]:
+        """P(Y < y) and P(Y <= y) for these rows at each point, on the same terms as `expected`."""
+        return self._predictor.cdf(points, np.asarray(indices))
+
+    def group_effects(self) -> dict[str, Floats]:
+        """Each group's intercept as (chain, draw), drawn given the other parameters."""
+        return {
+            name: effect.reshape(self.points.shape[:2])
+            for name, effect in self._predictor.named_effects(self.flat_points)
+        }
+
+    def conditional_terms(self) -> tuple[LogLik, Floats]:
+        """The log-likelihood given the group effects, and its terms at the posterior mean."""
+        return self._predictor.conditional_terms(
+            self.to_loglik(), self.flat_points, self._weights, self.posterior_mean()
+        )
+
+    def to_loglik(self) -> LogLik:
+        loglik = super().to_loglik()
+        return (
+            replace(loglik, block_size=block_size(loglik.n_draws)) if self.conditional else loglik
+        )
+
+    def to_arviz(self) -> Any:
+        """The draws, log-likelihood and data as ArviZ's own object. This holds the whole matrix."""
+        return to_arviz(self, self._specification.response.label)
+
     def column(self, name: str) -> Array:
         """A column of the table, on the rows that were fitted."""
         return self._specification.rows.column(name).to_numpy(copy=True)
@@ -159,13 +238,22 @@ class Fit(Model):
     def __repr__(self) -> str:
         return f"Fit({plain(self.formula)!r}, family={self.family!r}, n_obs={self.n_obs})"
 
+    @property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._specification, self._posterior, self.seed or 0)
+
+    def _true_points(self) -> Floats:
+        """The draws, or true posterior draws where those come from an approximation."""
+        if self.log_q is None:
+            return self.flat_points
+        assert self.refit is not None
+        return self.refit(np.arange(self.n_obs), self.seed or 0).reshape(self.flat_points.shape)
+
     @cached_property
     def _weights(self) -> Floats:
         """Of the draws: equal, unless they come from an approximation."""
         if self.log_q is None:
             return np.full(len(self.flat_points), 1 / len(self.flat_points))
-        from heldout.core.smoothing import smooth
-
         return np.exp(smooth(self.log_density(self.flat_points) - self.log_q.ravel()).log_weights)
 
     @cached_property

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.models.families.family import Family
+from heldout.models.families.family import Family, Statistic, Terms
 from heldout.models.regression.parameters import Values
 
 # Sums are taken over tiles of about this many values, which stay in the processor's cache.
@@ -44,12 +44,25 @@ class Data:
             None if self.log_jacobian is None else self.log_jacobian[rows],
         )
 
-    def terms(self, values: Values, rows: Selection) -> tuple[Floats, Floats, dict[str, Floats]]:
-        """y, the linear predictor as (points, rows), and the family's other parameters."""
+    def followed_by(self, other: "Data") -> "Data":
+        def both(ours: Any, theirs: Any) -> Any:
+            return None if ours is None else np.concatenate([ours, theirs])
+
+        return Data(
+            both(self.matrix, other.matrix),
+            both(self.offset, other.offset),
+            {name: both(values, other.given[name]) for name, values in self.given.items()},
+            both(self.groups, other.groups),
+            both(self.y, other.y),
+            both(self.log_jacobian, other.log_jacobian),
+        )
+
+    def terms(self, values: Values, rows: Selection) -> Terms:
+        """The linear predictor is shaped (points, rows), and has no group intercept."""
         eta = values.coefficients @ self.matrix[rows].T
         eta += self.offset[rows]
         given = {name: known[rows] for name, known in self.given.items()}
-        return self.y[rows], eta, given | values.extras
+        return Terms(self.y[rows], eta, given | values.extras)
 
     def jacobian(self, rows: Selection) -> Floats:
         """Each row's log Jacobian, or a single 0."""
@@ -61,8 +74,10 @@ class Independent:
     family: Family
     data: Data
 
-    cost = 1
-    """Of one row at one point, relative to other likelihoods."""
+    @property
+    def cost(self) -> int:
+        """Of one row at one point, relative to other likelihoods."""
+        return 1
 
     def keeping(self, rows: Indices) -> Self:
         return replace(self, data=self.data.take(rows))
@@ -105,6 +120,15 @@ class Independent:
                 for name, score in scores.items():
                     score[points, 0] += of_rows[name].sum(axis=1)
         return total, Values(slopes, scores)
+
+    def expectation(self, values: Values, rows: Indices, statistic: Statistic) -> Floats:
+        """The mean of a statistic of each row's distribution, as that row is left out."""
+        return statistic(*self.data.terms(values, rows))
+
+    def simulate(self, values: Values, rows: Indices, rng: np.random.Generator) -> Floats:
+        """A new response for each row, as that row is left out."""
+        _, eta, params = self.data.terms(values, rows)
+        return self.family.simulate(eta, params, rng)
 
     def _tile_total(self, y: Floats, eta: Floats, params: dict[str, Floats]) -> Floats:
         constant = self.family.constant(y, params)

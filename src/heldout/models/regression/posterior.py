@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heldout.core.types import Floats, Indices
+from heldout.models.regression.grouped import Grouped
 from heldout.models.regression.likelihood import Independent
 from heldout.models.regression.parameters import Parameters
 
@@ -38,6 +39,11 @@ class Posterior:
     @np.errstate(all="ignore")
     def log_lik(self, points: Floats, indices: Indices) -> Floats:
         return self.likelihood.pointwise(self.parameters.values(points), np.asarray(indices))
+
+    @np.errstate(all="ignore")
+    def joint(self, points: Floats, indices: Indices) -> Floats:
+        assert isinstance(self.likelihood, Grouped)
+        return self.likelihood.joint(self.parameters.values(points), np.asarray(indices))
 
 
 def _defined(log_density: Floats) -> Floats:

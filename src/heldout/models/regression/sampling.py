@@ -12,7 +12,6 @@ from heldout.core.samplers.conjugate import draw_linear_model
 from heldout.core.samplers.hamiltonian import hamiltonian
 from heldout.core.samplers.independence import independence
 from heldout.core.types import Floats, Indices
-from heldout.models.regression.likelihood import Independent
 from heldout.models.regression.posterior import Posterior
 from heldout.support.errors import InputError
 
@@ -81,7 +80,7 @@ def _automatic(
     spliced: bool,
 ) -> Chains:
     likelihood = posterior.likelihood
-    independent = type(likelihood) is Independent
+    independent = likelihood.data.groups is None
     if independent and likelihood.family.normal_in_eta and posterior.parameters.conjugate:
         return _exact(posterior, plan, rng)
     mode, target = find_mode(posterior, start, tolerance=1e-3), _for_sampling(posterior)

@@ -94,6 +94,11 @@ class Specification:
     def predictors_of(self, rows: Rows) -> Data:
         """Other rows, without their response. Groups that were not fitted are numbered last."""
         design, evaluator = self.outline.design, Evaluator(rows, self.outline.design.learnt)
+        needed = self.outline.columns(rows, response=self.response.failures is not None)
+        for column in map(rows.column, needed):
+            if (missing := column.isna().to_numpy()).any():
+                rule = f"Column {column.name!r} needs a value in every row"
+                rows.refuse(missing, rule, column.to_numpy(), "Fill or drop those rows.")
         codes = None
         if self.groups is not None and (found := design.groups(rows)) is not None:
             known = self.groups.levels.get_indexer(found.levels)

@@ -1,0 +1,56 @@
+"""Sets of rows, of unequal sizes, stored end to end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from heldout.core.types import Flags, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Sets:
+    rows: Indices
+    sizes: Indices
+
+    @classmethod
+    def of_codes(cls, codes: Indices, n_sets: int = 0) -> "Sets":
+        """Set g holds the rows whose code is g."""
+        return cls(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=n_sets))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def starts(self) -> Indices:
+        return starts_of(self.sizes)
+
+    def take(self, which: Indices) -> "Sets":
+        sizes = self.sizes[which]
+        return Sets(self.rows[stretches(self.starts[which], sizes)], sizes)
+
+    def keeping(self, kept: Flags) -> "Sets":
+        """Without some of `rows`. A set may become empty."""
+        owners = np.repeat(np.arange(len(self)), self.sizes)
+        return Sets(self.rows[kept], np.bincount(owners[kept], minlength=len(self)))
+
+    def pieces(self, most_rows: int) -> Iterator[Indices]:
+        """The sets that are not empty, in runs of about this many rows."""
+        filled = np.flatnonzero(self.sizes)
+        if len(filled):
+            yield from np.split(filled, breaks(self.sizes[filled], most_rows))
+
+
+def starts_of(sizes: Indices) -> Indices:
+    return np.cumsum(sizes) - sizes
+
+
+def stretches(starts: Indices, sizes: Indices) -> Indices:
+    """start, start + 1, ... for each start and size, end to end."""
+    return np.repeat(starts - starts_of(sizes), sizes) + np.arange(sizes.sum())
+
+
+def breaks(sizes: Indices, most: int) -> Indices:
+    """Where to split items so that each run's sizes add up to about `most`."""
+    return np.flatnonzero(np.diff(starts_of(sizes) // most)) + 1
