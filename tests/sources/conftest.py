@@ -15,5 +15,6 @@ def draws():
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Make small inputs take the routes of huge ones."""
-    for name, size in dict(SMALL=0, BLOCK=8 * 300 * 5, MAX_BLOCK=8 * 300 * 9, SPILL=4096).items():
+    sizes = {"SMALL": 0, "BLOCK": 8 * 300 * 5, "MAX_BLOCK": 8 * 300 * 9, "SPILL": 4096}
+    for name, size in sizes.items():
         monkeypatch.setattr(limits, f"{name}_BYTES", size)

@@ -77,9 +77,8 @@ def test_saved_results_keep_their_figures(case):
     assert (score.n_obs, score.n_draws) == (case["n_obs"], case["draws_total"])
     name = score.criterion
     assert [score.elpd, score.p] == pytest.approx([case[f"elpd_{name}"], case[f"p_{name}"]])
-    assert "saved loo or waic result" in str(
-        pytest.raises(ho.InputError, ho.read, files(case)).value
-    )
+    with pytest.raises(ho.InputError, match="saved loo or waic result"):
+        ho.read(files(case))
 
 
 @cases(lambda case: "p_v" in case)

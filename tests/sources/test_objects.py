@@ -144,9 +144,8 @@ def test_frames_in_any_row_order(draws, tmp_path, kind):
 def test_frames_that_would_mislead(draws):
     frame = frame_of(draws)
     assert "differ in length" in refusal(frame[:-1])
-    assert "plain numbers" in str(
-        pytest.raises(ho.InputError, ho.loo, frame.astype({"log_lik[2,2]": str})).value
-    )
+    with pytest.raises(ho.InputError, match="plain numbers"):
+        ho.loo(frame.astype({"log_lik[2,2]": str}))
     long = xr.DataArray(draws, dims=DIMS, name="log_lik").to_dataframe()
     assert "long format" in refusal(long)
     steps = np.tile([1, 0.3, 0.2, *[0.5] * 147], 2)

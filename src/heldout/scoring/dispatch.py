@@ -117,7 +117,7 @@ def _elsewhere(
 
 
 def _on_cluster(task: Task[T], blocks: Sequence[slice], client: Any, at_once: int) -> Iterator[T]:
-    import dask
+    dask = _dask()
 
     def submit(*arguments: Any) -> Any:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
@@ -132,8 +132,7 @@ def _on_chunks(
     task: Task[T], matrix: Any, blocks: Sequence[slice], threads: int, client: Any
 ) -> Iterator[T]:
     """Score a Dask array's chunks where they are, in one graph so that shared work is done once."""
-    import dask
-
+    dask = _dask()
     sent = dask.delayed(_for_sending(task), name=f"heldout-{uuid.uuid4().hex}", traverse=False)
     widths = tuple(block.stop - block.start for block in blocks)
     chunks = matrix.rechunk((-1, widths)).to_delayed().ravel()
@@ -143,6 +142,10 @@ def _on_chunks(
     if client is None:
         return iter(dask.compute(*scored, num_workers=threads))
     return _in_order(client.compute(scored), len(blocks) + 1)
+
+
+def _dask() -> Any:
+    return require("dask", extra="dask", purpose="Scoring on Dask")
 
 
 def _dask_client(executor: Any) -> Any:

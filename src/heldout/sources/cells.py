@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.core.types import Array
-from heldout.sources.delimited import MISSING, find_decimal, is_number
+from heldout.sources.delimited import MISSING, Marks, is_number
 from heldout.support.errors import InputError
 
 _TEXT = np.dtypes.StringDType()
@@ -44,9 +44,11 @@ def frame_of_cells(
     for _ in names:
         columns.append(np.concatenate([pieces.pop(0) for pieces in batches]))
     _refuse_summary_row(columns, lines[-1], origin)
-    decimal = find_decimal(_marked_cells(columns, lines), separator, origin)
+    marks = [Marks.of(_marked_cells(cells, lines)) for cells in columns]
+    certain = {mark.certain for mark in marks if mark.certain}
+    decimals = [mark.decimal(separator, origin, certain) for mark in marks]
     kept = [at for at, name in enumerate(names) if name or (columns[at] != "").any()]
-    frame = pd.DataFrame({at: _typed(columns[at], decimal) for at in kept})
+    frame = pd.DataFrame({at: _typed(columns[at], decimals[at]) for at in kept})
     frame.columns = [names[at] or f"column_{at + 1}" for at in kept]
     return frame
 
@@ -65,14 +67,13 @@ def _refuse_summary_row(columns: Sequence[Array], line: int, origin: str) -> Non
             )
 
 
-def _marked_cells(columns: Sequence[Array], lines: Sequence[int]) -> Iterator[tuple[int, str]]:
-    """Cells with a point or a comma, from the columns that hold mostly numbers."""
-    for cells in columns:
-        present = [cell.strip(_UNITS + _GROUPING) for cell in cells[:200] if cell not in MISSING]
-        if 2 * sum(is_number(cell.replace(" ", "")) for cell in present) >= len(present):
-            marked = (np.strings.find(cells, ".") >= 0) | (np.strings.find(cells, ",") >= 0)
-            for row in map(int, np.flatnonzero(marked)):
-                yield lines[row], cells[row].strip(_UNITS + _GROUPING)
+def _marked_cells(cells: Array, lines: Sequence[int]) -> Iterator[tuple[int, str]]:
+    """The cells with a point or a comma, if the column holds mostly numbers."""
+    present = [re.sub(f"[{_UNITS}{_GROUPING}]", "", c) for c in cells[:200] if c not in MISSING]
+    if 2 * sum(map(is_number, present)) >= len(present):
+        marked = (np.strings.find(cells, ".") >= 0) | (np.strings.find(cells, ",") >= 0)
+        for row in map(int, np.flatnonzero(marked)):
+            yield lines[row], cells[row].strip(_UNITS + _GROUPING)
 
 
 def _typed(cells: Array, decimal: str) -> Any:

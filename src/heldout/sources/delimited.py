@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -22,7 +22,9 @@ _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?", 
 _BLANK = re.compile(r'[\s,;|"]*')
 _SPACED_FIELD = re.compile(r'"((?:[^"]|"")*)"|(\S+)')
 _DECIMALS = {
-    mark: re.compile(rf"[-+\u2212]?(\d*|\d{{1,3}}([{other} ']\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?")
+    mark: re.compile(
+        rf"[-+\u2212]?(\d*|\d{{1,3}}([{other}\s'\u2019]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
+    )
     for mark, other in ((".", ","), (",", "."))
 }
 _EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
@@ -153,8 +155,8 @@ def find_start(rows: Sequence[tuple[int, Sequence[str]]], width: int) -> int:
         elif filled[position] == 1 and fields[0].strip():
             is_title = words_follow or width > 2
         else:
-            set_apart = next_number > number + 1 or filled[position] < filled[position + 1]
-            set_apart = set_apart or fields[0].startswith("#")
+            sparser = filled[position] + (not fields[0].strip()) < filled[position + 1]
+            set_apart = next_number > number + 1 or sparser or fields[0].startswith("#")
             has_numbers = any(map(is_number, rows[-1][1]))
             is_title = (words_follow and set_apart and has_numbers) or (
                 2 * filled[position] < max(filled) and not is_number(fields[0])
@@ -164,21 +166,36 @@ def find_start(rows: Sequence[tuple[int, Sequence[str]]], width: int) -> int:
     return len(rows) - 1 if len(rows[0][1]) != width else 0
 
 
-def find_decimal(cells: Iterable[tuple[int, str]], separator: str, origin: str) -> str:
-    """The decimal mark, from the first number that could not have been grouped in thousands."""
-    doubtful = None
-    for number, cell in cells:
-        if _EITHER_WAY.fullmatch(cell):
-            doubtful = doubtful or (number, cell)
-        else:
-            for mark, pattern in _DECIMALS.items():
-                if pattern.fullmatch(cell):
-                    return mark
-    usual = "," if separator == ";" else "."
-    if doubtful and usual not in doubtful[1]:
-        raise InputError(
-            f"{origin}, line {doubtful[0]}: {doubtful[1]!r} could be a decimal or a number in the "
-            "thousands. Save the table with decimal points, commas between fields and no "
-            "thousands separators."
-        )
-    return usual
+@dataclass(frozen=True)
+class Marks:
+    """What some cells show of their decimal mark."""
+
+    certain: str | None
+    """From the first number that cannot have been grouped in thousands."""
+    doubtful: tuple[int, str] | None
+    """The line and text of the first that can, such as 1.234."""
+
+    @classmethod
+    def of(cls, cells: Iterable[tuple[int, str]]) -> "Marks":
+        doubtful = None
+        for number, cell in cells:
+            if _EITHER_WAY.fullmatch(cell):
+                doubtful = doubtful or (number, cell)
+            else:
+                for mark, pattern in _DECIMALS.items():
+                    if pattern.fullmatch(cell):
+                        return cls(mark, doubtful)
+        return cls(None, doubtful)
+
+    def decimal(self, separator: str, origin: str, elsewhere: Collection[str] = ()) -> str:
+        """`elsewhere` are the marks that the table's other columns are certain of."""
+        if self.certain or len(elsewhere) == 1:
+            return self.certain or next(iter(elsewhere))
+        usual = "," if separator == ";" else "."
+        if self.doubtful and (elsewhere or usual not in self.doubtful[1]):
+            raise InputError(
+                f"{origin}, line {self.doubtful[0]}: {self.doubtful[1]!r} could be a decimal or a "
+                "number in the thousands. Save the table with decimal points, commas between "
+                "fields and no thousands separators."
+            )
+        return usual

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from heldout.core.types import Array
-from heldout.sources.delimited import MISSING, Table, find_decimal, is_number, open_table
+from heldout.sources.delimited import MISSING, Marks, Table, is_number, open_table
 from heldout.sources.draws_table import plan_table
 from heldout.sources.loglik import LogLik, Names
 from heldout.sources.opening import read_lines
@@ -30,7 +30,7 @@ def read(path: Path, names: Names) -> LogLik:
         rows = [(line[0], table.fields(line)) for line in sample]
         header = header or _numbered([fields for _, fields in rows], table.width)
         cells = ((number, cell.strip()) for number, fields in rows for cell in fields)
-        decimal = find_decimal(cells, table.separator, origin)
+        decimal = Marks.of(cells).decimal(table.separator, origin)
         plan = plan_table(header, _as_column([fields[0] for _, fields in rows]), names, origin)
         labelled = frozenset(at for role, at in plan.roles.items() if role == "chain")
         parser = RowParser(origin, header, table.separator, decimal, labelled)

@@ -70,7 +70,12 @@ def open_bytes(path: Path, *, ahead: int = 2 * limits.FREE_EXPANSION_BYTES) -> I
             start = file.read(8)
             file.seek(0)
             codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
-            yield file if codec is None else io.BufferedReader(_Expanding(path, file, codec), ahead)
+            if codec is None:
+                yield file
+            else:
+                expanded = io.BufferedReader(_Expanding(path, file, codec), ahead)
+                expanded.peek()
+                yield expanded
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
 
