@@ -21,11 +21,14 @@ _HOMES = {
     "aic": "scoring.maximum",
     "bic": "scoring.maximum",
     "compare": "comparison.compare",
+    "correlated": "models.correlated",
     "criteria": "comparison.criteria",
     "deviance": "scoring.maximum",
     "dic": "scoring.dic",
     "fit": "models.regression.fit",
     "integrate": "models.integrate",
+    "kfold": "scoring.kfold",
+    "lfo": "scoring.lfo",
     "load": "sources.saved",
     "loo": "scoring.loo",
     "lppd": "scoring.waic",
@@ -38,6 +41,7 @@ __all__ = sorted(_HOMES)
 if TYPE_CHECKING:
     from heldout.comparison.compare import compare as compare
     from heldout.comparison.criteria import criteria as criteria
+    from heldout.models.correlated import correlated as correlated
     from heldout.models.integrate import integrate as integrate
     from heldout.models.model import Model as Model
     from heldout.models.regression.fit import Fit as Fit
@@ -47,6 +51,8 @@ if TYPE_CHECKING:
     from heldout.results.finding import Finding as Finding
     from heldout.results.score import Score as Score
     from heldout.scoring.dic import dic as dic
+    from heldout.scoring.kfold import kfold as kfold
+    from heldout.scoring.lfo import lfo as lfo
     from heldout.scoring.loo import loo as loo
     from heldout.scoring.maximum import aic as aic
     from heldout.scoring.maximum import bic as bic

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from heldout.cli import options as shared
-from heldout.cli.output import presents_result
+from heldout.cli.output import Shown, presents_result
 from heldout.support.errors import InputError
 
 
@@ -21,7 +21,7 @@ from heldout.support.errors import InputError
 )
 @shared.run_options
 @presents_result
-def compare(sources: tuple[str, ...], **given: Any) -> Any:
+def compare(sources: tuple[str, ...], **given: Any) -> Shown:
     """Rank models from their log-likelihood draws or saved scores.
 
     Each SOURCE is one model: a file, a folder, or a glob in quotes such as 'linear_*.csv'.
@@ -29,7 +29,7 @@ def compare(sources: tuple[str, ...], **given: Any) -> Any:
     import heldout
 
     with shared.library_options(given) as options:
-        return heldout.compare(_named(sources), **options)
+        return Shown(heldout.compare(_named(sources), **options))
 
 
 def _named(arguments: tuple[str, ...]) -> dict[str, str]:

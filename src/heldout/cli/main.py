@@ -4,6 +4,7 @@ import click
 
 from heldout import __version__
 from heldout.cli.compare import compare
+from heldout.cli.fit import fit
 from heldout.cli.score import score
 
 
@@ -18,3 +19,4 @@ def main() -> None:
 
 main.add_command(score)
 main.add_command(compare)
+main.add_command(fit)

@@ -3,8 +3,8 @@
 import functools
 import sys
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import click
 
@@ -20,7 +20,13 @@ _output_options = bundle(
 )
 
 
-def presents_result(compute: Callable[..., Any]) -> Command:
+class Shown(NamedTuple):
+    result: Any
+    preamble: Sequence[str] = ()
+    """Text to print above it."""
+
+
+def presents_result(compute: Callable[..., Shown]) -> Command:
     """Turn a function that returns a result into the body of a command."""
 
     @functools.wraps(compute)
@@ -28,12 +34,12 @@ def presents_result(compute: Callable[..., Any]) -> Command:
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", HeldoutWarning)
-                result = compute(**arguments)
+                result, preamble = compute(**arguments)
         except (InputError, MissingExtraError) as error:
             click.echo(f"heldout: error: {error}", err=True)
             sys.exit(BAD_INPUT)
 
-        click.echo(result.to_json() if as_json else str(result))
+        click.echo(result.to_json() if as_json else "\n\n".join([*preamble, str(result)]))
         for warning in caught:
             message = str(warning.message)
             if warning.category is HeldoutWarning and not as_json:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from heldout.cli import options as shared
-from heldout.cli.output import presents_result
+from heldout.cli.output import Shown, presents_result
 
 
 @click.command()
@@ -15,7 +15,7 @@ from heldout.cli.output import presents_result
 @shared.log_jacobian_option
 @shared.run_options
 @presents_result
-def score(sources: tuple[str, ...], criterion: str, **given: Any) -> Any:
+def score(sources: tuple[str, ...], criterion: str, **given: Any) -> Shown:
     """Score one model from its log-likelihood draws.
 
     SOURCE is a file, a folder or a quoted glob. Several files are the chains of one model.
@@ -27,4 +27,4 @@ def score(sources: tuple[str, ...], criterion: str, **given: Any) -> Any:
     source = sources[0] if len(sources) == 1 else list(sources)
     with shared.library_options(given) as options:
         saved = saved_result(source, options["var"])
-        return saved if saved is not None else getattr(heldout, criterion)(source, **options)
+        return Shown(getattr(heldout, criterion)(source, **options) if saved is None else saved)

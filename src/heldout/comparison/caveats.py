@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from heldout.core.totals import Design, standard_error, total
+from heldout.core.types import Indices
 from heldout.core.verdicts import MANY_MODELS, chance_lead, judge
 from heldout.results.comparison import Row
 from heldout.results.finding import Finding
@@ -23,11 +24,18 @@ def caveats(rows: Sequence[Row], design: Design) -> Iterator[Finding]:
             "LOO is compared with K-fold. K-fold fits to fewer observations, which costs its "
             "models a little elpd. If the verdict is close, use K-fold for all.",
         )
+    folds = [row.aligned(f) for row in rows if (f := row.score.pointwise.fold) is not None]
+    if any(not _same_partition(folds[0], other) for other in folds[1:]):
+        yield Finding(
+            "different_folds",
+            "The models were not cross-validated on the same folds, which adds noise to their "
+            "differences. Use the same k and seed, or the same folds=, for all.",
+        )
     if any(np.isnan(row.score.pointwise.elpd).all() for row in rows):
         yield Finding(
             "no_pointwise",
             "This criterion has no pointwise terms here, so differences have no standard error: "
-            "size alone decides the verdicts, and the weights are pseudo-BMA. Use LOO.",
+            "size alone decides the verdicts, and the weights are pseudo-BMA.",
         )
     else:
         yield from _small_n(best, design)
@@ -40,10 +48,14 @@ def caveats(rows: Sequence[Row], design: Design) -> Iterator[Finding]:
         if lead <= by_chance:
             yield Finding(
                 "many_models",
-                f"The best of {len(rows)} models leads the middle one by {lead:.2f}, and luck alone "
-                f"would give {by_chance:.2f}, so the winner may be chance and its elpd flattering. "
+                f"The best of {len(rows)} models leads the middle one by {lead:.2f}, and luck "
+                f"would give {by_chance:.2f}, so the winner may be chance and flattered. "
                 "Prefer a simple model, or average them by their weights.",
             )
+
+
+def _same_partition(a: Indices, b: Indices) -> bool:
+    return len(np.unique(a * (b.max() + 1) + b)) == a.max() + 1 == b.max() + 1
 
 
 def _small_n(best: Row, design: Design) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Ranking models by how well they predict."""
 
 import math
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,6 +18,7 @@ from heldout.results.comparison import Comparison, Entry, Row
 from heldout.results.criteria import Criteria
 from heldout.results.finding import Finding
 from heldout.results.score import Score
+from heldout.scoring.every import CRITERIA, FROM_ONE_FIT, scores_by
 from heldout.scoring.groups import Groups
 from heldout.scoring.request import Options, Request
 from heldout.scoring.subject import labels_from
@@ -24,7 +26,6 @@ from heldout.support.errors import InputError, check_choice, warn
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import listing
 
-CRITERIA = ("loo", "waic", "dic", "aic", "bic")
 WEIGHTS = ("stacking", "pseudo-bma", "pseudo-bma+")
 
 _IN_SAMPLE = (
@@ -39,6 +40,11 @@ def compare(
     criterion: str | None = None,
     weights: str | None = "stacking",
     cluster: Any = None,
+    k: int = 10,
+    stratify: Any = None,
+    folds: Any = None,
+    start: int | None = None,
+    horizon: int = 1,
     **options: Unpack[Options],
 ) -> Comparison:
     """Rank models, with the uncertainty of each difference and a verdict.
@@ -47,11 +53,13 @@ def compare(
 
     Args:
         models: a dict of sources or scores by name.
-        criterion: "loo", "waic", "dic", "aic" or "bic". By default that of the scores passed,
-            and otherwise "loo".
+        criterion: "loo", "waic", "dic", "aic", "bic", "kfold" or "lfo". By default that of the
+            scores passed, and otherwise "loo".
         weights: "stacking", "pseudo-bma", "pseudo-bma+" or None.
         cluster: a label per observation of the first model, or a column of its table. The SE of
             a difference then allows for dependence within each cluster.
+        k, stratify, folds: as for `kfold`. The models share their folds.
+        start, horizon: as for `lfo`.
         **options: those of `loo`, for every source.
 
     >>> import numpy as np, heldout as ho
@@ -81,8 +89,19 @@ def compare(
     given = [source.criterion for source in sources.values() if isinstance(source, Score)]
     if criterion is not None and criterion not in given:
         check_choice("criterion", criterion, CRITERIA)
-    wanted = next((name for name in (criterion, *given) if name in CRITERIA), "loo")
-    every = score_all(sources, request, wanted)
+    # Draws beside a finished K-fold score get LOO, which it may be compared with.
+    wanted = criterion or next((name for name in given if name in FROM_ONE_FIT), "loo")
+    scorer = partial(
+        scores_by,
+        wanted,
+        request=request,
+        k=k,
+        stratify=stratify,
+        folds=folds,
+        start=start,
+        horizon=horizon,
+    )
+    every = score_all(sources, request.var, scorer)
     scores = {name: main_score(own) for name, own in every.items()}
     _check_comparable(scores, criterion)
     entries, findings = lined_up(scores)

@@ -1,6 +1,8 @@
 """Every criterion side by side."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -28,7 +30,9 @@ def criteria(models: Any, **options: Unpack[Options]) -> Criteria:
         models: a dict of sources by name.
         **options: those of `loo`.
     """
-    scores = score_all(named_sources(models), Request.of(options), "loo", or_dic=True)
+    request = Request.of(options)
+    scorer = partial(every_score, request=request, criterion="loo", or_dic=True)
+    scores = score_all(named_sources(models), request.var, scorer)
     _, findings = lined_up({name: main_score(own) for name, own in scores.items()})
     table = criteria_table(scores, findings)
     warn_of_doubts(table.findings, "Some of these criteria are not reliable.")
@@ -36,17 +40,13 @@ def criteria(models: Any, **options: Unpack[Options]) -> Criteria:
 
 
 def score_all(
-    sources: dict[str, Any], request: Request, criterion: str, *, or_dic: bool = False
+    sources: dict[str, Any], var: Any, scorer: Callable[[Any], Scores]
 ) -> dict[str, Scores]:
     scores = {}
     for name, source in sources.items():
         with concerning(f"Model {name!r}"):
-            ready = ready_score(source, request.var)
-            scores[name] = (
-                {ready.criterion: ready}
-                if ready
-                else every_score(source, request, criterion, or_dic=or_dic)
-            )
+            ready = ready_score(source, var)
+            scores[name] = {ready.criterion: ready} if ready else scorer(source)
     return scores
 
 

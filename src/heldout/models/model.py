@@ -1,5 +1,6 @@
 """A posterior that can be evaluated away from its own draws."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from heldout.core.smoothing import smooth
 from heldout.core.types import Array, Floats, Indices
+from heldout.models.checks import check_functions, checked_draws
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
 from heldout.sources.loglik import Columns, LogLik, as_indices
@@ -42,8 +44,10 @@ class Model:
 
     cheap_refit = False
     """Whether `refit` takes so little time that moment matching is not worth trying first."""
+    built_in = False
+    """Whether the functions are heldout's own, and so need no checking."""
     thread_safe = False
-    """Whether the functions may run in several threads at once. Compiled ones often may not."""
+    """Whether they may run in several threads at once. Compiled ones often may not."""
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Model:
             turns = Turns()
             log_density, log_lik = TakingTurns(log_density, turns), TakingTurns(log_lik, turns)
             joint = None if joint is None else TakingTurns(joint, turns)
-        self.points: Floats = np.array(draws, dtype=np.float64)
+        self.points = checked_draws(draws, n_obs)
         self.n_obs = n_obs
         self.log_density = log_density
         self.log_lik = log_lik
@@ -76,7 +80,11 @@ class Model:
         self.layout = Layout.of_shape(n_obs)
         self.n_params: int = self.points.shape[-1]
         self.seed: int | None = None
+        # For conditional terms: observations with different numbers are independent given a point.
+        self.blocks: Indices | None = None
         self.findings: tuple[Finding, ...] = ()
+        if not self.built_in:
+            check_functions(self)
 
     @property
     def draws(self) -> Any:
@@ -94,6 +102,12 @@ class Model:
             return self.flat_points.mean(axis=0)
         ratios = self.log_density(self.flat_points) - self.log_q.ravel()
         return np.exp(smooth(ratios).log_weights) @ self.flat_points
+
+    def with_draws(self, draws: Floats) -> "Model":
+        """The same posterior, represented by other true draws from it."""
+        other = copy.copy(self)
+        other.points, other.log_q = draws, None
+        return other
 
     def to_loglik(self) -> LogLik:
         points = self.flat_points

@@ -59,7 +59,7 @@ def pareto_table(score: Score) -> Table | None:
         (f"{threshold:.2f} to 1", "bad", (k > threshold) & (k <= 1)),
         ("above 1", "very bad", k > 1),
     )
-    repaired = ~np.isin(score.pointwise.method, ("psis", "is", "given"))
+    repaired = ~np.isin(score.pointwise.method, ("psis", "is", "given", "refit"))
     rows = [
         [span, grade, f"{within.sum():,}", f"{within.mean():.1%}"]
         + [f"{(within & repaired).sum():,}"] * bool(repaired.any())

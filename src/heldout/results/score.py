@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.core.totals import Design, standard_error, total
-from heldout.core.types import Array, Flags, Floats
+from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
 from heldout.results.result import Result
@@ -37,6 +37,9 @@ class Pointwise:
     counts: Floats | None = None
     """Frequency weights. The values above are for one unit of each row."""
 
+    fold: Indices | None = None
+    """For K-fold, the fold that held each one out."""
+
     def __post_init__(self) -> None:
         for field in fields(self):
             if isinstance(values := getattr(self, field.name), np.ndarray):
@@ -50,12 +53,13 @@ class Pointwise:
         *,
         reliable: Flags | None = None,
         counts: Floats | None = None,
-        **columns: Floats,
+        **columns: Any,
     ) -> "Pointwise":
         """Fill the columns that a criterion does not have."""
         n_obs = layout.n_obs
+        columns = dict.fromkeys(NUMERIC_COLUMNS, np.full(n_obs, np.nan)) | columns
         return cls(
-            **(dict.fromkeys(NUMERIC_COLUMNS, np.full(n_obs, np.nan)) | columns),
+            **columns,
             reliable=np.ones(n_obs, dtype=bool) if reliable is None else reliable,
             method=np.array([method], dtype=object).repeat(n_obs)
             if isinstance(method, str)
@@ -72,8 +76,9 @@ class Pointwise:
         import pandas as pd
 
         columns = {name: getattr(self, name) for name in (*NUMERIC_COLUMNS, "reliable", "method")}
-        if self.counts is not None:
-            columns["counts"] = self.counts
+        for name in ("counts", "fold"):
+            if getattr(self, name) is not None:
+                columns[name] = getattr(self, name)
         return pd.DataFrame(columns, index=pd.Index(self.labels, name="label", tupleize_cols=False))
 
 

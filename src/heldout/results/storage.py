@@ -144,6 +144,7 @@ def _pointwise(stored: Json) -> Pointwise:
         method=_column([str(method) for method in stored["method"]], object, n_obs),
         layout=layout,
         counts=_optional(lambda counts: _column(counts, float, n_obs), stored["counts"]),
+        fold=_optional(lambda fold: _column(fold, np.intp, n_obs), stored["fold"]),
     )
 
 

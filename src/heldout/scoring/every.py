@@ -1,16 +1,43 @@
 """All the scores that one pass over a source can give."""
 
+from contextlib import suppress
 from typing import Any
 
 from heldout.results.score import Score
 from heldout.scoring.assembly import require_pointwise
 from heldout.scoring.dic import dic_score
+from heldout.scoring.kfold import kfold_score
+from heldout.scoring.lfo import lfo_score
 from heldout.scoring.loo import loo_score
 from heldout.scoring.maximum import MAXIMUM_CRITERIA, has_maximum, maximum_score
 from heldout.scoring.request import Request
 from heldout.scoring.subject import prepare
 from heldout.scoring.sweep import sweep
 from heldout.scoring.waic import waic_score
+from heldout.support.errors import InputError, check_choice
+
+FROM_ONE_FIT = ("loo", "waic", "dic", "aic", "bic")
+CRITERIA = (*FROM_ONE_FIT, "kfold", "lfo")
+
+
+def scores_by(
+    criterion: str,
+    source: Any,
+    request: Request,
+    *,
+    k: int = 10,
+    stratify: Any = None,
+    folds: Any = None,
+    start: int | None = None,
+    horizon: int = 1,
+) -> dict[str, Score]:
+    """The score by any criterion that can rank models, and the others that come with it."""
+    check_choice("criterion", criterion, CRITERIA)
+    if criterion == "kfold":
+        return {criterion: kfold_score(source, request, k=k, stratify=stratify, folds=folds)}
+    if criterion == "lfo":
+        return {criterion: lfo_score(source, request, start=start, horizon=horizon)}
+    return every_score(source, request, criterion)
 
 
 def every_score(
@@ -32,5 +59,7 @@ def every_score(
     if has_deviance or criterion == "dic":
         scores["dic"] = dic_score(swept)
     if has_maximum(subject):
-        scores |= {name: maximum_score(subject, name) for name in MAXIMUM_CRITERIA}
+        # A likelihood with no maximum leaves gaps in the table, and spoils nothing else.
+        with suppress(InputError):
+            scores |= {name: maximum_score(subject, name) for name in MAXIMUM_CRITERIA}
     return {criterion: scores[criterion]} | scores

@@ -1,19 +1,28 @@
 """Leave-one-out cross-validation by Pareto smoothed importance sampling."""
 
+import math
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.core.pareto import k_threshold
+from heldout.core.types import Flags, Floats
+from heldout.repair.ladder import describe_failure
+from heldout.repair.posterior import true_draws
+from heldout.repair.shift import Estimate
+from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring import tails
 from heldout.scoring.assembly import assemble, delivered, require_pointwise
 from heldout.scoring.convergence import draw_findings
+from heldout.scoring.repairing import Repairs, repair_units, worth_repairing
 from heldout.scoring.request import Request
 from heldout.scoring.subject import Subject, prepare
 from heldout.scoring.sweep import Sweep, sweep
+from heldout.support.seeds import settled_seed
 
 
 def loo(
@@ -71,39 +80,134 @@ def loo(
     )
 
 
+@dataclass(frozen=True, eq=False)
+class LeaveOut:
+    """A LOO score, with what leave-one-out predictions also need."""
+
+    score: Score
+    sweep: Sweep
+    """Over the draws that the unrepaired values come from."""
+    repairs: Repairs
+
+
 def loo_score(swept: Sweep) -> Score:
-    subject, columns = swept.subject, swept.columns
-    k = columns["pareto_k"].copy()
-    counted = np.ones(len(k), dtype=bool) if subject.counts is None else subject.counts > 0
-    heavy = counted & (k > k_threshold(subject.loglik.n_draws))
-    dominated = counted & ~heavy & (columns["top_share"] > tails.DOMINANT_SHARE)
-    pointwise = Pointwise.of(
-        subject.loglik.layout,
-        np.array(["is", "psis"], dtype=object)[columns["fitted"].astype(int)],
-        reliable=~(heavy | dominated),
-        counts=subject.counts,
-        elpd=columns["elpd"].copy(),
-        p=columns["lppd"] - columns["elpd"],
-        lppd=columns["lppd"].copy(),
-        pareto_k=k,
-        mcse=np.sqrt(np.log1p(columns["error"] / columns["r_eff"])),
-        ess=columns["ess"].copy(),
-        r_eff=columns["r_eff"].copy(),
-    )
-    findings = (
+    return leave_out(swept).score
+
+
+def leave_out(swept: Sweep, *, keep_draws: bool = False) -> LeaveOut:
+    subject, request, model = swept.subject, swept.subject.request, swept.subject.model
+    original_k = swept.columns["pareto_k"].copy()
+    repairs, seed = Repairs(), subject.loglik.seed
+    findings: list[Finding | None] = []
+    if model is not None and request.repair:
+        # A fit's own seed makes its repaired score repeatable.
+        settled = settled_seed(seed if request.seed is None else request.seed)
+        if model.log_q is not None and request.correct:
+            swept = _over_true_draws(swept, settled, findings)
+        failing = np.logical_or(*_flagged(swept))
+        units = worth_repairing(swept, failing)
+        current = swept.subject.model
+        if len(units) and current is not None and current.log_q is None:
+            repairs = repair_units(swept, units, failing, settled, keep_draws=keep_draws)
+        if len(units) or swept.subject is not subject:
+            seed = settled
+
+    heavy, dominated = _flagged(swept)
+    estimates = _improvements(repairs, heavy | dominated, swept.pointwise_mcse())
+    heavy[list(estimates)] = dominated[list(estimates)] = False
+    pointwise, mcse = _merged(swept, estimates, original_k, ~(heavy | dominated))
+    findings += [
         *draw_findings(swept),
-        tails.poor_approximation(subject),
-        tails.high_k(subject, heavy, k, pointwise.p),
+        tails.poor_approximation(swept.subject),
+        tails.repaired(subject, pointwise, list(estimates)),
+        tails.failed_repairs(subject, repairs.failures, heavy | dominated),
+        tails.high_k(
+            swept.subject, heavy, swept.columns["pareto_k"], pointwise.p, repairs.failures
+        ),
         tails.dominant_draw(subject, dominated),
-    )
-    return assemble(
+    ]
+    score = assemble(
         subject,
         pointwise,
         findings,
         criterion="loo",
-        mcse=swept.mcse(swept.influence),
+        mcse=mcse,
+        seed=seed,
         assumptions=(_efficiency_assumption(subject),),
     )
+    return LeaveOut(score, swept, Repairs(estimates, repairs.failures))
+
+
+def _flagged(swept: Sweep) -> tuple[Flags, Flags]:
+    """The units whose tail is too heavy, and the others that one draw dominates."""
+    subject, columns = swept.subject, swept.columns
+    counted = True if subject.counts is None else subject.counts > 0
+    heavy = counted & (columns["pareto_k"] > k_threshold(subject.loglik.n_draws))
+    return heavy, counted & ~heavy & (columns["top_share"] > tails.DOMINANT_SHARE)
+
+
+def _over_true_draws(swept: Sweep, seed: int, findings: list[Finding | None]) -> Sweep:
+    """Where an approximation's draws fail, start again from those of the posterior itself."""
+    subject, model = swept.subject, swept.subject.model
+    assert model is not None
+    if not np.any(_flagged(swept)) and tails.poor_approximation(subject) is None:
+        return swept
+    try:
+        draws = true_draws(model, np.random.default_rng(seed))
+    except Exception as error:  # The model's own code may raise anything.
+        failure = describe_failure(error)
+        findings.append(Finding("repair_failed", f"No posterior draws could be made: {failure}."))
+        return swept
+    message = (
+        "The approximation's draws could not be corrected reliably, so LOO was computed from new "
+        "draws of the posterior itself. The Pareto k shown are those of the approximation."
+    )
+    findings.append(Finding("resampled", message))
+    return sweep(prepare(model.with_draws(draws), subject.request), "loo")
+
+
+def _improvements(repairs: Repairs, failing: Flags, mcse: Floats) -> dict[int, Estimate]:
+    return {
+        unit: estimate
+        for unit, estimate in sorted(repairs.estimates.items())
+        if failing[unit] or estimate.error < mcse[unit]
+    }
+
+
+def _merged(
+    swept: Sweep, estimates: dict[int, Estimate], pareto_k: Floats, reliable: Flags
+) -> tuple[Pointwise, float]:
+    """The pointwise values and the total's Monte Carlo error, with the repairs put in."""
+    subject, columns = swept.subject, swept.columns
+    elpd, ess, mcse = columns["elpd"].copy(), columns["ess"].copy(), swept.pointwise_mcse()
+    method = np.array(["is", "psis"], dtype=object)[columns["fitted"].astype(int)]
+    influence, own_variance = swept.influence, 0.0
+    if estimates:
+        units = np.array(list(estimates))
+        counts = np.ones(len(units)) if subject.counts is None else subject.counts[units]
+        influence = influence - swept.influence_of(units).sum(axis=0)
+        log_jacobian = subject.log_jacobian()
+        for (unit, estimate), count in zip(estimates.items(), counts, strict=True):
+            elpd[unit] = log_jacobian[unit] - estimate.log_ratio
+            mcse[unit], method[unit] = estimate.error, estimate.method
+            ess[unit] = 1 / np.exp(2 * estimate.log_weights).sum()
+            influence -= count * estimate.influence
+            own_variance += count**2 * estimate.own_variance
+
+    pointwise = Pointwise.of(
+        subject.loglik.layout,
+        method,
+        reliable=reliable,
+        counts=subject.counts,
+        elpd=elpd,
+        p=columns["lppd"] - elpd,
+        lppd=columns["lppd"].copy(),
+        pareto_k=pareto_k,
+        mcse=mcse,
+        ess=ess,
+        r_eff=columns["r_eff"].copy(),
+    )
+    return pointwise, math.hypot(swept.mcse(influence), math.sqrt(own_variance))
 
 
 def _efficiency_assumption(subject: Subject) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from heldout.core import block as numpy_engine
 from heldout.core.block import BlockStats, Job
 from heldout.core.mixing import relative_efficiency
-from heldout.core.types import Array, Floats
+from heldout.core.types import Array, Floats, Indices
 from heldout.scoring.dispatch import map_blocks
 from heldout.scoring.subject import Subject, blocks_of
 from heldout.scoring.validity import check_finite, refusal
@@ -33,6 +33,20 @@ class Sweep:
     """A `core.block.COLUMN` record per unit, the log Jacobian included."""
     totals: Floats
     influence: Floats
+
+    def pointwise_mcse(self) -> Floats:
+        """Of each unit's LOO score."""
+        return np.sqrt(np.log1p(self.columns["error"] / self.columns["r_eff"]))
+
+    def influence_of(self, units: Indices) -> Floats:
+        """Each unit's part of `influence`, as (unit, draw)."""
+        values, r_eff = self.subject.loglik.fetch(units), self.columns["r_eff"][units]
+        counts = np.ones(len(units)) if self.subject.counts is None else self.subject.counts[units]
+        parts = [
+            numpy_engine.score_block(values[:, one], counts[one], r_eff[one], self.job).influence
+            for one in np.arange(len(units))[:, None]
+        ]
+        return np.reshape(parts, (len(units), len(values)))
 
     def efficiency(self, per_draw: Floats) -> float:
         """r_eff for the mean of a quantity that has a value at each draw."""

@@ -1,6 +1,7 @@
 """Findings about importance ratios whose tails are too heavy."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -9,10 +10,17 @@ from heldout.core.smoothing import FEWEST_DRAWS, smooth
 from heldout.core.totals import total
 from heldout.core.types import Flags, Floats, Indices
 from heldout.results.finding import Finding
+from heldout.results.score import Pointwise
+from heldout.scoring.repairing import budget
 from heldout.scoring.subject import Subject
-from heldout.support.wording import counted
+from heldout.support.wording import counted, listing
 
 DOMINANT_SHARE = 0.9
+_METHOD_NAMES = {
+    "moment_matching": "moment matching",
+    "bridge": "bridging to new draws",
+    "tempered_bridge": "bridging through tempered steps",
+}
 
 
 def named_units(subject: Subject, units: Indices) -> str:
@@ -24,7 +32,7 @@ def named_units(subject: Subject, units: Indices) -> str:
 
 
 def high_k(
-    subject: Subject, failing: Flags, pareto_k: Floats, p: Floats, next_step: str | None = None
+    subject: Subject, failing: Flags, pareto_k: Floats, p: Floats, failures: dict[int, str]
 ) -> Finding | None:
     units = np.flatnonzero(failing)
     if len(units) == 0:
@@ -42,12 +50,12 @@ def high_k(
             f"Pareto k is above {threshold:.2f} for {named_units(subject, worst_first)}, at worst "
             f"{k.max():.2f}: importance sampling fails there, and elpd is probably too high. "
         )
-        if k.max() < 0.7 and next_step is None:
+        if k.max() < 0.7:
             needed = math.ceil(10 ** (1 / (1 - k.max())))
             message += f"No k exceeds 0.7, so more draws will do: take at least {needed:,}."
         else:
             message += f"{_likely_cause(subject, total(p, subject.counts))} "
-            message += next_step or _next_step(subject)
+            message += _next_step(subject, tried=failures.keys() >= set(units.tolist()))
     return Finding("high_k", message, tuple(units.tolist()))
 
 
@@ -62,6 +70,53 @@ def dominant_draw(subject: Subject, dominated: Flags) -> Finding | None:
         "Look for a divergence or a numerical fault there; if there is none, take more draws.",
         tuple(units.tolist()),
     )
+
+
+def rests_on_few_refit_draws(subject: Subject, failing: Flags) -> Finding | None:
+    units = np.flatnonzero(failing)
+    if len(units) == 0:
+        return None
+    if subject.model is None:
+        next_step = "Pass a Model in place of the function, and such values are repaired."
+    else:
+        next_step = "Check those data, and raise the repair's budget, as in repair=1000."
+    return Finding(
+        "high_k",
+        f"The refit's draws barely reach the region where {named_units(subject, units)} would be "
+        f"likely, so their values rest on a few draws and are probably too low. {next_step}",
+        tuple(units.tolist()),
+    )
+
+
+def repaired(subject: Subject, pointwise: Pointwise, units: list[int]) -> Finding | None:
+    if not units:
+        return None
+    methods = Counter(pointwise.method[units].tolist())
+    how = listing([f"{count:,} by {_METHOD_NAMES[method]}" for method, count in methods.items()])
+    n_high = int((pointwise.pareto_k[units] > k_threshold(subject.loglik.n_draws)).sum())
+    message = (
+        f"The model was used to recompute {counted(len(units), subject.loglik.unit)}, {n_high:,} "
+        f"with a high Pareto k and {len(units) - n_high:,} that added most to the error: {how}."
+    )
+    if n_high:
+        message += f" {_likely_cause(subject, total(pointwise.p, subject.counts))}"
+    return Finding("repaired", message, tuple(units))
+
+
+def failed_repairs(subject: Subject, failures: dict[int, str], flagged: Flags) -> Finding | None:
+    """The repairs that were abandoned, where that leaves a unit unreliable."""
+    by_reason: dict[str, list[int]] = {}
+    for unit, reason in sorted(failures.items()):
+        if flagged[unit]:
+            by_reason.setdefault(reason[:300], []).append(unit)
+    if not by_reason:
+        return None
+    sentences = [
+        f"The repair of {named_units(subject, np.array(units))} was abandoned: {reason}."
+        for reason, units in list(by_reason.items())[:3]
+    ]
+    units = sorted(unit for units in by_reason.values() for unit in units)
+    return Finding("repair_failed", " ".join(sentences), tuple(units))
 
 
 def poor_approximation(subject: Subject) -> Finding | None:
@@ -104,9 +159,20 @@ def _likely_cause(subject: Subject, p_loo: float) -> str:
     return f"{facts}, so the model may be sound and these observations merely influential."
 
 
-def _next_step(subject: Subject) -> str:
+def _next_step(subject: Subject, *, tried: bool) -> str:
+    instead = "Integrate out any group effects (heldout.integrate), or use K-fold (heldout.kfold)"
     if subject.model is not None:
-        return "Leave out repair=False, and heldout will recompute them from the model."
+        if not subject.request.repair:
+            return "With repair on, heldout recomputes them from the model."
+        if tried:
+            return f"They could not be repaired. {instead}."
+        most, most_refits = budget(subject.model, subject.request)
+        return (
+            f"They were left when the repair's budget ({most:,} repairs, {most_refits:,} with new "
+            f"draws) ran out. {instead}; or raise the budget, as in repair={subject.loglik.n_obs}."
+        )
+    if subject.request.conditional:
+        return "Leave out conditional=True, and the group effects are integrated out."
     return (
         "Draws alone cannot mend this: pass the model (heldout.from_pymc, from_bambi, from_numpyro "
         "or Model) and it is repaired, or use K-fold cross-validation."

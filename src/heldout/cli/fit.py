@@ -1,0 +1,139 @@
+"""heldout fit"""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from heldout.cli import options as shared
+from heldout.cli.output import Shown, presents_result
+from heldout.support.errors import HeldoutWarning, InputError
+
+_FAMILIES = "gaussian, student, poisson, negbin, zip, zinb, bernoulli, binomial, gamma or lognormal"
+
+
+@click.command()
+@click.argument("table")
+@click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
+@click.option(
+    "--family",
+    multiple=True,
+    default=["gaussian"],
+    help=f"Once for all, or once per formula: {_FAMILIES}. [default: gaussian]",
+)
+@click.option(
+    "--prior-sd",
+    type=float,
+    help="N(0, S^2) on every raw coefficient. [default: weak, scaled to the data]",
+)
+@click.option("--sigma", metavar="NUMBER|COLUMN", help="A known residual SD.")
+@click.option(
+    "--method",
+    type=click.Choice(["auto", "metropolis", "laplace"]),
+    default="auto",
+    show_default=True,
+)
+@click.option("--chains", type=int, default=4, show_default=True)
+@click.option("--draws", type=int, default=1000, show_default=True, help="Kept from each chain.")
+@click.option("--warmup", type=int, help="Steps of each chain that are not kept.")
+@click.option("--summary", is_flag=True, help="Also print each fit's estimates and priors.")
+@shared.criterion_option("loo", "waic", "dic", "aic", "bic", "kfold", "lfo")
+@shared.weights_option
+@click.option("--by", metavar="COLUMN", help="Leave out whole groups.")
+@click.option("--cluster", metavar="COLUMN", help="Allow for dependence within clusters.")
+@click.option(
+    "--conditional", is_flag=True, help="Score given the group effects, not integrated over them."
+)
+@click.option(
+    "--repair/--no-repair",
+    default=True,
+    help="Recompute what importance sampling gets wrong. [default: repair]",
+)
+@click.option("--k", type=int, help="For kfold: the number of folds. [default: 10]")
+@click.option("--stratify", metavar="COLUMN", help="For kfold: spread these evenly over the folds.")
+@click.option("--folds", metavar="COLUMN", help="For kfold: use these folds.")
+@click.option("--start", type=int, help="For lfo: the number of rows in the first fit.")
+@click.option("--horizon", type=int, help="For lfo: the rows in each prediction. [default: 1]")
+@shared.run_options
+@presents_result
+def fit(
+    table: str, formulas: tuple[str, ...], family: tuple[str, ...], summary: bool, **given: Any
+) -> Shown:
+    """Fit regressions to a table, score them and rank them.
+
+    TABLE is a CSV, TSV, xlsx or Parquet file. Each FORMULA is as in R, in quotes:
+
+        heldout fit counts.csv "y ~ x" "y ~ x + I(x^2)" --family poisson
+    """
+    import heldout
+    from heldout.models.regression.batch import fit_all
+
+    design = _design_options(given)
+    sampling = {
+        name: given.pop(name) for name in ("prior_sd", "method", "chains", "draws", "warmup")
+    }
+    sigma = _number_or_column(given.pop("sigma"))
+    fits = fit_all(table, formulas, family, sigma=sigma, seed=given["seed"], **sampling)
+    models = dict(zip(_names(fits), fits, strict=True))
+    criterion, weights, cluster = (given.pop(name) for name in ("criterion", "weights", "cluster"))
+    given["seed"] = fits[0].seed
+
+    result: Any
+    if len(fits) > 1:
+        result = heldout.compare(
+            models, criterion=criterion, weights=weights, cluster=cluster, **design, **given
+        )
+    else:
+        result = _score(fits[0], criterion, design, given)
+    if criterion == "loo" and len(fits) > 1:
+        criteria = result.criteria
+    else:
+        with warnings.catch_warnings(action="ignore", category=HeldoutWarning):
+            criteria = heldout.criteria(models, **given)
+        result = replace(result, criteria=criteria) if len(fits) > 1 else result
+
+    # What the result below will say is not said twice.
+    said = tuple(finding.message for finding in result.findings)
+    unsaid = tuple(f for f in criteria.findings if not f.message.endswith(said))
+    summaries = [str(one.summary()) for one in fits if summary or len(fits) == 1]
+    return Shown(result, [*summaries, str(replace(criteria, findings=unsaid))])
+
+
+def _score(model: Any, criterion: str, design: dict[str, Any], given: dict[str, Any]) -> Any:
+    from heldout.scoring.assembly import delivered
+    from heldout.scoring.every import scores_by
+    from heldout.scoring.request import Request
+
+    return delivered(scores_by(criterion, model, Request(**given), **design)[criterion])
+
+
+def _design_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Take out the options that belong to one criterion, and refuse those of another."""
+    owners = {"k": "kfold", "stratify": "kfold", "folds": "kfold", "start": "lfo", "horizon": "lfo"}
+    design = {name: value for name in owners if (value := given.pop(name)) is not None}
+    for name in design:
+        if owners[name] != given["criterion"]:
+            raise InputError(f"--{name} belongs to --criterion {owners[name]}. Add that.")
+    if given["criterion"] == "lfo" and "start" not in design:
+        raise InputError("--criterion lfo needs --start, the number of rows in the first fit.")
+    return design
+
+
+def _number_or_column(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
+def _names(fits: list[Any]) -> list[str]:
+    formulas = [one.formula for one in fits]
+    names = [
+        one.formula if formulas.count(one.formula) == 1 else f"{one.formula} [{one.family}]"
+        for one in fits
+    ]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"{name} is given twice. Give each model once.")
+    return names

@@ -1,0 +1,88 @@
+"""Refusing a Model whose parts do not fit together, before any work is done."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from heldout.core.types import Floats
+from heldout.support.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from heldout.models.model import Model
+
+# How many log-likelihood values are checked up front; scoring checks the rest.
+_CHECKED_VALUES = 2**22
+
+
+def checked_draws(draws: Any, n_obs: Any) -> Floats:
+    """A copy of the draws, as (chain, draw, dim)."""
+    if not isinstance(n_obs, Integral) or int(n_obs) < 1:
+        raise InputError(f"n_obs must be the number of observations, not {n_obs!r}.")
+    values = np.asarray(draws)
+    if values.dtype.kind not in "iuf" or values.ndim != 3 or values.size == 0:
+        raise InputError(
+            f"draws must be numbers shaped (chain, draw, dim), not {values.dtype} shaped "
+            f"{values.shape}. For a single chain pass draws[None], and for a single parameter "
+            "draws[..., None]."
+        )
+    if values.shape[0] > values.shape[1]:
+        raise InputError(
+            f"draws is shaped {values.shape}, which has more chains than draws. The order is "
+            "(chain, draw, dim)."
+        )
+    if len(bad := np.argwhere(~np.isfinite(values))):
+        raise InputError(
+            "draws is not finite at chain {}, draw {}, parameter {} (counting from 0). Sample "
+            "again.".format(*bad[0])
+        )
+    return values.astype(np.float64)
+
+
+def check_functions(model: "Model") -> None:
+    points, n_obs = model.flat_points, model.n_obs
+    if model.measure is not None:
+        check_choice("measure", model.measure, ("density", "mass"))
+    if model.y is not None and model.y.shape[:1] != (n_obs,):
+        raise InputError(f"y is shaped {model.y.shape}, but n_obs is {n_obs:,}.")
+    log_q = model.log_q
+    if log_q is not None and (
+        log_q.shape != model.points.shape[:2] or not np.isfinite(log_q).all()
+    ):
+        raise InputError(
+            f"log_q must be a finite number for each draw, shaped {model.points.shape[:2]}; it is "
+            f"shaped {log_q.shape}."
+        )
+
+    def check(name: str, call: Callable[[], Any], shape: tuple[int, ...], step: int = 1) -> None:
+        try:
+            values = np.asarray(call())
+        except Exception as error:  # The model's own code may raise anything.
+            raise InputError(
+                f"{name} raised {type(error).__name__} at the model's own draws: {error}. It is "
+                "called with many points at once, shaped (n, dim)."
+            ) from error
+        if values.shape != shape or values.dtype.kind not in "iuf":
+            raise InputError(
+                f"{name} returned {values.dtype} shaped {values.shape} where numbers shaped "
+                f"{shape} were due: a value for each of {shape[0]:,} points"
+                + (f" and {shape[1]:,} indices." if len(shape) == 2 else ".")
+            )
+        if len(bad := np.argwhere(~np.isfinite(values))):
+            chain, draw = divmod(int(bad[0, 0]) * step, model.points.shape[1])
+            where = f", observation {bad[0, 1]}" if len(shape) == 2 else ""
+            value = str(values[tuple(bad[0])]).replace("nan", "NaN")
+            raise InputError(
+                f"{name} is {value} at the model's own chain {chain}, draw {draw}{where} (counting "
+                "from 0). Check that the draws are on the unconstrained scale that it expects."
+            )
+
+    check("log_density", lambda: model.log_density(points), (len(points),))
+    step = -(-len(points) * n_obs // _CHECKED_VALUES)
+    some, everything = points[::step], np.arange(n_obs)
+    check("log_lik", lambda: model.log_lik(some, everything), (len(some), n_obs), step)
+    # One index tells a function that ignores its indices from one that obeys them.
+    check("log_lik", lambda: model.log_lik(some, everything[-1:]), (len(some), 1), step)
+    if model.conditional:
+        check("joint", lambda: model.joint(some, everything[:2]), (len(some),), step)

@@ -1,0 +1,178 @@
+"""Leave-out terms of a multivariate normal or Student-t model (Bürkner, Gabry and Vehtari 2021)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from heldout.core.types import Floats, Indices
+from heldout.results.layout import Layout
+from heldout.sources.loglik import Columns, LogLik
+from heldout.support.errors import InputError
+
+Matrices = ArrayLike | Callable[[int], ArrayLike]
+
+
+def correlated(
+    y: ArrayLike,
+    mean: ArrayLike,
+    *,
+    covariance: Matrices | None = None,
+    precision: Matrices | None = None,
+    df: ArrayLike | None = None,
+) -> LogLik:
+    """The log-likelihood of each observation given the others, where they are jointly normal or t.
+
+    This covers Gaussian processes and spatial or autoregressive errors.
+
+    Args:
+        y: the observations, shaped (obs,).
+        mean: their mean at each draw, (chain, draw, obs) or (draw, obs). With an array of
+            matrices per draw, anything that broadcasts to that.
+        covariance: (chain, draw, obs, obs), (draw, obs, obs), one matrix for all draws, or a
+            function from a draw's number, chain after chain, to its matrix. For the Student-t it
+            is the scale matrix.
+        precision: its inverse, in place of it.
+        df: the Student-t's degrees of freedom, one number or one per draw. None for the normal.
+    """
+    if (covariance is None) == (precision is None):
+        raise InputError("Pass either covariance or precision.")
+    name, given = ("covariance", covariance) if precision is None else ("precision", precision)
+    y, mean = _numbers(y, "y"), _numbers(mean, "mean")
+    if y.ndim != 1 or len(y) == 0:
+        raise InputError(f"y is shaped {y.shape}. Give one value per observation.")
+    n_obs = len(y)
+    matrices = given if callable(given) else _numbers(given, name)
+    try:
+        per_draw = () if callable(matrices) else matrices.shape[:-2]
+        residuals = y - mean + np.zeros((*per_draw, 1))
+        draws_shape = residuals.shape[:-1]
+        degrees = None if df is None else np.broadcast_to(_numbers(df, "df"), draws_shape).ravel()
+    except ValueError as error:
+        raise InputError(
+            f"The shapes of y, mean, {name} and df do not fit together: {error}"
+        ) from error
+    if len(draws_shape) not in (1, 2):
+        raise InputError("mean must be shaped (chain, draw, obs) or (draw, obs).")
+    if degrees is not None and degrees.min() <= 0:
+        raise InputError(f"df must be above 0, not {degrees.min():g}.")
+
+    precisions = _Precisions(matrices, name, draws_shape, n_obs)
+    terms = _Terms.of(precisions, residuals.reshape(-1, n_obs), degrees)
+    return LogLik(
+        fetch=terms.single,
+        joint=terms.joint,
+        conditional=True,
+        layout=Layout.of_shape(n_obs),
+        n_draws=math.prod(draws_shape),
+        n_chains=draws_shape[0] if len(draws_shape) == 2 else 1,
+        has_chains=len(draws_shape) == 2,
+        y=y.copy(),
+        measure="density",
+    )
+
+
+class _Precisions:
+    """Each draw's precision matrix, checked. Those given as an array are inverted only once."""
+
+    def __init__(self, given: Any, name: str, draws_shape: tuple[int, ...], n_obs: int) -> None:
+        self.name, self.draws_shape, self.n_obs = name, draws_shape, n_obs
+        self.function = given if callable(given) else None
+        if self.function is None:
+            leading = given.shape[:-2]
+            places = np.arange(math.prod(leading)).reshape(leading)
+            self.place_of = np.broadcast_to(places, draws_shape).ravel()
+            first_use = np.unique(self.place_of, return_index=True)[1]
+            self.stored = [
+                self._checked(given[place], int(draw))
+                for place, draw in zip(np.ndindex(leading), first_use, strict=True)
+            ]
+
+    def __call__(self, draw: int) -> Floats:
+        if self.function is None:
+            return self.stored[self.place_of[draw]]
+        return self._checked(_numbers(self.function(draw), f"The {self.name} of draw {draw}"), draw)
+
+    def _checked(self, matrix: Floats, draw: int) -> Floats:
+        from scipy.linalg import cho_solve
+
+        place = np.unravel_index(draw, self.draws_shape)
+        where = f"chain {place[0]}, draw {place[1]}" if len(place) == 2 else f"draw {draw}"
+        subject = f"The {self.name} matrix at {where} (counting from 0)"
+        if matrix.shape != (self.n_obs, self.n_obs):
+            raise InputError(
+                f"{subject} is shaped {matrix.shape}, but y has {self.n_obs:,} values."
+            )
+        if np.abs(matrix - matrix.T).max() > 1e-5 * np.abs(matrix).max():
+            raise InputError(f"{subject} is not symmetric. For a Cholesky factor L, pass L @ L.T.")
+        try:
+            root = np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            raise InputError(
+                f"{subject} is not positive definite. Check that it includes the observation "
+                "noise; rounding alone is cured by a small jitter on the diagonal."
+            ) from None
+        return matrix if self.name == "precision" else cho_solve((root, True), np.eye(self.n_obs))
+
+
+@dataclass(frozen=True, eq=False)
+class _Terms:
+    precisions: _Precisions
+    slopes: Floats
+    """P (y - mean), as (draw, obs)."""
+    diagonals: Floats
+    distances: Floats
+    """(y - mean)' P (y - mean), as (draw, 1)."""
+    df: Floats | None
+
+    @classmethod
+    def of(cls, precisions: _Precisions, residuals: Floats, df: Floats | None) -> "_Terms":
+        slopes, diagonals = np.empty((2, *residuals.shape))
+        for draw, residual in enumerate(residuals):
+            precision = precisions(draw)
+            slopes[draw], diagonals[draw] = precision @ residual, precision.diagonal()
+        distances = (slopes * residuals).sum(axis=1, keepdims=True)
+        return cls(precisions, slopes, diagonals, distances, None if df is None else df[:, None])
+
+    def single(self, columns: Columns) -> Floats:
+        diagonals = self.diagonals[:, columns]
+        return self._density(np.square(self.slopes[:, columns]) / diagonals, np.log(diagonals), 1)
+
+    def joint(self, indices: Indices) -> Floats:
+        own, log_det = np.empty((2, len(self.slopes), 1))
+        for draw, slopes in enumerate(self.slopes[:, indices]):
+            block = self.precisions(draw)[np.ix_(indices, indices)]
+            own[draw], log_det[draw] = (
+                slopes @ np.linalg.solve(block, slopes),
+                np.linalg.slogdet(block)[1],
+            )
+        return self._density(own, log_det, len(indices))[:, 0]
+
+    def _density(self, own: Floats, log_det: Floats, size: int) -> Floats:
+        """Of `size` observations given the rest, from their part of the distance and precision."""
+        if self.df is None:
+            return (log_det - own - size * math.log(2 * math.pi)) / 2
+        from scipy.special import gammaln
+
+        degrees, spread = (
+            self.df + self.slopes.shape[1],
+            self.df + np.maximum(self.distances - own, 0),
+        )
+        constant = gammaln(degrees / 2) - gammaln((degrees - size) / 2)
+        return (
+            constant
+            + (log_det - size * np.log(np.pi * spread) - degrees * np.log1p(own / spread)) / 2
+        )
+
+
+def _numbers(given: Any, name: str) -> Floats:
+    values = np.asarray(given)
+    if values.dtype.kind not in "iuf" or np.ma.is_masked(given):
+        raise InputError(f"{name} must be an array of numbers, with none masked.")
+    if not np.isfinite(values).all():
+        place = np.argwhere(~np.isfinite(values))[0].tolist()
+        raise InputError(f"{name} is not finite at the index {place}. Give finite numbers.")
+    return values.astype(np.float64, copy=False)

@@ -1,0 +1,65 @@
+"""Affine maps between clouds of draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.types import Array, Floats
+
+# A covariance is estimated only from this many draws per dimension.
+DRAWS_PER_DIMENSION = 10
+
+
+class Affine(NamedTuple):
+    """x -> x @ matrix + shift. A vector for `matrix` is a diagonal one."""
+
+    matrix: Floats
+    shift: Floats
+
+    @classmethod
+    def identity(cls, dim: int) -> "Affine":
+        return cls(np.ones(dim), np.zeros(dim))
+
+    @classmethod
+    def fitted(cls, points: Floats) -> "Affine":
+        """The map from standard normal draws to ones with the moments of `points`."""
+        mean = points.mean(axis=0)
+        centred = points - mean
+        if len(points) < DRAWS_PER_DIMENSION * points.shape[1]:
+            return cls(positive(centred.std(axis=0)), mean)
+        return cls(covariance_root(centred.T @ centred / len(points)), mean)
+
+    def __call__(self, points: Floats) -> Floats:
+        return self._linear(points) + self.shift
+
+    @property
+    def log_jacobian(self) -> float:
+        if self.matrix.ndim == 1:
+            return float(np.log(self.matrix).sum())
+        return float(np.linalg.slogdet(self.matrix)[1])
+
+    def inverse(self) -> "Affine":
+        matrix: Array = 1 / self.matrix if self.matrix.ndim == 1 else np.linalg.inv(self.matrix)
+        return Affine(matrix, -Affine(matrix, self.shift)._linear(self.shift))
+
+    def then(self, other: "Affine") -> "Affine":
+        widen = self.matrix.ndim < other.matrix.ndim
+        return Affine(
+            other._linear(np.diag(self.matrix) if widen else self.matrix), other(self.shift)
+        )
+
+    def _linear(self, points: Floats) -> Floats:
+        return points * self.matrix if self.matrix.ndim == 1 else points @ self.matrix
+
+
+def covariance_root(covariance: Floats) -> Floats:
+    """R with R'R = covariance, found on the correlation scale so that units do not matter."""
+    scales = positive(np.sqrt(covariance.diagonal()))
+    correlation = covariance / np.outer(scales, scales)
+    np.fill_diagonal(correlation, 1 + 1e-10)
+    return np.linalg.cholesky(correlation).T * scales
+
+
+def positive(scales: Floats) -> Floats:
+    """A coordinate that never moves keeps its scale."""
+    return np.where(scales > 0, scales, 1.0)

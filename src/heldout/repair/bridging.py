@@ -1,0 +1,85 @@
+"""Bridge sampling between draws from both posteriors (Meng and Wong 1996).
+
+Averaging the likelihood over a refit's draws is not exact: they miss the region where an
+influential observation is likely. The original draws cover it, and the bridge uses both.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.logspace import log_mean_exp, softmax
+from heldout.core.types import Floats
+from heldout.repair.affine import Affine
+from heldout.repair.shift import Cloud, Estimate, Shift, evaluated, halves, variance_of
+
+# A plain bridge with a smaller error is not worth warping.
+_GOOD_ERROR = 0.02
+_FARTHEST = 1e12
+
+
+class Span(NamedTuple):
+    log_ratio: float
+    influence_from: Floats
+    influence_to: Floats
+
+
+def span(at_start: Floats, at_end: Floats) -> Span:
+    """The log ratio of constants, from the log ratio of densities at each side's draws."""
+    from scipy.optimize import brentq
+
+    at_start, at_end = (np.clip(side, -_FARTHEST, _FARTHEST) for side in (at_start, at_end))
+
+    def log_shares(guess: float) -> tuple[Floats, Floats]:
+        return -np.logaddexp(0, guess - at_start), -np.logaddexp(0, at_end - guess)
+
+    def imbalance(guess: float) -> float:
+        start, end = log_shares(guess)
+        return float(log_mean_exp(start) - log_mean_exp(end))
+
+    # The same root as the usual fixed point, which crawls when the overlap is small.
+    low, high = sorted((float(np.median(at_start)), float(np.median(at_end))))
+    log_ratio = brentq(imbalance, low - 20, high + 20, xtol=1e-8, maxiter=500)
+    start, end = log_shares(log_ratio)
+    return Span(log_ratio, softmax(start) - 1 / len(start), 1 / len(end) - softmax(end))
+
+
+def bridge(shift: Shift, start: Cloud, end: Floats, *, n_chains: int) -> Estimate:
+    """Bridge to `end`, draws from the tilted posterior."""
+    plain = _estimate(span(start.tilt, evaluated(shift.tilt, end)), start, end, n_chains)
+    if plain.error < _GOOD_ERROR:
+        return plain
+    warped = _estimate(_warped_span(shift, start, end), start, end, n_chains)
+    return min(plain, warped, key=lambda estimate: estimate.error)
+
+
+def _warped_span(shift: Shift, start: Cloud, end: Floats) -> Span:
+    """Lay one posterior over the other by an affine map first (Meng and Schilling 2002)."""
+    at_start, at_end = np.empty(len(start.points)), shift.tilted(end)
+    for (learn, use), (learn_end, use_end) in zip(
+        halves(len(at_start)), halves(len(end)), strict=True
+    ):
+        forward = Affine.fitted(start.points[learn]).inverse().then(Affine.fitted(end[learn_end]))
+        at_start[use] = shift.tilted(forward(start.points[use])) - start.base[use]
+        with np.errstate(invalid="ignore"):
+            at_end[use_end] -= evaluated(shift.base, forward.inverse()(end[use_end]))
+        at_start[use] += forward.log_jacobian
+        at_end[use_end] += forward.log_jacobian
+    # A refit can reach points where the omitted term is -inf, and cannot be subtracted.
+    if not (at_end > -np.inf).all():
+        return Span(math.nan, np.full(len(at_start), np.inf), np.zeros(len(end)))
+    return span(at_start, at_end)
+
+
+def _estimate(crossing: Span, start: Cloud, end: Floats, n_chains: int) -> Estimate:
+    own_variance = variance_of(crossing.influence_to, n_chains)
+    return Estimate(
+        log_ratio=crossing.log_ratio,
+        method="bridge",
+        influence=crossing.influence_from,
+        own_variance=own_variance,
+        error=math.sqrt(own_variance + variance_of(crossing.influence_from, start.n_chains)),
+        points=end,
+        log_weights=np.full(len(end), -math.log(len(end))),
+    )

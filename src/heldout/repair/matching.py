@@ -1,0 +1,104 @@
+"""Moment matching: move the draws at hand toward the tilted posterior (Paananen et al. 2021)."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from heldout.core.logspace import log_mean_exp, softmax
+from heldout.core.pareto import k_threshold
+from heldout.core.smoothing import smooth
+from heldout.core.types import Floats
+from heldout.repair.affine import DRAWS_PER_DIMENSION, Affine, covariance_root, positive
+from heldout.repair.shift import Cloud, Estimate, Shift, halves, variance_of
+
+_MOST_MAPS = 30
+# With this share of the draws effective, the weighted moments are good enough to finish on.
+_GOOD_SHARE = 0.25
+
+
+def match_moments(shift: Shift, cloud: Cloud) -> Estimate | None:
+    """None where the matched weights still have too heavy a tail.
+
+    An affine map keeps the normalising constant, so the mean ratio at the moved draws is itself
+    the ratio of constants. The paper's last step, which moves only half of the draws and
+    normalises the weights, would bring back the noise of the unmoved half.
+    """
+    n_draws = len(cloud.points)
+    moved, log_ratios = np.empty_like(cloud.points), -cloud.base
+    for learn, use in halves(n_draws):
+        forward = _best_map(shift, cloud.take(learn))
+        moved[use] = forward(cloud.points[use])
+        log_ratios[use] += forward.log_jacobian
+    log_ratios += shift.tilted(moved)
+    if log_ratios.max() == -np.inf:
+        return None
+    log_weights, k, _ = smooth(log_ratios)
+    if k > k_threshold(n_draws):
+        return None
+    influence = softmax(log_ratios) - 1 / n_draws
+    return Estimate(
+        log_ratio=float(log_mean_exp(log_ratios)),
+        method="moment_matching",
+        influence=influence,
+        own_variance=0.0,
+        error=math.sqrt(variance_of(influence, cloud.n_chains)),
+        points=moved,
+        log_weights=log_weights,
+    )
+
+
+def _best_map(shift: Shift, cloud: Cloud) -> Affine:
+    """Keep each map that evens out the weights, until none does or they are even enough."""
+    points, log_ratios, dim = cloud.points, cloud.tilt, cloud.points.shape[1]
+    whole = Affine.identity(dim)
+    for _ in range(_MOST_MAPS):
+        weights = np.exp(smooth(log_ratios).log_weights)
+        ess = 1 / (weights @ weights)
+        # A map with few parameters for its effective draws can be taken on trust.
+        n_trusted = sum(10 * size < ess for size in (dim, 2 * dim, dim * (dim + 3) / 2))
+        if ess > _GOOD_SHARE * len(weights) and n_trusted:
+            return whole.then(list(islice(_matching_maps(points, weights), n_trusted))[-1])
+        for step in _matching_maps(points, weights):
+            moved = step(points)
+            proposed = shift.tilted(moved) - cloud.base
+            if _unevenness(proposed) < _unevenness(log_ratios) - 0.02:
+                points, whole, log_ratios = moved, whole.then(step), proposed
+                break
+        else:
+            break
+    return whole
+
+
+def _unevenness(log_ratios: Floats) -> float:
+    """The divergence of the proposal from the target, as the draws see it.
+
+    It falls steadily as the proposal nears, where k is noisy and the ESS sits at 1.
+    """
+    inside = log_ratios[log_ratios > -np.inf]
+    if len(inside) < len(log_ratios) / 2:
+        return math.inf
+    mean_ratio = float(log_mean_exp(inside))
+    return mean_ratio - float(inside.mean()) + math.log(len(log_ratios) / len(inside))
+
+
+def _matching_maps(points: Floats, weights: Floats) -> Iterator[Affine]:
+    """Maps that match the weighted mean, then also the variances, then the covariance."""
+    n_draws, dim = points.shape
+    mean, target = points.mean(axis=0), weights @ points
+    yield Affine(np.ones(dim), target - mean)
+
+    # A few dominant draws would give a spread near zero, so lean on the present one.
+    ess = 1 / (weights @ weights)
+    centred, around_target = points - mean, points - target
+    trust, variances = ess / (ess + 10), centred.var(axis=0)
+    wanted = trust * (weights @ np.square(around_target)) + (1 - trust) * variances
+    scales = np.sqrt(positive(wanted) / positive(variances))
+    yield Affine(scales, target - mean * scales)
+
+    if n_draws >= DRAWS_PER_DIMENSION * dim:
+        trust, covariance = ess / (ess + 10 * dim), centred.T @ centred / n_draws
+        wanted = trust * (around_target.T * weights) @ around_target + (1 - trust) * covariance
+        whiten = Affine(covariance_root(covariance), mean).inverse()
+        yield whiten.then(Affine(covariance_root(wanted), target))

@@ -1,0 +1,132 @@
+"""A model's posterior without some of its observations."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from heldout.core.mixing import effective_size
+from heldout.core.smoothing import smooth
+from heldout.core.types import Floats, Indices
+from heldout.models.model import Model
+from heldout.repair.affine import Affine
+from heldout.repair.ladder import refitted
+from heldout.repair.shift import Cloud, RepairError, Shift, evaluated
+from heldout.repair.tempering import Mover, resampled, temper
+
+
+@dataclass(frozen=True, eq=False)
+class Omission:
+    """Some observations to leave out, and how many units of each where rows have counts."""
+
+    model: Model
+    indices: Indices
+    counts: Floats | None = None
+
+    def term(self, points: Floats) -> Floats:
+        """Their log-likelihood given the rest."""
+        if len(self.indices) == 0:
+            return np.zeros(len(points))
+        if self.counts is not None:
+            return self.model.log_lik(points, self.indices) @ self.counts
+        if len(self.indices) == 1:
+            return self.model.log_lik(points, self.indices)[:, 0]
+        return self.model.joint(points, self.indices)
+
+    def log_density(self, points: Floats) -> Floats:
+        return self.shift().tilted(points)
+
+    def shift(self) -> Shift:
+        """From the full posterior to the one without these observations."""
+        refit = self.model.refit
+        # A sampler can drop a whole row, but not one unit of it.
+        if refit is None or self.counts is not None:
+            return Shift(self.model.log_density, self._tilt)
+        kept = np.delete(np.arange(self.model.n_obs), self.indices)
+        return Shift(self.model.log_density, self._tilt, partial(refit, kept))
+
+    def held_out_terms(self, points: Floats, units: list[Indices]) -> Floats:
+        """The log-likelihood of some omitted units, each given the kept data: (point, unit)."""
+        model = self.model
+        if not model.conditional and all(len(unit) == 1 for unit in units):
+            return model.log_lik(points, np.concatenate(units))
+        if not model.conditional:
+            return np.stack([model.joint(points, unit) for unit in units]).T
+        terms = []
+        around: dict[bytes, Floats] = {}
+        for unit in units:
+            linked = self.indices
+            if model.blocks is not None:
+                linked = linked[np.isin(model.blocks[linked], model.blocks[unit])]
+            if (key := linked.tobytes()) not in around:
+                around[key] = Omission(model, linked).term(points)
+            terms.append(around[key] - Omission(model, np.setdiff1d(linked, unit)).term(points))
+        return np.stack(terms).T
+
+    def restoring(self, unit: Indices) -> Shift:
+        """From the posterior without these observations to the one with `unit` put back."""
+        refit = Omission(self.model, np.setdiff1d(self.indices, unit)).shift().refit
+        return Shift(
+            self.log_density, lambda points: self.held_out_terms(points, [unit])[:, 0], refit
+        )
+
+    def draws(self, full: Floats, rng: np.random.Generator) -> Floats:
+        """(chain, draw, dim), by the model's sampler or by tempering the full posterior's."""
+        shift = self.shift()
+        if shift.refit is not None:
+            return refitted(shift.refit, full.shape[-1], rng)
+        return temper(shift, cloud_of(shift, full), rng).points[None]
+
+    def _tilt(self, points: Floats) -> Floats:
+        return -self.term(points)
+
+
+def cloud_of(shift: Shift, draws: Floats, base: Floats | None = None) -> Cloud:
+    """`draws` are (chain, draw, dim) from the base posterior, whose density may be known."""
+    points = draws.reshape(-1, draws.shape[-1])
+    base = evaluated(shift.base, points) if base is None else base
+    return Cloud(points, base, evaluated(shift.tilt, points), len(draws))
+
+
+def true_draws(model: Model, rng: np.random.Generator) -> Floats:
+    """Draws from the posterior itself, even where the model holds an approximation's."""
+    if model.log_q is None:
+        return model.points
+    shift = Omission(model, np.arange(0)).shift()
+    if shift.refit is not None:
+        return refitted(shift.refit, model.points.shape[-1], rng)
+    cloud = cloud_of(shift, model.points)
+    # Half the correction keeps enough distinct draws to shape a proposal; the moves do the rest.
+    weights = np.exp(smooth((cloud.base - model.log_q.ravel()) / 2).log_weights)
+    cloud, mover = cloud.take(resampled(weights, rng)), Mover(shift, rng)
+    for _ in range(4):
+        cloud = mover.settle(cloud, 1.0)
+    return cloud.points[None]
+
+
+def check_density_fits_draws(model: Model, draws: Floats, rng: np.random.Generator) -> None:
+    """Refuse a log density that the draws plainly did not come from.
+
+    Under the right density, its slope averages 0 in every direction, and -dim along the line from
+    the mean (Stein's identity).
+    """
+    thinned = draws[:, :: max(draws[..., 0].size // 1000, 1)]
+    points = thinned.reshape(-1, draws.shape[-1])
+    shape, dim = Affine.fitted(points), points.shape[1]
+    directions = np.linalg.qr(rng.standard_normal((dim, min(dim, 4))))[0].T
+    moves = [(shape(direction) - shape.shift, 0.0) for direction in directions]
+    moves.append(((points - shape.shift) / dim, -1.0))
+    for move, expected in moves:
+        ahead, behind = (
+            evaluated(model.log_density, points + step * move) for step in (0.01, -0.01)
+        )
+        if not (np.isfinite(ahead) & np.isfinite(behind)).all():
+            return  # At the edge of a support, the identity does not hold.
+        slopes = ((ahead - behind) / 0.02).reshape(len(thinned), -1)
+        gap = abs(slopes.mean() - expected)
+        if gap > 0.35 and gap > 6 * slopes.std() / math.sqrt(effective_size(slopes)):
+            raise RepairError(
+                "log_density does not describe the draws; it must be the whole log posterior, "
+                "prior and Jacobian included, on the unconstrained scale that the draws are on"
+            )

@@ -1,0 +1,98 @@
+"""The problem that every repair solves: the ratio of two posteriors' normalising constants.
+
+The second posterior is the first, tilted by a log-likelihood term. Leaving an observation out
+tilts by minus its term, and the log ratio is then minus its leave-out score. Adding a held-out
+observation to a fold's training data tilts by plus its term, and the log ratio is its score.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.mixing import relative_efficiency
+from heldout.core.types import Floats
+from heldout.models.model import Density
+
+
+class RepairError(Exception):
+    """One repair cannot go on. The message is quoted in its finding."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shift:
+    base: Density
+    tilt: Density
+    refit: Callable[[int], Floats] | None = None
+    """seed -> (chain, draw, dim) from the tilted posterior, by the model's own sampler."""
+
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        """The base log density and the tilt. Where the base is zero, the tilt is not asked."""
+        base = evaluated(self.base, points)
+        inside = base > -np.inf
+        if inside.all():
+            return base, evaluated(self.tilt, points)
+        tilt = np.zeros(len(points))
+        if inside.any():
+            tilt[inside] = evaluated(self.tilt, points[inside])
+        if (tilt == np.inf).any():
+            raise RepairError("log_lik is -inf at a point where log_density is not")
+        return base, tilt
+
+    def tilted(self, points: Floats) -> Floats:
+        return np.add(*self.evaluate(points))
+
+
+class Cloud(NamedTuple):
+    """Draws from a posterior, chain after chain, with both terms at each."""
+
+    points: Floats
+    base: Floats
+    tilt: Floats
+    n_chains: int = 1
+
+    def take(self, which: slice | np.ndarray) -> "Cloud":
+        return Cloud(self.points[which], self.base[which], self.tilt[which])
+
+
+class Estimate(NamedTuple):
+    log_ratio: float
+    method: str
+    influence: Floats
+    """Each base draw's first-order effect on the log ratio. Other estimates share those draws."""
+    own_variance: float
+    """The Monte Carlo variance from draws that were made for this estimate alone."""
+    error: float
+    """The Monte Carlo error from both."""
+    points: Floats
+    log_weights: Floats
+    """With `points`, a weighted sample of the tilted posterior."""
+
+
+def evaluated(density: Density, points: Floats) -> Floats:
+    # Moved draws reach places where the model overflows; -inf there is just zero density.
+    with np.errstate(all="ignore"):
+        values = np.asarray(density(points), dtype=np.float64)
+    if np.isnan(values).any():
+        raise RepairError("the model returned NaN at a moved draw")
+    return values
+
+
+def variance_of(influence: Floats, n_chains: int) -> float:
+    """The Monte Carlo variance of an estimate on which the draws have this influence."""
+    squares = float(influence @ influence)
+    if not 0 < squares < math.inf:
+        return squares
+    return squares / min(relative_efficiency(influence.reshape(n_chains, -1)), 1.0)
+
+
+def halves(n: int) -> tuple[tuple[slice, slice], ...]:
+    """Pairs of draws to learn a map from and draws to use it on.
+
+    A map flatters the draws that it was fitted to, by about its parameters per draw, and the error
+    would not show that bias.
+    """
+    first, second = slice(0, n // 2), slice(n // 2, n)
+    return (second, first), (first, second)

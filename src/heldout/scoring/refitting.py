@@ -1,0 +1,36 @@
+"""What the criteria that refit a model start from."""
+
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Floats
+from heldout.models.model import Model
+from heldout.repair.posterior import check_density_fits_draws, true_draws
+from heldout.repair.shift import RepairError
+from heldout.scoring.request import Request
+from heldout.scoring.subject import Subject, prepare
+from heldout.support.errors import InputError
+
+
+def model_subject(source: Any, request: Request, method: str) -> Subject:
+    if not isinstance(source, Model):
+        raise InputError(
+            f"{method} refits the model, which draws alone do not allow. Pass the result of "
+            "heldout.fit, from_pymc, from_bambi, from_numpyro or Model."
+        )
+    if request.counts is not None or request.conditional:
+        raise InputError(f"{method} takes neither counts nor conditional. Leave them out.")
+    return prepare(source, request)
+
+
+def starting_draws(model: Model, seed: int) -> Floats:
+    """True draws from the posterior of all the data, which the model's density must describe."""
+    rng = np.random.default_rng(seed)
+    try:
+        draws = true_draws(model, rng)
+        if not model.built_in:
+            check_density_fits_draws(model, draws, rng)
+    except RepairError as error:
+        raise InputError(f"The model cannot be refitted: {error}.") from error
+    return draws
