@@ -1,5 +1,6 @@
 """Several models, ranked."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -64,13 +65,14 @@ class Row(Entry):
     p_worse: float
     weight: float
     verdict: str
+    subsampling_se_diff: float = math.nan
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={getattr(self, name)!r}" for name in ("name", *ROW_COLUMNS))
         return f"Row({shown})"
 
 
-ROW_COLUMNS = ("elpd_diff", "se_diff", "mcse_diff", "p_worse", "weight", "verdict")
+ROW_COLUMNS = ("elpd_diff", "se_diff", "mcse_diff", "subsampling_se_diff", "p_worse", "weight", "verdict")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -93,6 +93,8 @@ class Score(Result):
     lppd: float
     pointwise: Pointwise
     mcse: float = math.nan
+    subsampling_se: float = math.nan
+    """The error from scoring only a sample of the observations, where that was done."""
     variant: str | None = None
     """'classic' or 'variance' for DIC; 'held-out' for the lppd of a test set."""
     unit: str = "observation"

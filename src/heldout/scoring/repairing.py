@@ -24,7 +24,7 @@ FEWEST_REPAIRS = 3
 _WORK = 2e9
 # Up to this many draws x observations, sound but noisy estimates are worth repairing too.
 _CHEAP_WORK = 2e7
-_NOISY_K, _NOISY_ERROR, _TOTAL_ERROR = 0.3, 0.025, 0.2
+_BIASED_K, _TOTAL_BIAS, _TOTAL_ERROR = 0.3, 0.08, 0.2
 _FAR_K = 1.5
 
 
@@ -50,8 +50,10 @@ def worth_repairing(swept: Sweep, failing: Flags) -> Indices:
     units = by_k[failing[by_k]]
     if _size(model) > _CHEAP_WORK:
         return units
-    noisy = ~failing & (pareto_k > _NOISY_K) & (mcse > _NOISY_ERROR)
-    units = np.concatenate([units, by_error[noisy[by_error]]])
+    # Smoothing a heavy tail flatters by nearly the error, and such biases add up.
+    biased = by_error[(~failing & (pareto_k > _BIASED_K))[by_error]]
+    left_after = np.cumsum(mcse[biased][::-1])[::-1]
+    units = np.concatenate([units, biased[left_after > _TOTAL_BIAS]])
     room = budget(model, swept.subject.request)[0] - len(units)
     if len(units) == 0 or room <= 0:
         return units
