@@ -26,6 +26,7 @@ DRAWING = 2
 _LAST_LEVEL = 9
 _HERMITE_ORDERS = (13, 8)
 _FIRST_STEPS = 48
+_HALVING_GAIN = 10
 # A peak this far below the highest, in logarithms, adds nothing.
 _NEGLIGIBLE = 25.0
 _BATCH = 2**19
@@ -60,7 +61,8 @@ class Nodes:
     def of(cls, rule: Rule, z: Floats, log_mass: Floats, statistic: Floats | None) -> "Nodes":
         shift = log_mass.max(axis=0)
         # exp is slow on its way to underflow.
-        mass = np.maximum(log_mass - shift, -700.0)
+        mass = log_mass - shift
+        np.maximum(mass, -700.0, out=mass)
         return cls(rule, z, log_mass, np.exp(mass, out=mass), shift, statistic)
 
     def take(self, which: Indices) -> "Nodes":
@@ -131,10 +133,11 @@ def resolve(integrands: F, tolerance: float, level: int = HERMITE) -> Iterator[R
             parts = np.array_split(np.arange(len(integrands)), pieces)
             waiting += [(integrands.take(part), peaks.take(part), level) for part in parts]
             continue
-        z, log_step = _hermite_nodes(peaks) if level == HERMITE else _sinh_nodes(peaks, level)
+        z, log_step = _nodes(peaks, level)
         log_mass = integrands.log_value(z)
         log_mass += log_step - _LOG_ROOT_TWO_PI
-        log_mass -= z * z / 2
+        squares = np.square(z)
+        log_mass -= np.multiply(squares, 0.5, out=squares)
         nodes = Nodes.of(rule, z, log_mass, integrands.statistic(z))
         # Nothing finer will mend a NaN. A function that is 0 at every node gets a closer look.
         passed = nodes.resolved(tolerance + nodes.rounding()) | np.isnan(nodes.shift)
@@ -165,50 +168,38 @@ def _rule(level: int) -> Rule:
         x, gap = np.r_[x, rough_x], np.r_[weights, -rough]
         # Two rules may agree on the mass by chance, but hardly on the mean as well.
         return Rule(x, weights, np.array([gap, gap * x]))
-    steps = _FIRST_STEPS * 2 ** (level - 1)
-    x, count = np.linspace(-1, 1, steps + 1), np.arange(steps + 1)
-    # Every other node makes a rule of twice the step.
-    gap = (-1.0) ** count
-    return Rule(x, np.ones(steps + 1), np.array([gap, 3 * gap * x, np.abs(x) == 1]))
+    # Evenly spaced near the peak, and ever wider apart away from it.
+    end = math.asinh(4 * 2**level)
+    t, step = np.linspace(-end, end, _FIRST_STEPS * 2 ** (level - 1) + 1, retstep=True)
+    weights = 2 * step * np.cosh(t)
+    # Every other node makes a rule of twice the step, whose error is about this one's square root.
+    gap = weights * (-1.0) ** np.arange(len(t)) / _HALVING_GAIN
+    return Rule(2 * np.sinh(t), weights, np.array([gap, gap * t, weights * (np.abs(t) == end)]))
 
 
-def _hermite_nodes(peaks: Peaks) -> tuple[Floats, Floats]:
-    """The nodes, and the logarithm of the length in z that each stands for."""
-    centre, width = peaks.place[0], peaks.width[0]
-    z = centre + width * _rule(HERMITE).abscissas[:, None]
-    if len(peaks.place) == 1:
-        return z, np.log(width)
-    covered = np.abs(peaks.place[1:] - centre) < width
-    return _with_sentinels(z, np.broadcast_to(np.log(width), z.shape), peaks, covered)
-
-
-def _sinh_nodes(peaks: Peaks, level: int) -> tuple[Floats, Floats]:
-    """Evenly spaced near the narrowest peak, and ever wider apart away from it."""
-    x = _rule(level).abscissas[:, None]
-    centre, core = peaks.place[0], 2 * peaks.width[0]
-    # The normal factor alone makes a log-concave integrand negligible 7 from its peak.
-    reach = 7 * 1.25 ** (level - 1)
-    if len(peaks.place) == 1:
-        low = -(high := np.arcsinh(np.minimum(reach / core, 4 * 2**level)))
+def _nodes(peaks: Peaks, level: int) -> tuple[Floats, Floats]:
+    """The nodes and sentinels, and the log of the length in z that a weight of 1 stands for."""
+    rule, centre, width = _rule(level), peaks.place[0], peaks.width[0]
+    others, other_widths = peaks.place[1:], peaks.width[1:]
+    if level == HERMITE:
+        scale, covered = width, np.abs(others - centre) < width
     else:
-        low = np.arcsinh((np.minimum(peaks.place.min(axis=0), 0) - reach - centre) / core)
-        high = np.arcsinh((np.maximum(peaks.place.max(axis=0), 0) + reach - centre) / core)
-    step = (high - low) / (len(x) - 1)
-    growth = np.exp((high + low) / 2 + (high - low) / 2 * x)
-    shrinkage = 1 / growth
-    z = centre + core / 2 * (growth - shrinkage)
-    log_step = np.log((growth + shrinkage) * (core * step / 2))
-    if len(peaks.place) == 1:
-        return z, log_step
-    covered = step * np.hypot(core, peaks.place[1:] - centre) < 0.8 * peaks.width[1:]
-    return _with_sentinels(z, log_step, peaks, covered)
-
-
-def _with_sentinels(
-    z: Floats, log_step: Floats, peaks: Peaks, covered: Flags
-) -> tuple[Floats, Floats]:
-    log_widths = np.where(covered, -np.inf, np.log(2.5 * peaks.width[1:]))
-    return np.vstack([z, peaks.place[1:]]), np.vstack([log_step, log_widths])
+        # The normal factor alone makes a log-concave integrand negligible 7 from its peak.
+        reach = 7 * 1.25 ** (level - 1)
+        if len(others):
+            scale = (
+                reach + np.abs(np.vstack([others - centre, centre])).max(axis=0)
+            ) / rule.abscissas[-1]
+        else:
+            scale = np.minimum(width, reach / rule.abscissas[-1])
+        spacing = rule.weights.min() * np.hypot(scale, (others - centre) / 2)
+        covered = spacing < 0.8 * other_widths
+    z = np.multiply.outer(rule.abscissas, scale)
+    z += centre
+    if not len(others):
+        return z, np.log(scale)
+    log_lengths = np.where(covered, -np.inf, np.log(2.5 * other_widths))
+    return np.vstack([z, others]), np.vstack([np.broadcast_to(np.log(scale), z.shape), log_lengths])
 
 
 def _narrowest_first(integrands: Integrands, peaks: Peaks) -> Peaks:

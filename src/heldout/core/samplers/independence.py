@@ -21,7 +21,8 @@ _DEGREES = (5.0, 12.0, 40.0, 400.0)
 _HEAVY_SHARE, _HEAVY_DEGREES = 0.1, 3.0
 _GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.7, 0.2
 # The most kept draws for which a chain may be expected to rest at one point.
-_LONGEST_REST = 8
+_LONGEST_REST = 10
+_MOST_THINNING = 10
 _PIECES = 16
 
 
@@ -49,6 +50,11 @@ class _Sample(NamedTuple):
     @property
     def weights(self) -> Floats:
         return softmax(self.log_weights)
+
+    @property
+    def heaviest(self) -> float:
+        """The largest weight, over the mean."""
+        return float(self.weights.max()) * len(self.points)
 
     @property
     def efficiency(self) -> float:
@@ -86,26 +92,21 @@ def independence(
     if pilot.efficiency < _LEAST_EFFICIENCY:
         return None
 
-    for _ in range(2):
-        thinning = math.ceil((0.75 if thrifty else 1.5) / pilot.efficiency)
-        length = plan.draws * thinning
-        sample = _weigh(target, proposal, plan.chains * length, rng, advance)
-        evaluations += len(sample.points)
-        if sample.efficiency < _LEAST_EFFICIENCY / 2:
+    thinning = math.ceil((0.75 if thrifty else 1.5) / pilot.efficiency)
+    n_kept = plan.chains * plan.draws
+    sample = _weigh(target, proposal, n_kept * thinning, rng, advance)
+    # A chain rests at a point for as many steps as its weight is times the mean.
+    while (needed := math.ceil(sample.heaviest / _LONGEST_REST)) > thinning:
+        if needed > _MOST_THINNING:
             return None
-        if sample.weights.max() * len(sample.points) <= _LONGEST_REST * thinning:
-            starts = rng.choice(len(pilot.points), plan.chains, p=pilot.weights)
-            visited = _walk(sample.log_weights, pilot.log_weights[starts], rng)
-            points = np.vstack([sample.points, pilot.points[starts]])
-            moves = np.mean(visited.ravel() == np.arange(visited.size))
-            kept = points[visited[:, thinning - 1 :: thinning]]
-            return Chains(kept, "independence sampler", float(moves), evaluations)
-        # The long run met a region that the pilots missed.
-        proposal = _tuned(proposal, sample)
-        pilot = _weigh(target, proposal, n_pilot, rng)
-        if pilot.efficiency < _LEAST_EFFICIENCY:
-            break
-    return None
+        more = _weigh(target, proposal, n_kept * (needed - thinning), rng)
+        sample, thinning = _Sample(*map(np.concatenate, zip(sample, more, strict=True))), needed
+
+    starts = rng.choice(n_pilot, plan.chains, p=pilot.weights)
+    visited = _walk(sample.log_weights, pilot.log_weights[starts], rng)
+    acceptance = float(np.mean(visited.ravel() == np.arange(visited.size)))
+    kept = np.vstack([sample.points, pilot.points[starts]])[visited[:, thinning - 1 :: thinning]]
+    return Chains(kept, "independence sampler", acceptance, evaluations + len(sample.points))
 
 
 def _weigh(

@@ -7,8 +7,16 @@ import numpy as np
 from scipy import special
 
 from heldout.core.logspace import log_sum_exp
-from heldout.core.types import Flags, Floats
-from heldout.models.families.family import Extra, Family, Params, is_count, logistic, softplus
+from heldout.core.types import Flags, Floats, Indices
+from heldout.models.families.family import (
+    Extra,
+    Family,
+    Params,
+    Terms,
+    is_count,
+    logistic,
+    softplus,
+)
 
 # Above this dispersion, differences of log-gamma functions lose more digits than Stirling's series.
 _STIRLING_FROM = 1e4
@@ -42,6 +50,14 @@ class Poisson(_Counts):
 
     def constant(self, y: Floats, params: Params) -> Floats:
         return -special.gammaln(y + 1)
+
+    def pooled(self, terms: Terms, starts: Indices) -> tuple[Terms, Floats]:
+        y, eta, _ = terms
+        highest = np.maximum.reduceat(eta, starts)
+        below = eta - np.repeat(highest, np.diff(starts, append=len(y)))
+        count, log_rate = np.add.reduceat(y, starts), np.log(np.add.reduceat(np.exp(below), starts))
+        difference = np.add.reduceat(y * below, starts) - count * log_rate
+        return Terms(count, highest + log_rate, {}), difference
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return y - np.exp(eta)

@@ -65,6 +65,12 @@ class Likelihood(ABC):
         """About where in eta each term is highest. Of use where it is not log-concave."""
         return None
 
+    def pooled(self, terms: Terms, starts: Indices) -> tuple[Terms, Floats] | None:
+        """Where it exists, one row for each run of rows whose kernel moves with a shift of eta as
+        their sum does, and the difference between the two.
+        """
+        return None
+
     def log_prob(self, y: Floats, eta: Floats, params: Params) -> Floats:
         values = self.kernel(y, eta, params)
         values += self.constant(y, params)
@@ -115,12 +121,10 @@ class Family(Likelihood):
 
 def softplus(x: Floats) -> Floats:
     """log(1 + exp(x)), several times quicker than logaddexp."""
-    values = np.abs(x)
-    np.negative(values, out=values)
+    values = np.minimum(x, 40.0)
     np.exp(values, out=values)
     np.log1p(values, out=values)
-    values += np.maximum(x, 0)
-    return values
+    return np.maximum(values, x, out=values)
 
 
 def logistic(x: Floats) -> Floats:

@@ -66,6 +66,14 @@ class Cells:
         counted[copies.starts + focus] ^= True
         return replace(copies, counted=counted, focus=focus, of_focus=statistic)
 
+    def pooled(self) -> "tuple[Cells, Floats]":
+        """The same integrands up to a factor each, whose logarithm is given, but quicker."""
+        pooled = None if self._singletons else self.likelihood.pooled(self.terms, self.starts)
+        if pooled is None:
+            return self, np.zeros(len(self))
+        rows, sizes = self.rows[self.starts], np.ones_like(self.sizes)
+        return replace(self, terms=pooled[0], rows=rows, sizes=sizes), pooled[1]
+
     def focused(self) -> Indices:
         assert self.focus is not None
         return self.starts + self.focus

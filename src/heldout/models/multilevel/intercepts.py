@@ -17,7 +17,7 @@ from heldout.models.multilevel.cells import Cells
 from heldout.models.multilevel.sets import Sets, breaks
 
 TOLERANCE = 1e-6
-"""For the rule that checks; the one that is used is far more accurate."""
+"""Of the checks, which overstate the error."""
 _PREDICTION_TOLERANCE = 1e-4
 # Entries that are integrated together: few enough to stay near the processor.
 _ENTRIES, _ROWS = 2**13, 2**10
@@ -135,7 +135,9 @@ class Intercepts:
     def _marginal_blocks(self, sets: Sets) -> Iterator[tuple[slice, Indices, Floats]]:
         for draws, columns, terms, chunk in self._chunks(sets):
             block = np.add.reduceat(self._constant(terms), chunk.starts[: len(columns)], axis=1)
-            for cells, nodes in self._resolve(chunk):
+            pooled, log_factors = chunk.pooled()
+            block += log_factors.reshape(block.shape)
+            for cells, nodes in self._resolve(pooled):
                 places = cells.draw - draws.start, np.searchsorted(columns, cells.column)
                 block[places] += nodes.log_integral()
             yield draws, columns, block

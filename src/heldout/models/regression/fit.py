@@ -107,6 +107,7 @@ class Fit(Model):
         findings: rows that were left out, and chains that have not converged.
     """
 
+    built_in = True
     thread_safe = True
 
     def __init__(
@@ -139,10 +140,9 @@ class Fit(Model):
         self.layout = specification.rows.layout()
         evaluations = chains.evaluations if settings.method == "auto" else 10_000
         self.cheap_refit = evaluations * self.n_obs * posterior.likelihood.cost < _CHEAP
+        self.blocks = specification.data.groups
 
-        self._reported = parameters.reported(self.flat_points).reshape(self.points.shape)
-        self._reported.flags.writeable = False
-        r_hats, sizes = mixing(self._reported)
+        r_hats, sizes = mixing(self._reported())
         self.r_hat: dict[str, float] = dict(zip(self.draws, r_hats.tolist(), strict=True))
         self.ess: dict[str, float] = dict(zip(self.draws, sizes.tolist(), strict=True))
         self.findings = (*findings, *self._convergence())
@@ -150,8 +150,8 @@ class Fit(Model):
     @property
     def draws(self) -> dict[str, Floats]:
         """Each parameter's draws as (chain, draw), with coefficients on their raw scale."""
-        parameters = self._posterior.parameters.all
-        return {one.name: self._reported[..., j] for j, one in enumerate(parameters)}
+        parameters, reported = self._posterior.parameters.all, self._reported()
+        return {one.name: reported[..., j] for j, one in enumerate(parameters)}
 
     def summary(self) -> Summary:
         """Each parameter's posterior, diagnostics and prior, and any group effects."""
@@ -165,7 +165,8 @@ class Fit(Model):
                 A group that was not fitted gets a new intercept at each draw.
             seed: by default the fit's own.
         """
-        rng = np.random.default_rng([self.seed or 0 if seed is None else settled_seed(seed), 1])
+        # The 1 keeps these numbers apart from those that made the draws.
+        rng = np.random.default_rng([settled_seed(self.seed if seed is None else seed), 1])
         rows = None if new_data is None else Rows.of(read_table(new_data))
         draws = self._predictor.predict(self._true_points(), rows, rng)
         return draws.reshape(*self.points.shape[:2], -1)
@@ -199,7 +200,7 @@ class Fit(Model):
     def conditional_terms(self) -> tuple[LogLik, Floats]:
         """The log-likelihood given the group effects, and its terms at the posterior mean."""
         return self._predictor.conditional_terms(
-            self.to_loglik(), self.flat_points, self._weights, self.posterior_mean()
+            self.to_loglik(), self.flat_points, self._weights(), self.posterior_mean()
         )
 
     def to_loglik(self) -> LogLik:
@@ -221,8 +222,9 @@ class Fit(Model):
 
         Shape parameters, whose means may not exist, are averaged on their unconstrained scale.
         """
-        parameters, point = self._posterior.parameters, super().posterior_mean()
-        means = self._weights @ self._reported.reshape(len(self._weights), -1)
+        parameters, weights = self._posterior.parameters, self._weights()
+        point = weights @ self.flat_points
+        means = weights @ parameters.reported(self.flat_points)
         shapes = {e.name for e in self._specification.outline.family.extras if e.kind != "sd"}
         return np.where(
             [one.name in shapes for one in parameters.all], point, parameters.locate(means)
@@ -249,7 +251,9 @@ class Fit(Model):
         assert self.refit is not None
         return self.refit(np.arange(self.n_obs), self.seed or 0).reshape(self.flat_points.shape)
 
-    @cached_property
+    def _reported(self) -> Floats:
+        return self._posterior.parameters.reported(self.flat_points).reshape(self.points.shape)
+
     def _weights(self) -> Floats:
         """Of the draws: equal, unless they come from an approximation."""
         if self.log_q is None:
@@ -261,7 +265,7 @@ class Fit(Model):
         # The default ranges: a user's bounded prior does not confine the likelihood.
         parameters, likelihood = self._specification.parameters, self._posterior.likelihood
         flat, start = Posterior(parameters, likelihood, flat=True), parameters.start()
-        typical = parameters.locate(np.median(self._reported, axis=(0, 1)))
+        typical = parameters.locate(np.median(self._reported(), axis=(0, 1)))
         peaks = [find_mode(flat, Ellipsoid(typical, start.root), tolerance=1e-9)]
         if not (peaks[0].found and likelihood.family.log_concave):
             peaks.append(find_mode(flat, start, tolerance=1e-9))
