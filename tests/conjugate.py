@@ -9,7 +9,7 @@ PRIOR_SD, SHAPE, RATE = 10.0, 2.0, 2.0
 
 
 class Regression:
-    """beta | sigma ~ N(0, (10 sigma)^2) and sigma^2 ~ inverse-gamma(2, 2); points hold log sigma."""
+    """beta ~ N(0, (10 sigma)^2), sigma^2 ~ inverse-gamma(2, 2); points: log sigma last."""
 
     def __init__(self, x, y):
         self.x, self.y, self.n = np.column_stack([np.ones(len(y)), x]), y, len(y)

@@ -96,6 +96,11 @@ class Model:
         """(n_draws, dim), chain after chain."""
         return self.points.reshape(-1, self.points.shape[-1])
 
+    @property
+    def cost(self) -> float:
+        """The work of evaluating the density at every draw, in simple log-likelihood terms."""
+        return len(self.flat_points) * self.n_obs * (20 if self.conditional else 1)
+
     def posterior_mean(self) -> Floats:
         """The point at which the classic DIC evaluates the likelihood, as (dim,)."""
         if self.log_q is None:

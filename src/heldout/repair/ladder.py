@@ -1,22 +1,26 @@
 """The repairs in order of cost, each tried only if the last was not good enough."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from heldout.core.mixing import r_hat
+from heldout.core.pareto import k_threshold
 from heldout.core.types import Floats
+from heldout.repair.affine import DRAWS_PER_DIMENSION
 from heldout.repair.bridging import bridge
 from heldout.repair.matching import match_moments
 from heldout.repair.shift import Cloud, Estimate, RepairError, Shift, evaluated
-from heldout.repair.tempering import temper
+from heldout.repair.tempering import Mover, UnmixedError, resampled, temper
 
 GOOD_ERROR = 0.1
 """A repair with a Monte Carlo error under this ends the climb."""
 TOLERABLE_ERROR = 0.3
 """Above this, the error estimate is itself in doubt, and the repair does not count."""
 _HIGHEST_R_HAT = 1.05
+_LIGHT_K, _NEGLIGIBLE_ERROR, _FEW_MOVES = 0.3, 0.006, 40
 
 
 class Outcome(NamedTuple):
@@ -58,11 +62,29 @@ def refitted(refit: Callable[[int], Floats], dim: int, rng: np.random.Generator)
     return draws
 
 
+def _matched(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[Estimate]:
+    matched, k = match_moments(shift, cloud)
+    n_draws, dim = cloud.points.shape
+    # An affine map leaves a funnel's tail heavy, and the estimate then flatters more often than
+    # not. A few Metropolis moves turn the matched draws into true ones, and a bridge has no tail.
+    worth_moving = k > _LIGHT_K and _NEGLIGIBLE_ERROR < matched.error < TOLERABLE_ERROR
+    if worth_moving and shift.cheap and n_draws >= 2 * DRAWS_PER_DIMENSION * dim:
+        points = matched.points[resampled(np.exp(matched.log_weights), rng)]
+        with suppress(UnmixedError):
+            moved = Mover(shift, rng, _FEW_MOVES).settle(
+                Cloud(points, *shift.evaluate(points)), 1.0
+            )
+            yield bridge(shift, cloud, moved.points, n_chains=1)
+            return
+    if k <= k_threshold(n_draws):
+        yield matched
+
+
 def _rungs(
     shift: Shift, cloud: Cloud, rng: np.random.Generator, match: bool, sample: bool
 ) -> Iterator[Estimate]:
-    if match and (matched := match_moments(shift, cloud)) is not None:
-        yield matched
+    if match:
+        yield from _matched(shift, cloud, rng)
     if not sample:
         return
     if shift.refit is not None:

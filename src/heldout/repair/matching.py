@@ -7,19 +7,18 @@ from itertools import islice
 import numpy as np
 
 from heldout.core.logspace import log_mean_exp, softmax
-from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import smooth
 from heldout.core.types import Floats
 from heldout.repair.affine import DRAWS_PER_DIMENSION, Affine, covariance_root, positive
-from heldout.repair.shift import Cloud, Estimate, Shift, halves, variance_of
+from heldout.repair.shift import Cloud, Estimate, RepairError, Shift, halves, variance_of
 
 _MOST_MAPS = 30
 # With this share of the draws effective, the weighted moments are good enough to finish on.
 _GOOD_SHARE = 0.25
 
 
-def match_moments(shift: Shift, cloud: Cloud) -> Estimate | None:
-    """None where the matched weights still have too heavy a tail.
+def match_moments(shift: Shift, cloud: Cloud) -> tuple[Estimate, float]:
+    """The estimate, and the Pareto k of its weights.
 
     An affine map keeps the normalising constant, so the mean ratio at the moved draws is itself
     the ratio of constants. The paper's last step, which moves only half of the draws and
@@ -33,12 +32,10 @@ def match_moments(shift: Shift, cloud: Cloud) -> Estimate | None:
         log_ratios[use] += forward.log_jacobian
     log_ratios += shift.tilted(moved)
     if log_ratios.max() == -np.inf:
-        return None
+        raise RepairError("the density is zero at every moved draw")
     log_weights, k, _ = smooth(log_ratios)
-    if k > k_threshold(n_draws):
-        return None
     influence = softmax(log_ratios) - 1 / n_draws
-    return Estimate(
+    estimate = Estimate(
         log_ratio=float(log_mean_exp(log_ratios)),
         method="moment_matching",
         influence=influence,
@@ -47,6 +44,7 @@ def match_moments(shift: Shift, cloud: Cloud) -> Estimate | None:
         points=moved,
         log_weights=log_weights,
     )
+    return estimate, k
 
 
 def _best_map(shift: Shift, cloud: Cloud) -> Affine:

@@ -1,7 +1,7 @@
 """A model's posterior without some of its observations."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,9 @@ from heldout.models.model import Model
 from heldout.repair.affine import Affine
 from heldout.repair.ladder import refitted
 from heldout.repair.shift import Cloud, RepairError, Shift, evaluated
-from heldout.repair.tempering import Mover, resampled, temper
+from heldout.repair.tempering import MOST_MOVES, Mover, resampled, temper
+
+_CHEAP_COST = 4e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,11 @@ class Omission:
 
     def shift(self) -> Shift:
         """From the full posterior to the one without these observations."""
-        refit = self.model.refit
+        model, refit = self.model, None
         # A sampler can drop a whole row, but not one unit of it.
-        if refit is None or self.counts is not None:
-            return Shift(self.model.log_density, self._tilt)
-        kept = np.delete(np.arange(self.model.n_obs), self.indices)
-        return Shift(self.model.log_density, self._tilt, partial(refit, kept))
+        if model.refit is not None and self.counts is None:
+            refit = partial(model.refit, np.delete(np.arange(model.n_obs), self.indices))
+        return Shift(model.log_density, self._tilt, refit, model.cost <= _CHEAP_COST)
 
     def held_out_terms(self, points: Floats, units: list[Indices]) -> Floats:
         """The log-likelihood of some omitted units, each given the kept data: (point, unit)."""
@@ -66,9 +67,10 @@ class Omission:
 
     def restoring(self, unit: Indices) -> Shift:
         """From the posterior without these observations to the one with `unit` put back."""
-        refit = Omission(self.model, np.setdiff1d(self.indices, unit)).shift().refit
-        return Shift(
-            self.log_density, lambda points: self.held_out_terms(points, [unit])[:, 0], refit
+        return replace(
+            Omission(self.model, np.setdiff1d(self.indices, unit)).shift(),
+            base=self.log_density,
+            tilt=lambda points: self.held_out_terms(points, [unit])[:, 0],
         )
 
     def draws(self, full: Floats, rng: np.random.Generator) -> Floats:
@@ -99,7 +101,7 @@ def true_draws(model: Model, rng: np.random.Generator) -> Floats:
     cloud = cloud_of(shift, model.points)
     # Half the correction keeps enough distinct draws to shape a proposal; the moves do the rest.
     weights = np.exp(smooth((cloud.base - model.log_q.ravel()) / 2).log_weights)
-    cloud, mover = cloud.take(resampled(weights, rng)), Mover(shift, rng)
+    cloud, mover = cloud.take(resampled(weights, rng)), Mover(shift, rng, MOST_MOVES)
     for _ in range(4):
         cloud = mover.settle(cloud, 1.0)
     return cloud.points[None]

@@ -22,9 +22,13 @@ _TAIL_DEGREES = 8
 _FORGOTTEN_ON_THE_WAY, _FORGOTTEN = 0.25, 0.05
 
 
+class UnmixedError(RepairError):
+    """The moves ran out."""
+
+
 def temper(shift: Shift, start: Cloud, rng: np.random.Generator) -> Estimate:
     """Draws from the tilted posterior, and the log ratio bridged across each step."""
-    mover = Mover(shift, rng)
+    mover = Mover(shift, rng, MOST_MOVES)
     cloud, heat, log_ratio, own_variance = start, 0.0, 0.0, 0.0
     influence = arriving = None
     while heat < 1:
@@ -65,9 +69,9 @@ class Mover:
     cloud's shape, so one tuning number covers near-normal and awkward posteriors alike.
     """
 
-    def __init__(self, shift: Shift, rng: np.random.Generator) -> None:
+    def __init__(self, shift: Shift, rng: np.random.Generator, most_moves: int) -> None:
         self.shift, self.rng = shift, rng
-        self.stride, self.moves_left = 1.0, MOST_MOVES
+        self.stride, self.moves_left = 1.0, most_moves
 
     def settle(self, cloud: Cloud, heat: float) -> Cloud:
         """Move the draws under base + heat * tilt until they forget where they began."""
@@ -76,7 +80,7 @@ class Mover:
         noise = 3 / math.sqrt(len(origin))
         while True:
             if self.moves_left == 0:
-                raise RepairError(f"the built-in sampler did not mix in {MOST_MOVES:,} moves")
+                raise UnmixedError("the built-in sampler did not mix")
             self.moves_left -= 1
             cloud = self._move(cloud, heat)
             if _memory(origin, np.column_stack([cloud.points, cloud.tilt])) < enough + noise:

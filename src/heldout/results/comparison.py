@@ -72,7 +72,15 @@ class Row(Entry):
         return f"Row({shown})"
 
 
-ROW_COLUMNS = ("elpd_diff", "se_diff", "mcse_diff", "subsampling_se_diff", "p_worse", "weight", "verdict")
+ROW_COLUMNS = (
+    "elpd_diff",
+    "se_diff",
+    "mcse_diff",
+    "subsampling_se_diff",
+    "p_worse",
+    "weight",
+    "verdict",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

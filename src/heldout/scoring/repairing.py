@@ -20,11 +20,11 @@ MOST_REPAIRS = 100
 MOST_SLOW_REFITS = 10
 """Of those, how many may go on to new draws when the model's sampler is slow or missing."""
 FEWEST_REPAIRS = 3
-# Draws x observations, summed over the repairs; each evaluates the model some ten times.
+# Model.cost, summed over the repairs; each evaluates the model some ten times.
 _WORK = 2e9
-# Up to this many draws x observations, sound but noisy estimates are worth repairing too.
+# Up to this cost, sound but noisy estimates are worth repairing too.
 _CHEAP_WORK = 2e7
-_BIASED_K, _TOTAL_BIAS, _TOTAL_ERROR = 0.3, 0.08, 0.2
+_BIASED_K, _TOTAL_BIAS, _TOTAL_ERROR = 0.3, 0.04, 0.2
 _FAR_K = 1.5
 
 
@@ -38,7 +38,7 @@ def budget(model: Model, request: Request) -> tuple[int, int]:
     """How many units may be repaired, and how many of them with new draws."""
     if request.repair is not True:
         return int(request.repair), int(request.repair)
-    most = int(np.clip(_WORK // _size(model), FEWEST_REPAIRS, MOST_REPAIRS))
+    most = int(np.clip(_WORK // model.cost, FEWEST_REPAIRS, MOST_REPAIRS))
     return most, most if model.cheap_refit else min(most, MOST_SLOW_REFITS)
 
 
@@ -48,14 +48,16 @@ def worth_repairing(swept: Sweep, failing: Flags) -> Indices:
     assert model is not None
     by_k, by_error = np.argsort(-pareto_k, kind="stable"), np.argsort(-mcse, kind="stable")
     units = by_k[failing[by_k]]
-    if _size(model) > _CHEAP_WORK:
+    if model.cost > _CHEAP_WORK:
         return units
     # Smoothing a heavy tail flatters by nearly the error, and such biases add up.
     biased = by_error[(~failing & (pareto_k > _BIASED_K))[by_error]]
     left_after = np.cumsum(mcse[biased][::-1])[::-1]
+    if len(units) == 0 and mcse[biased].sum() < 3 * _TOTAL_BIAS:
+        return units
     units = np.concatenate([units, biased[left_after > _TOTAL_BIAS]])
     room = budget(model, swept.subject.request)[0] - len(units)
-    if len(units) == 0 or room <= 0:
+    if room <= 0:
         return units
     return np.concatenate([units, _sharing_most_error(swept, units, room)])
 
@@ -170,7 +172,3 @@ def _omissions(subject: Subject, units: Indices) -> list[Omission]:
         Omission(model, members[unit], None if counts is None else counts[members[unit]])
         for unit in units
     ]
-
-
-def _size(model: Model) -> int:
-    return len(model.flat_points) * model.n_obs
