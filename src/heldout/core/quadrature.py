@@ -29,7 +29,7 @@ _FIRST_STEPS = 48
 _HALVING_GAIN = 10
 # A peak this far below the highest, in logarithms, adds nothing.
 _NEGLIGIBLE = 25.0
-_BATCH = 2**19
+_BATCH = 2**17
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 

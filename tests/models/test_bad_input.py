@@ -1,0 +1,157 @@
+"""Formulas, tables and options that must be refused, or read with care."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import heldout as ho
+
+TABLE = pd.DataFrame(
+    {
+        "y": [1, 0, 3, 2, 6, 4],
+        "height": [0.5, 1.5, 2.0, 3.5, 4.0, 6.0],
+        "site": list("aabbcc"),
+        "plot": list("uvuvuv"),
+    }
+)
+
+
+def with_cell(column, value):
+    values = TABLE[column].tolist()
+    values[3] = value
+    return TABLE.assign(**{column: values})
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ hieght", "no column 'hieght'.*Did you mean 'height'"),
+        ("y ~ lgo(height)", r"no function lgo\(\). Did you mean log"),
+        ("y height", "one ~"),
+        ("~ height", "one ~"),
+        ("y ~ (height", "brackets"),
+        ("y ~ height site", "terms cannot be read"),
+        ("y ~ height +", "terms cannot be read"),
+        ("y ~ height + height^2", r"Write I\(height\^2\)"),
+        ("y ~ height/100", r"inside I\(\)"),
+        ("y ~ height$cm", "backticks"),
+        ("y ~ 0", "no coefficients"),
+        ("y ~ log(height - 2)", r"log\(height - 2\) must be finite, but row 1 "),
+        ("y ~ log(site)", "'site' must hold numbers"),
+        ("y ~ log()", "cannot be computed"),
+        ("y ~ poly()", "cannot be computed"),
+        ("y ~ I(3)", "a value for each row"),
+        ("y ~ poly(height, 6)", "distinct values"),
+        ("y ~ relevel(site, ref = 'z')", "no level 'z'"),
+        ("y ~ height + I(2 * height + 1)", r"I\(2 \* height \+ 1\) is collinear with height"),
+        ("y ~ site + I(site == 'b')", r"collinear with site\[b\]"),
+        ("y ~ I(0 * height + 0.1)", "the same in every row"),
+        ("y ~ site * plot + height", "7 coefficients and only 6"),
+        ("y ~ I(2 * y)", "give it exactly"),
+        ("y ~ height:offset(height)", "only be added"),
+        ("sqrt(y) ~ height", "Jacobian.*row 2 "),
+        ("log(y) ~ height", "must be finite, but row 2 "),
+        ("cbind(y, y) ~ height", "family 'binomial'"),
+        ("y ~ (height|site)", "from_bambi"),
+        ("y ~ (1 + height||site)", "from_bambi"),
+        ("y ~ (1|site) + (1|plot)", "from_bambi"),
+        ("y ~ (1|site/plot)", "from_bambi"),
+        ("y ~ 1|site", "in brackets"),
+        ("y ~ (1|I(height > 0))", "single group"),
+    ],
+)
+def test_bad_formulas(formula, message):
+    with pytest.raises(ho.InputError, match=message):
+        ho.fit(formula, TABLE)
+
+
+@pytest.mark.parametrize(
+    ("table", "family", "message"),
+    [
+        (with_cell("y", -2), "poisson", r"y must be a count.*row 4 \(index 3\).* has -2\."),
+        (with_cell("y", 2.5), "zinb", "row 4 .* has 2.5"),
+        (TABLE, "bernoulli", "must be 0 or 1, but row 3 .* has 3"),
+        (TABLE, "binomial", r"cbind\(successes, failures\)"),
+        (TABLE, "gamma", "above 0, but row 2 "),
+        (TABLE.assign(y=["no", "yes", "no", "yse", "yes", "no"]), "bernoulli", "row 4 .*'yse'"),
+        (with_cell("y", np.inf), "gaussian", "y must be finite, but row 4"),
+        (with_cell("height", np.inf), "gaussian", "height must be finite, but row 4"),
+        (with_cell("height", "tall"), "gaussian", "'height' must hold numbers, but row 4 .*'tall'"),
+        (with_cell("y", "many"), "poisson", "'y' must hold numbers, but row 4 .*'many'"),
+        (TABLE.astype({"height": str}), "gaussian", "numbers stored as text"),
+        (TABLE.assign(height=pd.date_range("2020", periods=6)), "gaussian", "dates"),
+        (TABLE.assign(height=np.nan), "gaussian", "Every row"),
+        (TABLE.assign(y=3), "gaussian", "constant"),
+    ],
+)
+def test_bad_tables(table, family, message):
+    with pytest.raises(ho.InputError, match=message):
+        ho.fit("y ~ height", table, family=family)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"family": "poison"}, "family must be"),
+        ({"method": "nuts"}, "method must be"),
+        ({"prior_sd": 0}, "prior_sd"),
+        ({"priors": {"heigth": stats.norm()}}, "Did you mean 'height'"),
+        ({"priors": {"height": 2}}, "SciPy distribution"),
+        ({"priors": {"height": stats.poisson(2)}}, "continuous"),
+        ({"priors": {"height": stats.norm(0, -1)}}, "prior"),
+        ({"priors": {"sigma": stats.uniform(-2, 1)}}, "no weight"),
+        ({"sigma": -1}, "sigma must be"),
+        ({"sigma": "y"}, "above 0, but row 2"),
+        ({"sigma": 1, "family": "poisson"}, "no sigma"),
+        ({"draws": 2.5}, "draws"),
+        ({"draws": 10**9}, "few thousand"),
+        ({"chains": 0}, "chains"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ho.InputError, match=message):
+        ho.fit("y ~ height", TABLE, **options)
+
+
+def test_a_file_s_fault_is_named_by_file_column_and_row(tmp_path):
+    path = tmp_path / "trees.csv"
+    path.write_text("y;height\n1;0,5\n2;1,5\n4;n/d\n3;2,5\n")
+    with pytest.raises(ho.InputError, match=r"'height'.*data row 3 of trees.csv has 'n/d'"):
+        ho.fit("y ~ height", path)
+
+
+def test_a_column_of_labels_is_refused_before_its_matrix_is_built():
+    table = {"y": np.arange(50_000.0) % 7, "id": [f"n{i}" for i in range(50_000)]}
+    with pytest.raises(ho.InputError, match=r"50,000 coefficients.*\(1\|factor\)"):
+        ho.fit("y ~ id", table)
+
+
+def test_nothing_is_run_as_python(tmp_path):
+    witness = tmp_path / "witness"
+    code = f"__import__('pathlib').Path({str(witness)!r}).touch()"
+    table = pd.DataFrame({"y": TABLE["y"], code: TABLE["height"], "f": [code, "{v0}"] * 3})
+    assert list(ho.fit("y ~ .", table, seed=1).draws) == ["Intercept", code, "f[{v0}]", "sigma"]
+    with pytest.raises(ho.InputError):
+        ho.fit(f"y ~ I({code})", table)
+    assert not witness.exists()
+
+
+def test_unusual_names_and_integer_powers():
+    table = {"y.1": [1.0, 3, 2, 5, 4], "class": [2, 3, 5, 7, 200_000], "größe (m)": [1, 0, 0, 1, 1]}
+    fit = ho.fit("y.1 ~ I(class^4) + `größe (m)`", table, seed=1)
+    powers = {"y": table["y.1"], "a": np.array(table["class"], float) ** 4, "b": table["größe (m)"]}
+    same = ho.fit("y ~ a + b", powers, seed=1)
+    np.testing.assert_allclose(fit.draws["I(class^4)"], same.draws["a"])
+
+
+def test_a_subtracted_column_costs_no_rows():
+    fit = ho.fit("y ~ . - site - plot", with_cell("site", None), seed=1)
+    assert (fit.n_obs, list(fit.draws)) == (6, ["Intercept", "height", "sigma"])
+
+
+def test_a_response_of_two_categories_models_the_second():
+    table = TABLE.assign(y=["no", "no", "no", "yes", "no", "yes"])
+    fit = ho.fit("y ~ height", table, family="bernoulli", seed=1)
+    assert fit.y.tolist() == [0, 0, 0, 1, 0, 1]
+    assert "that y is yes" in str(fit.summary())

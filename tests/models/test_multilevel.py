@@ -1,0 +1,173 @@
+"""(1|group) in heldout.fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import heldout as ho
+from heldout.core.logspace import log_mean_exp
+from heldout.core.mixing import effective_size
+
+Z = np.linspace(-9, 9, 3001)[:, None]
+
+
+@pytest.fixture
+def fitted(law, rng):
+    """A small fit, with groups of 1 to 7 rows in no order."""
+    group = rng.permutation(np.repeat(np.arange(6), [1, 2, 3, 5, 6, 7]))
+    x = rng.normal(size=len(group))
+    table, response = law.table(0.5 + 0.4 * x + rng.normal(0, 0.7, 6)[group], rng, x=x, g=group)
+    fit = ho.fit(f"{response} ~ x + (1|g)", table, family=law.name, draws=250, seed=1)
+    return fit, pd.DataFrame(table)
+
+
+class OnAGrid:
+    """A fit's first draw, with its intercepts integrated by brute force."""
+
+    def __init__(self, law, fit, table):
+        self.params = {name: draws[0, 0] for name, draws in fit.draws.items()}
+        a, b, sd = (self.params.pop(name) for name in ("Intercept", "x", "sd(g)"))
+        self.effects, self.group = sd * Z, table["g"].to_numpy()
+        self.eta = a + b * table["x"].to_numpy() + self.effects
+        self.terms = law.log_prob(table["y"].to_numpy(), self.eta, **self.params)
+
+    def weights(self, rows):
+        return special.softmax(self.terms[:, rows].sum(axis=1) - Z[:, 0] ** 2 / 2)
+
+    def log_m(self, rows):
+        return special.logsumexp(self.terms[:, rows].sum(axis=1), b=self.weights([]))
+
+    def given_others(self, values):
+        rows = np.arange(len(self.group))
+        others = [(self.group == self.group[row]) & (rows != row) for row in rows]
+        return np.array([self.weights(others[row]) @ values[:, row] for row in rows])
+
+
+def test_terms_and_predictions_are_given_the_group_s_other_rows(law, fitted, rng):
+    fit, table = fitted
+    grid, y = OnAGrid(law, fit, table), table["y"].to_numpy()
+    point, rows = fit.flat_points[:1], np.arange(len(table))
+    terms = np.log(grid.given_others(np.exp(grid.terms)))
+    np.testing.assert_allclose(fit.log_lik(point, rows)[0], terms, atol=1e-6)
+    mean = grid.given_others(law.mean(grid.eta, **grid.params))
+    np.testing.assert_allclose(fit.expected(point, rows)[0], mean, rtol=1e-4)
+    below, at_most = (
+        grid.given_others(law.cdf(value, grid.eta, **grid.params))
+        for value in (y - law.discrete, y)
+    )
+    np.testing.assert_allclose(np.vstack(fit.cdf(point, rows)), [below, at_most], atol=1e-4)
+    simulated = fit.simulate(np.repeat(point, 3000, axis=0), rows, rng)
+    np.testing.assert_allclose((simulated <= y).mean(axis=0), at_most, atol=0.035)
+
+    whole = sum(grid.log_m(grid.group == g) for g in range(6))
+    assert fit.joint(point, rows)[0] == pytest.approx(whole, abs=1e-5)
+    rest = sum(grid.log_m((grid.group == g) & (rows >= 9)) for g in range(6))
+    assert fit.joint(point, rows[:9])[0] == pytest.approx(whole - rest, abs=1e-5)
+
+    # New rows: copies of fitted ones, the last of them in a group that was never seen.
+    new = table.iloc[[0, 1, 2]].assign(g=[*grid.group[:2], 99])
+    expected = [
+        grid.weights(grid.group == g) @ np.exp(grid.terms[:, i]) for i, g in enumerate(new["g"])
+    ]
+    np.testing.assert_allclose(fit.log_lik_of(new).to_numpy()[0, 0], np.log(expected), atol=1e-6)
+
+    # Each draw of an effect is the quantile that a uniform number picks.
+    effects = fit.with_draws(np.tile(point, (1, 3000, 1))).group_effects()
+    for g in range(6):
+        below = np.cumsum(weights := grid.weights(grid.group == g)) - weights / 2
+        shares = np.interp(effects[str(g)][0], grid.effects[:, 0], below)
+        assert stats.kstest(shares, "uniform").statistic < 0.035
+
+    # The gradient that finds the mode and drives the Hamiltonian sampler.
+    steps = 1e-3 * np.eye(point.shape[1])
+    slopes = (fit.log_density(point + steps) - fit.log_density(point - steps)) / 2e-3
+    np.testing.assert_allclose(fit._posterior.with_gradient(point)[1][0], slopes, atol=2e-3)
+
+
+def test_the_posterior_of_eight_schools_is_that_of_quadrature():
+    y, sigma = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
+    table, priors = (
+        {"y": y, "se": sigma, "school": range(8)},
+        {"sd(school)": stats.halfcauchy(0, 5)},
+    )
+    fit = ho.fit("y ~ (1|school)", table, sigma="se", prior_sd=5, priors=priors, draws=5000, seed=1)
+    tau = np.linspace(0.01, 80, 4000)
+    evidence = [stats.multivariate_normal(cov=np.diag(sigma**2 + t**2) + 25).logpdf(y) for t in tau]
+    weights = special.softmax(evidence + priors["sd(school)"].logpdf(tau))
+    assert fit.draws["sd(school)"].mean() == pytest.approx(weights @ tau, abs=0.1)
+    assert ho.loo(fit).elpd == pytest.approx(-30.742, abs=0.03)
+
+
+def test_partial_pooling_makes_groups_count_as_fewer_parameters(rng):
+    group = np.repeat(np.arange(30), 4)
+    table = {"g": group, "y": rng.normal(0, 0.5, 30)[group] + rng.normal(size=120)}
+    pooled, separate = (ho.fit(f, table, sigma=1, seed=1) for f in ("y ~ (1|g)", "y ~ factor(g)"))
+    assert ho.dic(separate).p == pytest.approx(30, abs=1)
+    # With sigma known, pD is the sum over rows of the posterior variance of their group's level.
+    shares = 4 / (4 + pooled.draws["sd(g)"].reshape(-1, 1) ** -2)
+    levels = shares * table["y"].reshape(30, 4).mean(axis=1)
+    levels += (1 - shares) * pooled.draws["Intercept"].reshape(-1, 1)
+    conditional = ho.dic(pooled, conditional=True).p
+    assert conditional == pytest.approx(30 * shares.mean() + 4 * levels.var(axis=0).sum(), abs=0.3)
+    assert 5 < conditional < 22
+    assert ho.dic(pooled).p < 3
+    with pytest.warns(ho.HeldoutWarning, match="high_p_waic"):
+        assert 5 < ho.waic(pooled, conditional=True).p < 22
+
+
+def test_a_new_group_shares_one_new_intercept(rng):
+    group = np.repeat(np.arange(25), 6)
+    truth = rng.normal(0, 2, 25)
+    fit = ho.fit("y ~ (1|g)", {"g": group, "y": truth[group] + rng.normal(size=150)}, seed=1)
+    draws = fit.predict({"g": [77, 77, 88, 3]}).reshape(-1, 4)
+    between, within = (np.mean(fit.draws[name] ** 2) for name in ("sd(g)", "sigma"))
+    correlations = np.corrcoef(draws.T)
+    assert correlations[0, 1] == pytest.approx(between / (between + within), abs=0.04)
+    assert abs(correlations[0, 2]) < 0.1
+    assert draws[:, 3].mean() == pytest.approx(fit.y[group == 3].mean(), abs=0.25)
+    effects = fit.summary().to_pandas()["mean"].iloc[3:]
+    assert list(effects.index[:2]) == ["g[0]", "g[1]"]
+    assert np.corrcoef(effects, truth)[0, 1] > 0.95
+
+
+def test_groups_may_be_combinations(rng):
+    table = pd.DataFrame({"a": rng.choice(list("pq"), 40), "b": rng.integers(0, 3, 40)})
+    table = table.assign(y=rng.normal(size=40), both=table["a"] + table["b"].astype(str))
+    combined, joined = (ho.fit(f"y ~ (1|{g})", table, seed=1) for g in ("a:b", "both"))
+    assert np.array_equal(combined.points, joined.points)
+    assert "q:2" in combined.group_effects()
+
+
+def test_roaches_with_an_intercept_per_row(shared):
+    table = pd.read_csv(shared / "datasets/roaches.csv").assign(row=range(262))
+    formula = "y ~ sqrt(roach1) + treatment + senior + offset(log(exposure2))"
+    score = ho.loo(ho.fit(f"{formula} + (1|row)", table, family="poisson", prior_sd=5, seed=1))
+    assert score.elpd == pytest.approx(-878.55, abs=0.5)
+    assert score.pointwise.pareto_k.max() < 0.7
+    exact = pd.read_csv(shared / "datasets/roaches_exact_loo.csv")["poisson_row_intercept"]
+    np.testing.assert_allclose(score.pointwise.elpd, exact, atol=0.05)
+
+    negbin = ho.fit(formula, table, family="negbin", prior_sd=5, seed=1)
+    ranking = ho.compare({"rows": score, "negbin": ho.loo(negbin)})
+    assert not {"worse", "unreliable"} & {ranking[name].verdict for name in ("rows", "negbin")}
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "family", "column"),
+    [
+        ("radon", "log_radon ~ floor + (1|county)", "gaussian", "county"),
+        ("salamanders", "count ~ mined + (1|site)", "poisson", "site"),
+    ],
+)
+def test_new_group_loo_agrees_with_refits(shared, name, formula, family, column):
+    fit = ho.fit(formula, shared / f"datasets/{name}.csv", family=family, draws=500, seed=1)
+    score, labels = ho.loo(fit, by=column), fit.column(column)
+    # The groups that move the posterior most are the hardest.
+    for unit in np.argsort(score.pointwise.p)[-8:]:
+        held = labels == score.pointwise.labels[unit]
+        draws = fit.refit(np.flatnonzero(~held), int(unit))
+        terms = fit.joint(draws.reshape(-1, draws.shape[-1]), np.flatnonzero(held))
+        ratios = np.exp(terms - log_mean_exp(terms)).reshape(draws.shape[:2])
+        error = np.hypot(ratios.std() / effective_size(ratios) ** 0.5, score.pointwise.mcse[unit])
+        assert score.pointwise.elpd[unit] == pytest.approx(log_mean_exp(terms), abs=4 * error)
