@@ -33,7 +33,8 @@ lp__,accept_stat__,stepsize__,treedepth__,n_leapfrog__,divergent__,energy__,mu,{
 FOOTER = "# \n#  Elapsed Time: 1 seconds (Warm-up)\n#                1 seconds (Sampling)\n# \n"
 ARVIZ = """
 import sys, arviz
-print(arviz.__version__, arviz.loo(arviz.from_cmdstan(sys.argv[1:], log_likelihood="log_lik")).elpd_loo)
+idata = arviz.from_cmdstan(sys.argv[1:], log_likelihood="log_lik")
+print(arviz.__version__, arviz.loo(idata).elpd_loo)
 """
 
 

@@ -39,6 +39,8 @@ def test_text_as_people_save_it(tmp_path, dialect, top):
         ("x;y\n0,5;1.234\n1;12\n", [1234, 12]),
         ('x,y\n0.5,"1,234"\n1,\u221212\n', [1234, -12]),
         ("x;y\n0.5;1\u00a0234,5\n1;2,25\n", [1234.5, 2.25]),
+        ("y\nNew York\nSan Jose\nOslo\n", ["New York", "San Jose", "Oslo"]),
+        ("y\nplot 1\nplot 2\n", ["plot 1", "plot 2"]),
         ("x,y\n1,12%\n2,7.5%\n", [12, 7.5]),
         ('"x" "y"\n"1" 4 0.5\n"2" 5 1.5\n', [0.5, 1.5]),
         ("x,y\n1,TRUE\n2,FALSE\n", [True, False]),
@@ -60,6 +62,7 @@ def test_spellings(tmp_path, text, expected):
     [
         ("x\ty\n1\t1,234\n2\t12\n", "line 2: '1,234' could be"),
         ("x;y;z\n0.5;1,5;1.200\n", "'1.200' could be"),
+        ("x,y\n1,2,5\n2,3,5\n", "line 2: expected 2 fields but found 3"),
         ("x,y\n1,2\n3\n4,5\n6,7\n", "line 3: expected 2 fields but found 1"),
         ("x,y\n1,2\n3,4,5\n4,5\n6,7\n", "line 3: expected 2 fields but found 3"),
         ("site,y\na,2\nb,3\nTotal,5\n", "line 4.*summary"),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -114,13 +115,14 @@ def test_a_saved_r_result_is_compared_with_draws(shared):
     assert theirs.reliable.tolist() == ours.reliable.tolist()
 
 
-def test_a_workspace_is_parsed_once(shared, monkeypatch):
+def test_a_workspace_is_parsed_once(shared, tmp_path, monkeypatch):
     parser = pytest.importorskip("rdata.parser")
     parse, calls = parser.parse_data, []
     monkeypatch.setattr(parser, "parse_data", lambda *a, **k: calls.append(1) or parse(*a, **k))
     folder = shared / "corpus" / "r"
-    ho.compare({"a": folder / "one_object.rda", "b": folder / "matrix_t4.rds"})
-    assert len(calls) == 2
+    shutil.copy(folder / "one_object.rda", copy := tmp_path / "copy.rda")
+    ho.compare({"a": folder / "one_object.rda", "b": folder / "matrix_t4.rds", "c": copy})
+    assert len(calls) == 3
 
 
 def test_a_folder_or_one_coda_file_finds_the_rest(shared):

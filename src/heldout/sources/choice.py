@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection
 
+from heldout.results.finding import Finding
 from heldout.sources.loglik import Names
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
@@ -65,6 +66,14 @@ def choose(names: Names, available: Collection[str], origin: str, *, mixed: bool
         raise several(available, origin)
     check_named(tuple(available), available, origin)
     return tuple(available)
+
+
+def assumed(name: str, origin: str) -> Finding:
+    return Finding(
+        "assumed_variable",
+        f"Nothing in {origin} marks {name!r} as a log-likelihood; it was taken as the only "
+        "candidate. Name it with var= (--var) to confirm.",
+    )
 
 
 def several(candidates: Collection[str], origin: str) -> InputError:

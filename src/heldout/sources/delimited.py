@@ -48,8 +48,11 @@ class Table:
         """The first line's fields. R's write.table has no name for its column of row names."""
         names = [name.strip() for name in self.fields(self.first)]
         if len(names) == self.width - 1:
-            has_row_names = any(self.fields(line)[-1].strip() for line in self.sample)
-            names.insert(0 if has_row_names else len(names), "")
+            if not any(self.fields(line)[-1].strip() for line in self.sample):
+                names.append("")
+            # Between commas, a spare field is as likely to be a number split at its decimal comma.
+            elif self.separator != "," or all(text.startswith('"') for _, text in self.sample):
+                names.insert(0, "")
         return names
 
 
@@ -131,7 +134,7 @@ def _find_separator(sample: Sequence[str]) -> tuple[str, int]:
         # Among equally common widths the later one wins, since titles come first.
         width, agreeing = Counter(reversed(counts)).most_common(1)[0]
         # A lone column of decimal commas, or of phrases, has a header that does not split.
-        lone = counts[0] == 1 and counts[1:2] != [1] and _is_one_column(sample[1:], separator)
+        lone = counts[0] == 1 and _is_one_column(sample[1:], separator)
         if width > 1 and not lone:
             candidates.append((agreeing >= len(sample) / 2, separator, width))
     _, separator, width = max(candidates, key=lambda c: c[0], default=(True, "\t", 1))
@@ -139,7 +142,12 @@ def _find_separator(sample: Sequence[str]) -> tuple[str, int]:
 
 
 def _is_one_column(rows: Sequence[str], separator: str) -> bool:
-    return separator == "," and all(re.fullmatch(r"-?\d+(,\d+)?|NA", row.strip()) for row in rows)
+    if separator != " ":
+        return separator == "," and all(re.fullmatch(r"-?\d+(,\d+)?|NA", r.strip()) for r in rows)
+    # Labels such as "plot 7" or "New York City", unlike a row name and a value.
+    fields = [split(row, " ") for row in rows]
+    short = all(len(row) < 3 for row in fields) and all(r.lstrip()[0].isalpha() for r in rows)
+    return short or not any(is_number(field) for row in fields for field in row)
 
 
 def find_start(rows: Sequence[tuple[int, Sequence[str]]], width: int) -> int:

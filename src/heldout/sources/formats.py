@@ -49,7 +49,7 @@ FILES = (
     Format("Parquet", "parquet", rb"PAR1"),
     R_DATA,
     JSON,
-    Format("Stan CSV", "stan_csv", rb"(?s).*?# *(stan_version|method = |model = )", together=True),
+    Format("Stan CSV", "stan_csv", rb"(?s).*?# *(stan_version|method = )", together=True),
     CODA,
 )
 

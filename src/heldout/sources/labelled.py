@@ -11,7 +11,7 @@ from heldout.core.types import Array, Indices
 from heldout.results.finding import Finding
 from heldout.results.layout import Axis, Layout, Variable, as_coords
 from heldout.sources.arrays import sample_shape
-from heldout.sources.choice import check_named, choose, is_usual, none_found, quoted
+from heldout.sources.choice import assumed, check_named, choose, is_usual, none_found, quoted
 from heldout.sources.grid import open_grid
 from heldout.sources.joining import join_variables, picked, reordered
 from heldout.sources.loglik import LogLik, Names
@@ -93,12 +93,7 @@ def _locate(tree: Tree, names: Names) -> tuple[Group, Names, tuple[Finding, ...]
         chosen = choose(names, root.variables, tree.origin)
         if names or is_usual(chosen[0]) or tree.name == "log_likelihood":
             return root, chosen, ()
-        assumed = Finding(
-            "assumed_variable",
-            f"Nothing in {tree.origin} marks {chosen[0]!r} as a log-likelihood; it was taken as "
-            "the only variable. Name it with var= (--var) to confirm.",
-        )
-        return root, chosen, (assumed,)
+        return root, chosen, (assumed(chosen[0], tree.origin),)
     # PyMC3 kept it among the sampler's statistics, and Stan's may be left among the parameters.
     others = [g for g in (tree.group("sample_stats"), tree.group("posterior"), root) if g]
     for other in others:

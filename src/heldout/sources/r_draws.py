@@ -95,7 +95,10 @@ def _read_members(value: RValue, names: Names, origin: str) -> LogLik:
             len(candidates) == 1 and not _is_one_variable(members[candidates[0]], value)
         ):
             only = (holders or candidates)[0]
-            return _read_value(members[only], names, origin, only)
+            loglik = _read_value(members[only], names, origin, only)
+            if loglik.layout.variables[0].name or choice.resembles_usual(only):
+                return loglik
+            return replace(loglik, findings=(*loglik.findings, choice.assumed(only, origin)))
         names = _choose_member(members, candidates, names, origin, value.is_workspace)
     parts = []
     for name in names:

@@ -11,7 +11,7 @@ from heldout.sources.delimited import MISSING, Line, split, wrong_width
 from heldout.sources.spill import Spill
 from heldout.support.errors import InputError
 
-_BAND_CHARACTERS, _BAND_LINES = 2**24, 2**16
+_BAND_CHARACTERS, _BAND_LINES = 2**24, 2**18
 _QUOTED = re.compile(r'"[^"]*"')
 
 
@@ -31,8 +31,12 @@ class RowParser:
         """Add the columns at `positions` to `spill`, and return the few `extras`, as (rows, k)."""
         wanted = [*positions.tolist(), *extras]
         kept = [np.empty((0, len(extras)))]
+        is_large = False
         for band in _bands(lines):
-            values = self.parse(band, wanted)
+            # Only a file that fills a whole band repays loading the compiler.
+            is_large = is_large or sum(len(text) for _, text in band) > _BAND_CHARACTERS
+            values = self._parse_compiled(band, wanted) if is_large else None
+            values = self.parse(band, wanted) if values is None else values
             spill.add_band([values[:, : len(positions)]])
             kept.append(values[:, len(positions) :].copy())
         return np.vstack(kept)
@@ -55,6 +59,14 @@ class RowParser:
             except ValueError:
                 pass
         return np.array([self._parse_slowly(line, wanted) for line in band])
+
+    def _parse_compiled(self, band: Sequence[Line], wanted: Sequence[int]) -> Floats | None:
+        if self.separator in (" ", self.decimal) or len(set(wanted)) < len(wanted):
+            return None
+        from heldout.sources.plain_decimals import parse_rows
+
+        texts = [text for _, text in band]
+        return parse_rows(texts, len(self.header), wanted, self.separator, self.decimal)
 
     def _count_fields(self, text: str) -> int:
         if self.separator == " ":

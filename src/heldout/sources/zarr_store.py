@@ -15,7 +15,7 @@ from heldout.sources.loglik import LogLik, Names
 from heldout.sources.opening import refusing_damage
 from heldout.sources.stored_groups import Stored, check_chunks, group_of
 from heldout.support.errors import InputError
-from heldout.support.extras import require
+from heldout.support.extras import MissingExtraError, require
 
 
 def read(path: Path, names: Names) -> LogLik:
@@ -31,6 +31,8 @@ def read_predictive(path: Path, names: Names) -> LogLik | None:
 
 def _open_tree(path: Path) -> tuple[Tree, bool]:
     zarr = require("zarr", extra="zarr", purpose=f"Reading {path}")
+    if zarr.__version__.startswith("2."):
+        raise MissingExtraError(f"Reading {path} needs zarr 3 or later: pip install -U zarr.")
     if not any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
         raise InputError(
             f"{path} has no Zarr metadata. Version 2 keeps it in files whose names start with a "
@@ -71,7 +73,10 @@ def _open(array: Any, path: Path, dims: tuple[str, ...]) -> "_Array":
     check_chunks(place, array.chunks, array.dtype.itemsize)
     size = math.prod(array.shape) * array.dtype.itemsize
     # Labels and data may be left out where they equal the fill value, such as a lone chain's 0.
-    if array.ndim > 1 and array.dtype.kind == "f" and {"draw", "sample", "dim_0"} & set(dims):
+    is_data = array.path.startswith("observed_data") or (
+        array.path.startswith("posterior_predictive") and array.dtype.kind != "f"
+    )
+    if array.ndim > 1 and not is_data:
         stored = _stored_bytes(array, path / array.path, pieces, dims, place)
         limits.check_expansion(place, stored, max(size, math.prod(array.chunks)))
     return _Array(array, place)

@@ -1,0 +1,49 @@
+"""Objects saved by R itself, from r_files/make.R."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sources.writers import assert_holds, refusal
+
+import heldout as ho
+
+FILES = Path(__file__).parent / "r_files"
+MATRIX = -np.arange(1, 121).reshape(20, 6, order="F") / 8
+
+
+def test_a_second_axis_is_not_always_the_chains():
+    assert_holds(ho.read(FILES / "rstan_extract.rds"), MATRIX.reshape(1, 20, 2, 3, order="F"))
+    assert "chains or observations" in refusal(FILES / "sims_list.rds")
+
+
+@pytest.mark.parametrize("name", ["chains.rds", "draws_list.rds"])
+def test_lists_of_chains(name):
+    assert_holds(ho.read(FILES / name), MATRIX.reshape(2, 10, 6))
+
+
+def test_a_parameter_is_read_only_by_name():
+    assert "no pointwise log-likelihood" in refusal(FILES / "parameters.rds")
+    assert_holds(ho.read(FILES / "parameters.rds", var="beta"), MATRIX[None])
+
+
+def test_a_workspace_with_code_and_data_in_it():
+    loglik = ho.read(FILES / "workspace.RData")
+    assert_holds(loglik, MATRIX[None])
+    assert loglik.labels.tolist() == list("abcdef")
+    assert not loglik.findings
+
+
+def test_an_unmarked_matrix_is_taken_with_a_note():
+    assert ho.read(FILES / "unmarked.RData").findings[0].code == "assumed_variable"
+    assert not ho.read(FILES / "unmarked.RData", var="m").findings
+
+
+def test_one_of_several_results():
+    with pytest.raises(ho.InputError, match="'first' and 'second'"):
+        ho.load(FILES / "results.RData")
+    waic = ho.load(FILES / "results.RData", var="second")
+    np.testing.assert_allclose(waic.pointwise.p, MATRIX.var(axis=0, ddof=1))
+    assert {finding.code for finding in waic.findings} == {"high_p_waic", "few_draws"}
+    with pytest.raises(ho.InputError, match="not a saved result"):
+        ho.load(FILES / "chains.rds")
