@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heldout.core.pareto import k_threshold
 from heldout.report import tables
 from heldout.report.tables import Table, never_zero
 from heldout.results.comparison import Comparison, Row
 from heldout.results.criteria import Criteria
 from heldout.results.finding import Finding
+from heldout.results.predictions import Predictions
 from heldout.results.score import Score
 from heldout.support.wording import counted, listing
 
@@ -58,7 +58,7 @@ def _(score: Score) -> Outline:
     grades = tables.pareto_table(score)
     k = score.pointwise.pareto_k
     if grades is None and not np.isnan(k).all():
-        threshold = k_threshold(score.n_draws) if score.n_draws else 0.7
+        threshold = tables.threshold_of(score)
         notes.append(
             f"Every Pareto k is at most {threshold:.2f}; the largest is {np.nanmax(k):.2f}."
         )
@@ -121,6 +121,28 @@ def _(criteria: Criteria) -> Outline:
     return Outline(
         title, [tables.criteria_table(criteria)], notes, " ".join(sentences), criteria.findings
     )
+
+
+@outline.register
+def _(predictions: Predictions) -> Outline:
+    title = (
+        f"Predictions by {CRITERION_NAMES[predictions.criterion]} of "
+        f"{counted(predictions.n_obs, 'observation')}, from {counted(predictions.n_draws, 'draw')}"
+    )
+    notes = [
+        "Errors are those of the predictive mean. crps and scrps are signed as in R's loo.",
+        *predictions.assumptions,
+    ]
+    check = tables.p_value(predictions.pit_p_value)
+    conclusion = (
+        f"The PIT check finds no sign of miscalibration ({check})."
+        if predictions.calibrated
+        else f"The PIT check rejects this model ({check}): its predictions are not calibrated."
+    )
+    if not predictions.reliable:
+        conclusion += " These estimates are NOT reliable; the findings say why."
+    shown = [tables.metrics_table(predictions), tables.coverage_table(predictions)]
+    return Outline(title, shown, notes, conclusion, predictions.findings)
 
 
 def criterion_name(score: Score) -> str:

@@ -7,12 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.pareto import k_threshold
+from heldout.core.types import Flags
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import CRITERIA_COLUMNS, Criteria
+from heldout.results.predictions import Predictions
 from heldout.results.score import Score
 
 MISSING = "-"
 IC_NAMES = {"loo": "looic", "kfold": "kfoldic", "lfo": "lfoic", "lppd": "-2 lppd"}
+REPAIRS = {
+    "moment_matching": "moment matching (Paananen et al. 2021)",
+    "bridge": "bridge sampling from new draws (Meng and Wong 1996)",
+    "tempered_bridge": "bridge sampling along a tempered path (Meng and Wong 1996)",
+}
 
 
 class Table(NamedTuple):
@@ -37,6 +44,19 @@ def probability(value: float) -> str:
     return ">0.999" if value > 0.999 else number(value, 3)
 
 
+def p_value(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+
+
+def threshold_of(score: Score) -> float:
+    return k_threshold(score.n_draws) if score.n_draws else 0.7
+
+
+def repaired(score: Score) -> Flags:
+    """The observations whose values were recomputed from the model."""
+    return np.isin(score.pointwise.method, list(REPAIRS))
+
+
 def score_table(score: Score) -> Table:
     name = score.criterion
     elpd_name = "lppd" if name == "lppd" else "log_lik" if name == "deviance" else f"elpd_{name}"
@@ -45,13 +65,19 @@ def score_table(score: Score) -> Table:
         rows.append([f"p_{name}", number(score.p), "", ""])
     errors = never_zero(2 * score.se), never_zero(2 * score.mcse)
     rows.append([IC_NAMES.get(name, name), number(score.ic), *errors])
-    return Table(["", "estimate", "SE", "MCSE"], rows)
+    header = ["", "estimate", "SE", "MCSE"]
+    if not math.isnan(score.subsampling_se):
+        header.append("subsampling SE")
+        for row in rows:
+            row.append("")
+        rows[0][-1], rows[-1][-1] = (never_zero(n * score.subsampling_se) for n in (1, 2))
+    return Table(header, rows)
 
 
 def pareto_table(score: Score) -> Table | None:
     """How many observations have each grade of k; None if all are good."""
     k = score.pointwise.pareto_k
-    threshold = k_threshold(score.n_draws) if score.n_draws else 0.7
+    threshold = threshold_of(score)
     if not (k > threshold).any():
         return None
     grades = (
@@ -59,26 +85,29 @@ def pareto_table(score: Score) -> Table | None:
         (f"{threshold:.2f} to 1", "bad", (k > threshold) & (k <= 1)),
         ("above 1", "very bad", k > 1),
     )
-    repaired = ~np.isin(score.pointwise.method, ("psis", "is", "given", "refit"))
+    mended, n_known = repaired(score), (~np.isnan(k)).sum()
     rows = [
-        [span, grade, f"{within.sum():,}", f"{within.mean():.1%}"]
-        + [f"{(within & repaired).sum():,}"] * bool(repaired.any())
+        [span, grade, f"{within.sum():,}", f"{within.sum() / n_known:.1%}"]
+        + [f"{(within & mended).sum():,}"] * bool(mended.any())
         for span, grade, within in grades
     ]
     return Table(
-        ["Pareto k", "", "count", "share"] + ["repaired"] * bool(repaired.any()), rows, (0, 1)
+        ["Pareto k", "", "count", "share"] + ["repaired"] * bool(mended.any()), rows, (0, 1)
     )
 
 
 def ranking_table(comparison: Comparison) -> Table:
-    header = ["model", "elpd", "se", "p", "elpd_diff", "se_diff", "mcse_diff", "p_worse", "weight"]
+    differences = ["elpd_diff", "se_diff", "mcse_diff"]
+    if any(not math.isnan(row.subsampling_se_diff) for row in comparison.models):
+        differences.append("subsampling_se_diff")
+    header = ["model", "elpd", "se", "p", *differences, "p_worse", "weight"]
     rows = [
         [
             row.name,
             number(row.score.elpd),
             never_zero(row.score.se),
             number(row.score.p),
-            *map(never_zero, (row.elpd_diff, row.se_diff, row.mcse_diff)),
+            *(never_zero(getattr(row, name)) for name in differences),
             probability(row.p_worse),
             number(row.weight, 3),
             row.verdict,
@@ -104,3 +133,28 @@ def criteria_table(criteria: Criteria) -> Table:
         for row in criteria.models
     ]
     return Table(["model", *CRITERIA_COLUMNS, "band"], rows, (0, len(CRITERIA_COLUMNS) + 1))
+
+
+def metrics_table(predictions: Predictions) -> Table:
+    rows = [
+        [name, *_to_its_error(one.value, one.se), "higher" if one.higher_is_better else "lower"]
+        for name, one in predictions.metrics.items()
+    ]
+    return Table(["metric", "estimate", "SE", "better"], rows, (0, 3))
+
+
+def coverage_table(predictions: Predictions) -> Table:
+    """By the PIT, which makes the nominal coverage right for counts too."""
+    rows, pit = [], predictions.pit
+    for p in (0.5, 0.8, 0.9, 0.95):
+        below, above = (pit < (1 - p) / 2).mean(), (pit > (1 + p) / 2).mean()
+        rows.append([f"{p:.0%}", *(f"{part:.1%}" for part in (below, 1 - below - above, above))])
+    return Table(["interval", "below", "inside", "above"], rows)
+
+
+def _to_its_error(value: float, se: float) -> tuple[str, str]:
+    """Both to the third digit of the SE, since a metric has the units of the data."""
+    decimals = max(2 - math.floor(math.log10(se)), 0) if 0 < se < math.inf else 3
+    if decimals > 8:
+        return f"{value:.4g}", f"{se:.3g}"
+    return number(value, decimals), number(se, decimals)

@@ -1,9 +1,26 @@
-"""What every result can do: print itself, and be stored."""
+"""What every result can do: print itself, be stored, and be exported."""
 
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from heldout.results.finding import Finding
 from heldout.support.files import PathLike, write_atomically
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-class Result:
+
+class Result(ABC):
+    """Each `to_*` method returns its text, and also saves it if it is given a path."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def findings(self) -> tuple[Finding, ...]: ...
+
+        @property
+        def reliable(self) -> bool: ...
+
     def __str__(self) -> str:
         from heldout.report.text import render_text
 
@@ -17,11 +34,43 @@ class Result:
 
         return render_notebook(self)
 
+    @abstractmethod
+    def to_pandas(self) -> "pd.DataFrame": ...
+
     def to_json(self, path: PathLike | None = None) -> str:
-        """The whole result as JSON that `heldout.load` reads back; also saved to `path`."""
+        """The whole result as JSON that `heldout.load` reads back."""
         from heldout.results.storage import encode
 
         text = encode(self)
-        if path is not None:
-            write_atomically(path, text + "\n")
+        _saved(text + "\n", path)
         return text
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """A report with plots and a methods paragraph, as one page that needs no network."""
+        from heldout.report.page import render_page
+
+        return _saved(render_page(self), path)
+
+    def to_markdown(self, path: PathLike | None = None) -> str:
+        """The printed tables, as Markdown."""
+        from heldout.report.exports import render_markdown
+
+        return _saved(render_markdown(self), path)
+
+    def to_latex(self, path: PathLike | None = None) -> str:
+        """The printed tables, as LaTeX `tabular`s that need no package."""
+        from heldout.report.exports import render_latex
+
+        return _saved(render_latex(self), path)
+
+    def to_csv(self, path: PathLike | None = None) -> str:
+        """The table of `to_pandas`, unrounded, and safe to open in a spreadsheet."""
+        from heldout.report.exports import render_csv
+
+        return _saved(render_csv(self.to_pandas()), path)
+
+
+def _saved(text: str, path: PathLike | None) -> str:
+    if path is not None:
+        write_atomically(path, text)
+    return text

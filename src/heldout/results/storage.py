@@ -14,6 +14,7 @@ from heldout.results.comparison import ROW_COLUMNS, Comparison, Row
 from heldout.results.criteria import CRITERIA_COLUMNS, Criteria, CriteriaRow
 from heldout.results.finding import Finding
 from heldout.results.layout import Axis, Layout, Variable, as_coords
+from heldout.results.predictions import PREDICTION_COLUMNS, PREDICTION_FLAGS, Predictions, Quantiles
 from heldout.results.result import Result
 from heldout.results.score import NUMERIC_COLUMNS, Pointwise, Score
 from heldout.support.errors import InputError
@@ -57,6 +58,7 @@ _DERIVED: dict[type, tuple[str, ...]] = {
     Pointwise: ("labels",),
     Comparison: ("best", "criterion", "reliable"),
     Criteria: ("reliable",),
+    Predictions: ("n_obs", "reliable", "calibrated", "metrics", "labels"),
 }
 
 
@@ -70,6 +72,10 @@ def _plain(value: Any) -> Any:
         kind = value.dtype.kind
         ready = kind in "biuU" or (kind == "f" and np.isfinite(value).all())
         return value.tolist() if ready else _plain(value.tolist())
+    if callable(value):
+        return None
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, dict):
@@ -133,11 +139,16 @@ def _variable(stored: Json) -> Variable:
     return variable
 
 
-def _pointwise(stored: Json) -> Pointwise:
-    layout = Layout(tuple(map(_variable, stored["layout"]["variables"])))
-    n_obs = layout.n_obs
-    if n_obs == 0:
+def _layout(stored: Json) -> Layout:
+    layout = Layout(tuple(map(_variable, stored["variables"])))
+    if layout.n_obs == 0:
         raise ValueError("it has no observations")
+    return layout
+
+
+def _pointwise(stored: Json) -> Pointwise:
+    layout = _layout(stored["layout"])
+    n_obs = layout.n_obs
     return Pointwise(
         **{name: _column(stored[name], float, n_obs) for name in NUMERIC_COLUMNS},
         reliable=_column(stored["reliable"], bool, n_obs),
@@ -152,7 +163,8 @@ def _score(stored: Json) -> Score:
     pointwise, y = _pointwise(stored["pointwise"]), _optional(_data, stored["y"])
     if y is not None and len(y) != len(pointwise.elpd):
         raise ValueError("the observed data have the wrong length")
-    totals: Json = {name: _number(stored[name]) for name in ("elpd", "se", "p", "lppd", "mcse")}
+    names = ("elpd", "se", "p", "lppd", "mcse", "subsampling_se")
+    totals: Json = {name: _number(stored[name]) for name in names}
     return Score(
         **totals,
         **{
@@ -213,8 +225,36 @@ def _comparison(stored: Json) -> Comparison:
     )
 
 
+def _predictions(stored: Json) -> Predictions:
+    layout = _layout(stored["layout"])
+    n_obs, levels = layout.n_obs, _column(stored["levels"], float, len(stored["levels"]))
+    columns: Json = {name: _column(stored[name], float, n_obs) for name in PREDICTION_COLUMNS}
+    columns |= {name: _column(stored[name], bool, n_obs) for name in PREDICTION_FLAGS}
+    quantiles = (
+        np.array(stored["quantiles"][name], dtype).reshape(len(levels), n_obs)
+        for name, dtype in (("values", float), ("reliable", bool))
+    )
+    if stored["criterion"] not in ("loo", "kfold"):
+        raise ValueError("its criterion is unknown")
+    return Predictions(
+        **columns,
+        method=_column([str(method) for method in stored["method"]], object, n_obs),
+        layout=layout,
+        levels=levels,
+        quantiles=Quantiles(*quantiles),
+        pit_p_value=_number(stored["pit_p_value"]),
+        binary=bool(stored["binary"]),
+        criterion=stored["criterion"],
+        n_draws=int(stored["n_draws"]),
+        seed=int(stored["seed"]),
+        assumptions=tuple(map(str, stored["assumptions"])),
+        findings=_findings(stored["findings"]),
+    )
+
+
 _DECODERS: dict[str, Callable[[Json], Result]] = {
     "score": _score,
     "comparison": _comparison,
     "criteria": _criteria,
+    "predictions": _predictions,
 }

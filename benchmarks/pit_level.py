@@ -1,0 +1,62 @@
+"""How often the PIT check rejects, at the 5% level, true models and false ones.
+
+    python benchmarks/pit_level.py
+
+The PIT values are exact. The output is the table of docs/predictions.md.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy import special, stats
+
+from heldout.core.uniformity import uniformity_p_value
+
+SIZES = (20, 100, 500)
+DATA_SETS = 4000
+rng = np.random.default_rng(0)
+
+
+def regression(n_coefficients, noise, n):
+    x = np.column_stack([np.ones(n), rng.normal(size=(n, n_coefficients - 1))])
+    y, hat, df = noise(size=(DATA_SETS, n)), x @ np.linalg.pinv(x), n - n_coefficients - 1
+    residuals, kept = y - y @ hat, 1 - np.diag(hat)
+    variance = (np.square(residuals).sum(axis=1, keepdims=True) - residuals**2 / kept) / df
+    return special.stdtr(df, residuals / np.sqrt(variance * kept))
+
+
+def randomised(predictive, y):
+    return predictive.cdf(y - 1) + rng.random(y.shape) * predictive.pmf(y)
+
+
+def poisson(draw, n):
+    y = draw(size=(DATA_SETS, n))
+    return randomised(stats.nbinom(0.5 + y.sum(axis=1, keepdims=True) - y, (n - 1) / n), y)
+
+
+def bernoulli(n):
+    y = rng.binomial(1, 0.3, (DATA_SETS, n))
+    return randomised(stats.bernoulli((1 + y.sum(axis=1, keepdims=True) - y) / (n + 1)), y)
+
+
+CASES = {
+    "true: nothing estimated": lambda n: rng.random((DATA_SETS, n)),
+    "true: normal, 2 coefficients": partial(regression, 2, rng.normal),
+    "true: normal, 10 coefficients": partial(regression, 10, rng.normal),
+    "true: Poisson": partial(poisson, partial(rng.poisson, 3)),
+    "true: Bernoulli": bernoulli,
+    "normal fitted to t(3) noise": partial(regression, 2, partial(rng.standard_t, 3)),
+    "normal fitted to gamma(4) noise": partial(regression, 2, partial(rng.gamma, 4)),
+    "normal fitted to uniform noise": partial(regression, 2, rng.random),
+    "Poisson fitted to twice its variance": partial(
+        poisson, partial(rng.negative_binomial, 3, 0.5)
+    ),
+    "Poisson fitted to half its variance": partial(poisson, partial(rng.binomial, 6, 0.5)),
+}
+
+if __name__ == "__main__":
+    print("| model |", " | ".join(f"N = {n}" for n in SIZES), "|")
+    print("|---|" + "---:|" * len(SIZES))
+    for name, case in CASES.items():
+        rates = (np.mean([uniformity_p_value(pit) < 0.05 for pit in case(n)]) for n in SIZES)
+        print(f"| {name} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)

@@ -1,0 +1,142 @@
+"""Mixing models' predictions by a comparison's weights."""
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from heldout.comparison.alignment import pair
+from heldout.comparison.entries import named_sources
+from heldout.core.types import Floats, Indices
+from heldout.results.comparison import Comparison
+from heldout.results.layout import Layout
+from heldout.scoring.predicting.outcomes import stored
+from heldout.scoring.subject import blocks_of
+from heldout.sources.loglik import LogLik, YieldsLogLik, as_indices
+from heldout.sources.paths import names_files
+from heldout.sources.predictive import read_predictive
+from heldout.sources.read import Var, read
+from heldout.support.errors import InputError, concerning, warn
+from heldout.support.seeds import settled_seed
+from heldout.support.wording import listing
+
+_NEGLIGIBLE_WEIGHT = 1e-6
+
+
+def average(
+    weights: Comparison | Mapping[str, float],
+    models: Any,
+    *,
+    new_data: Any = None,
+    draws: int | None = None,
+    var: Var = None,
+    seed: int | None = None,
+) -> Floats:
+    """Draws from the weighted mixture of the models' predictive distributions, as (draw, row).
+
+    Each draw comes whole from one model, so totals over rows keep their uncertainty. The rows are
+    in the order of the first of `models`.
+
+    Args:
+        weights: a comparison, or weights by name that sum to 1.
+        models: by the same names, fits; or predictive draws shaped (draw, row) or (chain, draw,
+            *row); or ArviZ objects or files with a posterior predictive group.
+        new_data: for fits, a table to predict; by default the fitted rows.
+        draws: how many to return. By default, and at most, the fewest that any model has.
+        var: the variable of an ArviZ object.
+        seed: for the choice of draws, and for the fits' simulation.
+
+    >>> import numpy as np
+    >>> mixed = average({"a": 0.75, "b": 0.25}, {"a": np.zeros((100, 3)), "b": np.ones((100, 3))})
+    >>> mixed.shape, float(mixed.mean())
+    ((100, 3), 0.25)
+    """
+    sources, shares = named_sources(models), _shares(weights)
+    needed = [name for name, share in shares.items() if share > _NEGLIGIBLE_WEIGHT]
+    if missing := [repr(name) for name in needed if name not in sources]:
+        raise InputError(
+            f"{listing(missing)} has weight, but is not among the models. Pass it too."
+        )
+    if unknown := [repr(name) for name in sources if name not in shares]:
+        raise InputError(f"{listing(unknown)} has no weight. Use the comparison's names.")
+    rng = np.random.default_rng(settled_seed(seed))
+
+    names = [name for name in sources if name in needed or name == next(iter(sources))]
+    predicted = {}
+    for name in names:
+        with concerning(f"Model {name!r}"):
+            predicted[name] = _predictive(sources[name], new_data, var, int(rng.integers(2**31)))
+            _check_order_known(weights, name, predicted[name].layout, sources[name])
+    fewest = min(one.n_draws for one in predicted.values())
+    size = fewest if draws is None else draws
+    if not (isinstance(size, Integral) and 0 < size <= fewest):
+        raise InputError(f"draws must be a whole number from 1 to {fewest:,}, not {draws!r}.")
+
+    first = predicted[names[0]]
+    owners = _owners(np.array([shares[name] for name in names]), int(size), rng)
+    mixed = np.empty((int(size), first.n_obs))
+    for owner, (name, one) in enumerate(predicted.items()):
+        with concerning(f"Models {names[0]!r} and {name!r} cannot be mixed"):
+            order = pair(first.layout, one.layout).order
+        places = np.flatnonzero(owners == owner)
+        chosen = rng.choice(one.n_draws, len(places), replace=False)
+        with concerning(f"Model {name!r}"):
+            for block in blocks_of(one) if len(places) else ():
+                mixed[places, block] = stored(one, order[as_indices(block)]).draws[chosen]
+
+    rows = weights.models if isinstance(weights, Comparison) else ()
+    if doubted := [repr(row.name) for row in rows if not row.score.reliable]:
+        warn(f"The weights are not reliable, as the score of {listing(doubted)} is not.")
+    return mixed
+
+
+def _shares(weights: Any) -> dict[str, float]:
+    if isinstance(weights, Comparison):
+        if weights.weights is None:
+            raise InputError("This comparison has no weights. Leave out weights=None.")
+        return {row.name: row.weight for row in weights.models}
+    if not isinstance(weights, Mapping):
+        raise InputError("The first argument is a comparison, or a dict of weights by name.")
+    values = list(weights.values())
+    if not (all(isinstance(v, Real) and not v < 0 for v in values) and abs(sum(values) - 1) < 0.01):
+        raise InputError(f"The weights must be 0 or more and sum to 1, not {values}.")
+    return {str(name): float(share) for name, share in weights.items()}
+
+
+def _predictive(source: Any, new_data: Any, var: Var, seed: int) -> LogLik:
+    """Predictive draws, in the form that blocks of columns are read from."""
+    if isinstance(source, YieldsLogLik) and hasattr(source, "predict"):
+        drawn = source.predict(new_data, seed=seed)
+        replicates = read(drawn.reshape(-1, drawn.shape[-1]))
+        layout = replicates.layout if new_data is not None else source.to_loglik().layout
+        return LogLik(fetch=replicates.fetch, layout=layout, n_draws=replicates.n_draws)
+    if new_data is not None:
+        raise InputError("Only a heldout.fit can predict new_data. Pass its predictive draws.")
+    if (own := read_predictive(source, var)) is not None:
+        return own
+    # Reading anything but a bare array would find its log-likelihood, and mix that.
+    if names_files(source) or not (hasattr(source, "dtype") or isinstance(source, list)):
+        raise InputError(
+            "It holds no posterior predictive draws. Pass a fit, an array of predictive draws, or "
+            "an ArviZ object with log_likelihood and posterior_predictive groups."
+        )
+    return read(source)
+
+
+def _check_order_known(weights: Any, name: str, layout: Layout, source: Any) -> None:
+    if not isinstance(weights, Comparison) or not isinstance(source, np.ndarray | list):
+        return
+    shuffled = any(row.order is not None for row in weights.models)
+    if shuffled and layout.n_obs == weights[name].score.n_obs:
+        raise InputError(
+            "The models were compared with their observations in different orders, and a plain "
+            "array does not say which it has. Pass labelled draws; or, with all arrays in one "
+            "order, pass the weights as a dict."
+        )
+
+
+def _owners(shares: Floats, size: int, rng: np.random.Generator) -> Indices:
+    """The model of each draw. Systematic sampling gives each its share to within one draw."""
+    edges = np.cumsum(shares / shares.sum())[:-1]
+    return rng.permutation(np.searchsorted(edges, (np.arange(size) + rng.random()) / size, "right"))

@@ -1,0 +1,74 @@
+"""Summaries of one observation's predictive distribution, from weighted draws."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.pareto import fit_pareto, tail_length
+from heldout.core.types import Flags, Floats
+
+FEWEST_BEYOND = 5
+"""A quantile needs this many effective draws on its outer side."""
+_FEW_VALUES = 30
+
+
+class Sample(NamedTuple):
+    """Draws in ascending order, with weights that sum to 1."""
+
+    values: Floats
+    weights: Floats
+    cumulative: Floats
+
+    @classmethod
+    def of(cls, draws: Floats, weights: Floats) -> "Sample":
+        order = np.argsort(draws, kind="stable")
+        return cls(draws[order], weights[order], np.cumsum(weights[order]))
+
+    @property
+    def few_values(self) -> bool:
+        """Whether it has no tail to speak of, as with binary data or small counts."""
+        return bool(np.count_nonzero(np.diff(self.values)) < _FEW_VALUES)
+
+    def sd(self) -> float:
+        squares = np.square(self.values - self.weights @ self.values)
+        return math.sqrt(self.weights @ squares * self._unbiasing())
+
+    def distance_to(self, y: float) -> float:
+        """E|X - y|."""
+        return float(self.weights @ np.abs(self.values - y))
+
+    def spread(self) -> float:
+        """E|X - X'| over all pairs of different draws, so that no second sample is needed."""
+        below = self.cumulative[:-1]
+        above = np.cumsum(self.weights[:0:-1])[::-1]
+        return float(2 * (below * above) @ np.diff(self.values) * self._unbiasing())
+
+    def shares(self, y: float) -> tuple[float, float]:
+        """P(X < y) and P(X <= y)."""
+        first, last = np.searchsorted(self.values, y), np.searchsorted(self.values, y, "right")
+        return float(self.weights[:first].sum()), float(self.weights[:last].sum())
+
+    def quantiles(self, levels: Floats, *, discrete: bool) -> tuple[Floats, Flags]:
+        """The quantiles, and whether enough draws lie beyond each.
+
+        They are interpolated as in R's loo, except that a count's quantile is a count.
+        """
+        at = np.minimum(np.searchsorted(self.cumulative, levels), len(self.values) - 1)
+        quantiles = self.values[at] if discrete else np.interp(levels, self.cumulative, self.values)
+        squares = np.square(self.weights)
+        below = np.cumsum(squares)
+        outer = np.where(levels <= 0.5, below[at], below[-1] - below[at] + squares[at])
+        return quantiles, np.minimum(levels, 1 - levels) ** 2 >= FEWEST_BEYOND * outer
+
+    def _unbiasing(self) -> float:
+        pairs = 1 - float(self.weights @ self.weights)
+        return 1 / pairs if pairs > 0 else math.nan
+
+
+def k_of_mean(values: Floats, log_ratios: Floats, r_eff: float) -> float:
+    """The heavier tail of value x ratio (Vehtari et al. 2024); -inf if both are tied."""
+    terms = np.sort(values * np.exp(log_ratios - log_ratios.max()))
+    n_tail = tail_length(len(terms), r_eff)
+    tails = terms[-n_tail:] - terms[-n_tail - 1], terms[n_tail] - terms[:n_tail][::-1]
+    return max((fit[0] for fit in map(fit_pareto, tails) if fit), default=-math.inf)

@@ -1,0 +1,34 @@
+"""Whether PIT values are uniform, allowing for their dependence.
+
+Tesso and Vehtari (2026, arXiv:2603.02928) pool many dependent p-values by Cauchy combination. One
+of their tests looks at each order statistic, and sees any shape; but fitted parameters pull
+leave-one-out values toward uniform, and it then hardly ever rejects a true model. Another looks at
+how extreme each value is, which keeps its level, and sees only the tails. Their statistics are
+pooled here in turn; benchmarks/pit_level.py measures the level.
+"""
+
+import math
+
+import numpy as np
+
+from heldout.core.types import Floats
+
+_ORDER_WEIGHT = 0.3
+
+
+def uniformity_p_value(pit: Floats) -> float:
+    from scipy.special import betainc
+
+    ranks = np.arange(1, len(pit) + 1)
+    of_order = _cauchy(betainc(ranks, ranks[::-1], np.sort(pit)))
+    # Truncated, as values that are too regular must not cancel evidence from the others.
+    statistic = _ORDER_WEIGHT * np.maximum(of_order, 0).mean()
+    statistic += (1 - _ORDER_WEIGHT) * _cauchy(pit).mean()
+    return math.atan2(1, statistic) / math.pi
+
+
+def _cauchy(uniform: Floats) -> Floats:
+    """The Cauchy quantile of each value's two-sided p-value."""
+    # A value of exactly a half would otherwise outweigh all the rest.
+    p = np.clip(2 * np.minimum(uniform, 1 - uniform), 1e-290, 1 - 0.1 / len(uniform))
+    return 1 / np.tan(np.pi * p)

@@ -1,0 +1,88 @@
+"""A result's tables as Markdown, LaTeX and CSV, in which users' text stays text."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from heldout.report.outline import Outline, outline
+from heldout.report.tables import MISSING, Table
+from heldout.results.result import Result
+from heldout.support.wording import listing, plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|~^$&#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {mark: f"{{{mark}}}" for mark in "[]*-"}  # They would join the \\ before, or each other.
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+    }
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def render_markdown(result: Result) -> str:
+    parts = outline(result)
+    blocks = [*map(_markdown_table, parts.tables), *map(_markdown, _warnings(parts))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def render_latex(result: Result) -> str:
+    parts = outline(result)
+    blocks = [*map(_latex_table, parts.tables), *map(_latex, _warnings(parts))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def render_csv(frame: "pd.DataFrame") -> str:
+    frame = frame.reset_index()
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[name] = frame[name].map(_spreadsheet_text, na_action="ignore")
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
+def _warnings(parts: Outline) -> list[str]:
+    """A table that is pasted into a paper takes its doubts along."""
+    codes = list(dict.fromkeys(finding.code for finding in parts.findings if finding.casts_doubt))
+    return [f"Not every value is reliable: the checks found {listing(codes)}."] if codes else []
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN_MARKS.sub(lambda mark: "\\" + mark.group(), plain(text))
+
+
+def _markdown_table(table: Table) -> str:
+    rule = [":---" if j in table.text_columns else "---:" for j in range(len(table.header))]
+    header, *rows = ([_markdown(cell) for cell in row] for row in (table.header, *table.rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def _latex(text: str) -> str:
+    return plain(text).translate(_LATEX)
+
+
+def _latex_table(table: Table) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(cell, range(len(cells)), cells)) + r" \\"
+
+    def cell(column: int, text: str) -> str:
+        if column in table.text_columns:
+            return _latex(text)
+        return "--" if text == MISSING else _latex(text).replace("{-}", "$-$")
+
+    alignment = "".join("l" if j in table.text_columns else "r" for j in range(len(table.header)))
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", line(table.header), r"\hline"]
+    return "\n".join([*lines, *map(line, table.rows), r"\hline", r"\end{tabular}"])
+
+
+def _spreadsheet_text(value: object) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    text = plain(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,10 @@
+"""Plots of results. Each takes `ax=` and returns the Matplotlib Axes that it drew on.
+
+Shape and line style carry every distinction, so that none depends on colour.
+"""
+
+from heldout.report.plot.calibration import intervals, pit
+from heldout.report.plot.observations import pareto_k, pointwise
+from heldout.report.plot.ranking import compare, criteria
+
+__all__ = ["compare", "criteria", "intervals", "pareto_k", "pit", "pointwise"]

@@ -1,0 +1,100 @@
+"""Plots of out-of-sample predictions against what was observed."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from heldout.core.types import Flags, Floats
+from heldout.report.plot import canvas
+from heldout.report.plot.canvas import axes_for, expect, legend_above
+from heldout.report.plot.scatter import Abscissa, abscissa, cloud, label_points, largest, mark
+from heldout.report.tables import p_value
+from heldout.results.predictions import Predictions, interval_levels
+
+_MOST_BARS, _RANGES = 500, 60
+
+
+def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> Axes:
+    """The ECDF of the PIT values less the uniform one, which is flat for a calibrated model.
+
+    High on the left and low on the right means that the predictions are too narrow, and the
+    reverse that they are too wide. With `x`, as for `pareto_k`, the values themselves are drawn.
+    """
+    result = expect(predictions, Predictions, "heldout.predictions")
+    across = None if x is None else abscissa(x, result.layout, result.y, "observation")
+    ax = axes_for(ax)
+    if across is None:
+        _ecdf_difference(ax, result.pit)
+    else:
+        cloud(ax, across.at, result.pit)
+        _mark_unreliable(ax, across.at, result.pit, result.weights_reliable)
+        ax.hlines([0.05, 0.95], across.at.min(), across.at.max(), canvas.GREY, ":", label="5%, 95%")
+        ax.set(ylabel="PIT value", ylim=(-0.03, 1.03))
+        across.draw(ax)
+    verdict = "no sign of miscalibration" if result.calibrated else "NOT calibrated"
+    doubt = "" if result.weights_reliable.all() else "; not reliable"
+    title = f"{p_value(result.pit_p_value)}: {verdict}{doubt}"
+    ax.set_title(title, loc="left", fontsize="medium", pad=22)
+    legend_above(ax)
+    return ax
+
+
+def intervals(
+    predictions: Predictions, *, p: float = 0.9, x: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Each observation beside its out-of-sample median and central interval of probability `p`.
+
+    `x` is as for `pareto_k`; by default the observations are ranked by their prediction. With more
+    than 500, the intervals are summarised by their medians within ranges of x.
+    """
+    result = expect(predictions, Predictions, "heldout.predictions")
+    (low, high, middle), sound = result.at_levels([*interval_levels(p), 0.5])
+    if x is None:
+        ranks = np.argsort(np.lexsort((result.mean, middle))).astype(float)
+        across = Abscissa(ranks, "observations, ranked by their prediction")
+    else:
+        across = abscissa(x, result.layout, result.y, "observation")
+    ax, at, y, name = axes_for(ax), across.at, result.y, f"{100 * p:g}% interval"
+
+    if result.n_obs <= _MOST_BARS:
+        outside, width = (y < low) | (y > high), np.clip(180 / result.n_obs, 0.6, 3)
+        ax.vlines(at, low, high, "#9CC4DF", linewidth=width, label=name)
+        ax.plot(at, middle, "_", color=canvas.BLUE, markersize=width + 2, label="median")
+        ax.scatter(
+            at[~outside], y[~outside], 3 * width + 2, canvas.INK, lw=0, zorder=3, label="observed"
+        )
+        style = {"marker": "x", "color": canvas.VERMILION, "linewidths": 1}
+        mark(ax, at, y, outside, np.abs(y - middle), "outside", **style)
+    else:
+        cloud(ax, at, y, "observed")
+        ranges = np.array_split(np.argsort(at, kind="stable"), _RANGES)
+        place, *lines = ([np.median(v[rows]) for rows in ranges] for v in (at, low, high, middle))
+        ax.plot(place, lines[2], color=canvas.INK, label="typical median")
+        ax.plot(place, lines[0], "--", color=canvas.VERMILION, label=f"typical {name}")
+        ax.plot(place, lines[1], "--", color=canvas.VERMILION)
+    _mark_unreliable(ax, at, middle, sound[0] & sound[1])
+    ax.set_ylabel("response")
+    across.draw(ax)
+    misses = np.maximum(low - y, y - high)
+    worst = largest(misses, 3)
+    label_points(ax, at, y, worst[misses[worst] > 0], result.layout)
+    legend_above(ax, 2 if result.n_obs > _MOST_BARS else 3)
+    return ax
+
+
+def _ecdf_difference(ax: Axes, values: Floats) -> None:
+    from scipy.stats import binom
+
+    n, grid = len(values), np.linspace(0, 1, 501)
+    low, high = (binom.ppf(level, n, grid) / n - grid for level in (0.025, 0.975))
+    ax.fill_between(grid, low, high, color=canvas.PALE, label="95% at each point, if independent")
+    ax.axhline(0, color=canvas.GREY, linewidth=0.8)
+    shares = np.searchsorted(np.sort(values), grid, "right") / n
+    ax.plot([0, *grid], [0, *(shares - grid)], color=canvas.BLUE, label="observed")
+    ax.set(xlabel="PIT value", ylabel="ECDF less the uniform CDF")
+
+
+def _mark_unreliable(ax: Axes, x: Floats, y: Floats, sound: Flags) -> None:
+    style = {"marker": "^", "facecolors": "none", "edgecolors": canvas.INK}
+    mark(ax, x, y, ~sound, np.abs(y), "unreliable", **style)

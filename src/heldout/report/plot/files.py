@@ -1,0 +1,91 @@
+"""Plots as the bytes of a file, drawn with no window and none of pyplot's state."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import style
+from matplotlib.figure import Figure
+
+from heldout.report.plot import calibration, observations, ranking
+from heldout.report.plot.canvas import PANEL, Size
+from heldout.results.comparison import Comparison
+from heldout.results.criteria import Criteria
+from heldout.results.predictions import Predictions
+from heldout.results.result import Result
+from heldout.results.score import Score
+
+# SVG keeps its text as text, for the reader's own fonts. The salt makes files repeatable.
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "heldout", "pdf.fonttype": 42}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+class Panel(NamedTuple):
+    draw: Callable[..., Any]
+    """Takes `ax=`."""
+    caption: str
+    size: Size = PANEL
+
+
+def main_panels(result: Result) -> list[Panel]:
+    """The one or two plots that say most about a result; none for a bare total."""
+    if isinstance(result, Comparison):
+        caption = (
+            "Each model's elpd less the best model's, with one (thick) and two (thin) standard "
+            "errors. A difference inside the shaded band is too small to matter."
+        )
+        own = Panel(partial(ranking.compare, result), caption, ranking.compare_size(result))
+        return [own] if result.criteria is None else [*main_panels(result.criteria), own]
+    if isinstance(result, Criteria):
+        caption = (
+            "Each criterion across the models, with its lowest value ringed. The bars are the "
+            "standard errors of the totals, which the models largely share."
+        )
+        return [Panel(partial(ranking.criteria, result), caption, ranking.criteria_size(result))]
+    if isinstance(result, Predictions):
+        return [
+            Panel(
+                partial(calibration.pit, result),
+                "A calibrated model stays near 0. High on the left and low on the right means that "
+                "the predictions are too narrow, and the reverse that they are too wide.",
+            ),
+            Panel(
+                partial(calibration.intervals, result),
+                "Each observation beside the prediction that was made without it.",
+            ),
+        ]
+    assert isinstance(result, Score)
+    panels = pareto_panels(result, "")
+    if not np.isnan(result.pointwise.elpd).all():
+        caption = f"The score of each {result.unit}, with the worst predicted named."
+        panels.append(Panel(partial(observations.pointwise, result), caption))
+    return panels
+
+
+def pareto_panels(score: Score, whose: str) -> list[Panel]:
+    if np.isnan(score.pointwise.pareto_k).all():
+        return []
+    caption = (
+        f"Pareto k{whose}. Above the dashed line, importance sampling cannot be trusted unless "
+        "the value was repaired."
+    )
+    return [Panel(partial(observations.pareto_k, score), caption)]
+
+
+def picture(panels: Sequence[Panel], file_format: str) -> bytes:
+    """The panels side by side."""
+    widths, heights = zip(*(panel.size for panel in panels), strict=True)
+    buffer = io.BytesIO()
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        if file_format == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure((sum(widths), max(heights)), layout="constrained")
+        for panel, ax in zip(
+            panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True
+        ):
+            panel.draw(ax=ax)
+        figure.savefig(buffer, format=file_format, dpi=160, metadata=_UNDATED.get(file_format))
+    return buffer.getvalue()

@@ -1,0 +1,173 @@
+"""A value per observation against an index, a covariate or a group, for any number of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colors, dates, ticker
+from matplotlib.axes import Axes
+
+from heldout.core.types import Array, Flags, Floats, Indices
+from heldout.report.plot.canvas import BLUE, INK, LITERAL, name_labels, shortened
+from heldout.results.layout import Layout, as_coords
+from heldout.support.errors import InputError
+
+MOST_MARKERS = 4000
+"""Beyond this many, markers hide each other, and a density is drawn."""
+_MOST_MARKED, _MOST_LABELS, _MOST_TICKS = 300, 5, 30
+_CELLS = (150, 90)
+# The lightest shade stands for one observation, so it must still be plain to see.
+_SHADES = colors.LinearSegmentedColormap.from_list("heldout", ["#8DB9D8", BLUE, "#03263B"])
+
+
+class Abscissa(NamedTuple):
+    at: Floats
+    title: str
+    groups: Array | None = None
+    """The name of each whole-numbered position, where x is not a number."""
+    dated: bool = False
+
+    def draw(self, ax: Axes) -> None:
+        ax.set_xlabel(shortened(self.title, 60), **LITERAL)
+        if self.dated:
+            locator = dates.AutoDateLocator()  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_locator(locator)
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        elif self.groups is not None:
+            shown = np.arange(0, len(self.groups), -(-len(self.groups) // _MOST_TICKS))
+            names = name_labels(self.groups[shown].tolist(), 16, 1)
+            turn = 90 if len(names) * max(map(len, names)) > 50 else 0
+            ax.set_xticks(shown, names, rotation=turn, fontsize="small", **LITERAL)
+        else:
+            whole = bool((self.at == np.round(self.at)).all())
+            ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
+            if whole and 1e4 < np.abs(self.at).max() < 1e8:
+                ax.xaxis.set_major_formatter("{x:,.0f}")
+
+
+def abscissa(x: Any, layout: Layout, y: Array | None, unit: str) -> Abscissa:
+    """`x` is None or "index", "y", a dimension's name, or a value per observation."""
+    n_obs = layout.n_obs
+    if x is None or (isinstance(x, str) and x == "index"):
+        labels = layout.labels if len(layout.variables[0].axes) == 1 else np.empty(0, object)
+        if labels.dtype.kind in "iu":
+            return Abscissa(labels.astype(float), unit)
+        return Abscissa(np.arange(n_obs, dtype=float) + layout.first_index, f"{unit} (position)")
+    if isinstance(x, str):
+        title, values = ("response" if x == "y" else x), _named(x, layout, y)
+    else:
+        title, values = str(getattr(x, "name", None) or "x"), np.asarray(x)
+    if values.shape not in ((n_obs,), layout.variables[0].shape) or values.size != n_obs:
+        raise InputError(
+            f"x is shaped {values.shape}, but there are {n_obs:,} {unit}s. Give one value for "
+            "each; if a fit left rows out, fit.column(name) has those that it kept."
+        )
+    values = values.ravel()
+    if values.dtype.kind not in "iufM":
+        groups, codes = np.unique(as_coords(values), return_inverse=True)
+        # The golden ratio spreads a group's points evenly, with no random numbers.
+        spread = 0.5 * ((np.arange(n_obs) * 0.6180339887) % 1 - 0.5) * (len(groups) < n_obs)
+        return Abscissa(codes + spread, title, groups)
+    dated = values.dtype.kind == "M"
+    at = dates.date2num(values) if dated else values.astype(float)  # type: ignore[no-untyped-call]
+    if len(missing := np.flatnonzero(~np.isfinite(at))):
+        raise InputError(
+            f"x is missing or infinite at {unit} {layout.listing(missing)}, which the plot would "
+            "hide. Fill those in."
+        )
+    return Abscissa(at, title, dated=dated)
+
+
+def cloud(ax: Axes, x: Floats, y: Floats, label: str | None = None) -> None:
+    """Markers, or the count in each cell of a grid where there are too many."""
+    if len(x) <= MOST_MARKERS:
+        few = len(x) <= 400
+        size, alpha = (14, 0.8) if few else (5, 0.5)
+        ax.scatter(x, y, size, BLUE, alpha=alpha, linewidths=0, label=label, rasterized=not few)
+        return
+    counts, across, up = np.histogram2d(x, y, _CELLS)
+    shading = colors.LogNorm(1, max(counts.max(), 2))
+    cells = np.ma.masked_equal(counts.T, 0)
+    ax.pcolormesh(across, up, cells, cmap=_SHADES, norm=shading, rasterized=True)
+    ax.use_sticky_edges = False
+    ax.scatter([], [], 25, BLUE, marker="s", label=f"{len(x):,} points; darker is denser")
+
+
+def mark(
+    ax: Axes, x: Floats, y: Floats, which: Flags, severity: Floats, label: str, **style: Any
+) -> None:
+    """Markers for a class of points; the most severe, where they are many."""
+    chosen = np.flatnonzero(which)
+    if len(chosen) == 0:
+        return
+    shown = chosen[largest(severity[chosen], _MOST_MARKED)]
+    count = f"{len(chosen):,}" + f", worst {len(shown)} marked" * (len(shown) < len(chosen))
+    ax.scatter(x[shown], y[shown], 26, label=f"{label} ({count})", zorder=3, **style)
+
+
+def largest(values: Floats, most: int) -> Indices:
+    """The positions of the largest values, in descending order."""
+    if len(values) <= most:
+        return np.argsort(-values, kind="stable")
+    top = np.argpartition(-values, most)[:most]
+    return top[np.argsort(-values[top], kind="stable")]
+
+
+def label_points(ax: Axes, x: Floats, y: Floats, chosen: Indices, layout: Layout) -> None:
+    """Name the first few of these points, passing over any whose label would cover another."""
+    (left, right), (low, high) = ax.get_xlim(), ax.get_ylim()
+    taken: list[tuple[float, float, float]] = []
+    for point, name in zip(chosen[:_MOST_LABELS], layout.describe(chosen), strict=False):
+        text = shortened(name, 18)
+        across, up = (x[point] - left) / (right - left), (y[point] - low) / (high - low)
+        width = 0.016 * len(text) + 0.02
+        for side in (1, -1):
+            start, end = sorted((across, across + side * width))
+            if start < 0 or end > 1:
+                continue
+            if not any(start < b and a < end and abs(up - level) < 0.05 for a, b, level in taken):
+                taken.append((start, end, up))
+                ax.annotate(
+                    text,
+                    (x[point], y[point]),
+                    (5 * side, 0),
+                    textcoords="offset points",
+                    ha="left" if side > 0 else "right",
+                    va="center",
+                    fontsize="small",
+                    color=INK,
+                    **LITERAL,
+                )
+                break
+
+
+def local_means(ax: Axes, x: Abscissa, y: Floats, counts: Floats | None) -> None:
+    """The mean in each group, or in ranges of x that hold equally many observations."""
+    if x.groups is not None:
+        bins = np.round(x.at).astype(np.intp)
+    else:
+        edges = np.quantile(x.at, np.linspace(0, 1, min(len(y) // 10, 20) + 1)[1:-1])
+        bins = np.searchsorted(edges, x.at)
+    weights = np.ones(len(y)) if counts is None else counts
+    sizes = np.bincount(bins, weights)
+    filled = np.flatnonzero(sizes)
+    if not 2 <= len(filled) <= min(len(y) / 2, 200):
+        return
+    at, means = (np.bincount(bins, weights * part)[filled] / sizes[filled] for part in (x.at, y))
+    if x.groups is None:
+        ax.plot(at, means, color=INK, linewidth=1.3, label="local mean")
+    else:
+        ax.hlines(means, filled - 0.35, filled + 0.35, INK, linewidth=1.8, label="group mean")
+
+
+def _named(name: str, layout: Layout, y: Array | None) -> Array:
+    variable = layout.variables[0]
+    dimensions = [axis.name for axis in variable.axes] if len(layout.variables) == 1 else []
+    if name in dimensions:
+        return variable.labels_by_axis(np.arange(layout.n_obs))[dimensions.index(name)]
+    if name in ("y", "response") and y is not None:
+        return y if y.ndim == 1 else y[:, 0]
+    known = ["index", *["y"] * (y is not None), *filter(None, dimensions)]
+    raise InputError(
+        f"x={name!r} is none of {', '.join(map(repr, known))}. A result does not keep the data "
+        f"table, so pass the values, as in x=data[{name!r}] or x=fit.column({name!r})."
+    )

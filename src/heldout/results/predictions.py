@@ -1,0 +1,203 @@
+"""What a model predicts for each observation when it has not seen it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from heldout.core.metrics import LOWER_IS_BETTER, Measured, measure
+from heldout.core.types import Array, Flags, Floats, Indices
+from heldout.results.finding import Finding
+from heldout.results.layout import Layout
+from heldout.results.result import Result
+from heldout.support.errors import InputError, warn
+from heldout.support.wording import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PREDICTION_COLUMNS = ("y", "mean", "sd", "pit", "crps", "scrps", "pareto_k", "mean_k")
+PREDICTION_FLAGS = ("weights_reliable", "mean_reliable")
+PIT_LEVEL = 0.05
+
+
+class Metric(NamedTuple):
+    value: float
+    se: float
+    higher_is_better: bool
+    reliable: bool
+
+
+class Quantiles(NamedTuple):
+    """Shaped (level, observation)."""
+
+    values: Floats
+    reliable: Flags
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Predictions(Result):
+    """Out-of-sample predictions. The arrays are read-only, with a value per observation."""
+
+    y: Floats
+    mean: Floats
+    sd: Floats
+    pit: Floats
+    """The predicted probability of a value below the observed one; ties are split at random."""
+    crps: Floats
+    """As in R's loo, this and `scrps` are signed so that higher is better."""
+    scrps: Floats
+    pareto_k: Floats
+    """Of the importance ratios before any repair; NaN for K-fold."""
+    mean_k: Floats
+    """Of the terms of the mean, which a heavy-tailed prediction makes larger."""
+    weights_reliable: Flags
+    """Whether the draws can stand for the posterior without this observation. All else needs it."""
+    mean_reliable: Flags
+    method: Array
+    layout: Layout
+    levels: Floats
+    quantiles: Quantiles
+    """At `levels`. `quantile` and `interval` are the way to read them."""
+    pit_p_value: float
+    """For the hypothesis that the predictions are calibrated."""
+    binary: bool
+    criterion: str
+    """'loo' or 'kfold'."""
+    n_draws: int
+    seed: int
+    assumptions: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    other_quantiles: Callable[[Floats], Quantiles] | None = None
+    """Goes through the source again. It is not saved."""
+
+    def __post_init__(self) -> None:
+        for values in (*(getattr(self, field.name) for field in fields(self)), *self.quantiles):
+            if isinstance(values, np.ndarray):
+                values.flags.writeable = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"other_quantiles": None}
+
+    @property
+    def n_obs(self) -> int:
+        return self.layout.n_obs
+
+    @property
+    def labels(self) -> Array:
+        return self.layout.labels
+
+    @property
+    def reliable(self) -> bool:
+        return not any(finding.casts_doubt for finding in self.findings)
+
+    @property
+    def calibrated(self) -> bool:
+        """False when the PIT check rejects at the 5% level."""
+        return self.pit_p_value >= PIT_LEVEL
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """mse, rmse, mae, r2, crps, scrps; for binary data accuracy, balanced_accuracy, brier."""
+        return _metrics(self._measured(slice(None)), self.reliable)
+
+    def difference(self, other: "Predictions") -> dict[str, Metric]:
+        """Each metric less that of another model, with the SE of the paired difference."""
+        if not isinstance(other, Predictions):
+            raise InputError("Pass the other model's heldout.predictions.")
+        ours, theirs = self._measured(slice(None)), other._measured(self._pairing(other))
+        reliable = self.reliable and other.reliable
+        if not reliable:
+            warn("These differences are not reliable; the findings of the predictions say why.")
+        return _metrics({n: ours[n].minus(theirs[n]) for n in ours if n in theirs}, reliable)
+
+    def quantile(self, q: float) -> Floats:
+        """Each observation's predictive quantile. Warns of any that is not reliable."""
+        return self._checked([_fraction(q, "q")], f"{100 * q:g}% quantile")[0]
+
+    def interval(self, p: float = 0.9) -> Floats:
+        """Central intervals of probability `p`, as (2, observation): `low, high = ...`."""
+        return self._checked(interval_levels(p), f"{100 * p:g}% interval")
+
+    def quantile_reliable(self, q: float) -> Flags:
+        return self.at_levels([_fraction(q, "q")]).reliable[0]
+
+    def interval_reliable(self, p: float = 0.9) -> Flags:
+        return np.logical_and(*self.at_levels(interval_levels(p)).reliable)
+
+    def at_levels(self, levels: list[float]) -> Quantiles:
+        """Several quantiles with their checks, and no warning."""
+        matches = np.isclose(np.array(levels)[:, None], self.levels, rtol=0, atol=1e-12)
+        if matches.any(axis=1).all():
+            rows = matches.argmax(axis=1)
+            return Quantiles(self.quantiles.values[rows], self.quantiles.reliable[rows])
+        if self.other_quantiles is None:
+            raise InputError(
+                "Saved predictions hold only the quantiles "
+                f"{', '.join(f'{level:g}' for level in self.levels)}. Use those, or compute the "
+                "predictions again with quantiles=."
+            )
+        return self.other_quantiles(np.array(levels))
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row per observation, with the median and the 90% interval."""
+        import pandas as pd
+
+        values, sound = self.at_levels([0.05, 0.5, 0.95])
+        columns = {name: getattr(self, name) for name in PREDICTION_COLUMNS}
+        columns |= dict(zip(("q5", "q50", "q95"), values, strict=True))
+        columns |= {name: getattr(self, name) for name in (*PREDICTION_FLAGS, "method")}
+        columns["quantiles_reliable"] = sound.all(axis=0)
+        return pd.DataFrame(columns, index=pd.Index(self.labels, name="label", tupleize_cols=False))
+
+    def _measured(self, order: Indices | slice) -> dict[str, Measured]:
+        parts = (values[order] for values in (self.y, self.mean, self.crps, self.scrps))
+        return measure(*parts, binary=self.binary)
+
+    def _checked(self, levels: list[float], what: str) -> Floats:
+        values, sound = self.at_levels(levels)
+        if len(doubtful := np.flatnonzero(~sound.all(axis=0))):
+            warn(
+                f"The {what} is not reliable for {counted(len(doubtful), 'observation')} "
+                f"({self.layout.listing(doubtful)}): too few draws carry it. Take more draws."
+            )
+        return values
+
+    def _pairing(self, other: "Predictions") -> Indices:
+        """The other's position of each of our observations: by label, if they share labels."""
+        order = np.arange(other.n_obs)
+        if self.n_obs != other.n_obs:
+            raise InputError(
+                f"The predictions are of {self.n_obs:,} and {other.n_obs:,} observations. Fit both "
+                "models to the same rows."
+            )
+        if not np.array_equal(self.labels, other.labels):
+            places = {label: place for place, label in enumerate(other.labels.tolist())}
+            if len(places) == self.n_obs and places.keys() == set(self.labels.tolist()):
+                order = np.array([places[label] for label in self.labels.tolist()])
+        # One sampler may have stored the data in single precision.
+        if len(differing := np.flatnonzero(~np.isclose(self.y, other.y[order], 2e-7, 1e-30))):
+            raise InputError(
+                f"The observed data differ, at observation {self.layout.listing(differing)}. "
+                "Predict the same response, in the same order or with the same labels."
+            )
+        return order
+
+
+def interval_levels(p: float) -> list[float]:
+    return [(1 - _fraction(p, "p")) / 2, (1 + p) / 2]
+
+
+def _fraction(value: float, name: str) -> float:
+    if not (isinstance(value, Real) and 0 < value < 1):
+        raise InputError(f"{name} must be a number between 0 and 1, such as 0.9, not {value!r}.")
+    return float(value)
+
+
+def _metrics(measured: dict[str, Measured], reliable: bool) -> dict[str, Metric]:
+    return {
+        name: Metric(one.value, one.se, name not in LOWER_IS_BETTER, reliable)
+        for name, one in measured.items()
+    }

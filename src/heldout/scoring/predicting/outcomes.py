@@ -1,0 +1,121 @@
+"""The observed data, and where their predictive draws come from."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from heldout.core.types import Floats, Indices
+from heldout.results.layout import Layout
+from heldout.scoring.groups import per_observation
+from heldout.scoring.subject import Subject
+from heldout.sources.loglik import LogLik, as_indices
+from heldout.sources.predictive import read_predictive
+from heldout.sources.read import read
+from heldout.support.errors import InputError, concerning
+
+
+@runtime_checkable
+class Predicts(Protocol):
+    """A model that can predict its observations from any points, as a Fit can."""
+
+    def expected(self, points: Floats, indices: Indices) -> Floats: ...
+
+    def simulate(self, points: Floats, indices: Indices, rng: np.random.Generator) -> Floats: ...
+
+    def cdf(self, points: Floats, indices: Indices) -> tuple[Floats, Floats]: ...
+
+
+class Outcomes(NamedTuple):
+    """Shaped (draw, observation). The exact parts spare the noise of simulation."""
+
+    draws: Floats
+    expected: Floats | None = None
+    cdf: tuple[Floats, Floats] | None = None
+    """P(Y < y) and P(Y <= y)."""
+
+
+def simulated(
+    model: Predicts, points: Floats, rows: Indices, rng: np.random.Generator, *, has_mean: bool
+) -> Outcomes:
+    expected = model.expected(points, rows) if has_mean else None
+    return Outcomes(model.simulate(points, rows, rng), expected, model.cdf(points, rows))
+
+
+def stored(replicates: LogLik, rows: Indices) -> Outcomes:
+    draws = np.asarray(replicates.fetch(rows), dtype=np.float64)
+    if len(bad := np.argwhere(~np.isfinite(draws))):
+        draw, column = bad[0]
+        raise InputError(
+            f"The predictive draws hold {draws[draw, column]} at observation "
+            f"{replicates.layout.listing(rows[[column]])}, draw {draw} (counting from 0 over all "
+            "chains). Every draw must be a finite number."
+        )
+    return Outcomes(draws)
+
+
+def observed(given: Any, subject: Subject) -> Floats:
+    if given is None and subject.loglik.y is None:
+        raise InputError("This source does not hold the observed data. Pass them as y=.")
+    values: Any = np.ma.asarray(subject.loglik.y if given is None else given)
+    if values.dtype.kind not in "biuf" or (given is None and values.ndim > 1):
+        raise InputError("y must be one number for each observation.")
+    y = values.astype(np.float64).filled(np.nan)
+    if given is not None:
+        y = per_observation(y, subject.source_layout, "y")[subject.kept]
+    if len(bad := np.flatnonzero(~np.isfinite(y))):
+        raise InputError(
+            f"y is missing or infinite at observation {subject.loglik.layout.listing(bad)}. Give "
+            "the values that the model was fitted to."
+        )
+    own = subject.loglik.y
+    known = own is not None and isinstance(subject.model, Predicts)
+    if known and len(bad := np.flatnonzero(~np.isclose(y, np.asarray(own), 2e-7, 1e-30))):
+        raise InputError(
+            f"y differs from the fit's own response at observation "
+            f"{subject.loglik.layout.listing(bad)}. Leave y out."
+        )
+    return y
+
+
+def replicates_of(source: Any, y_rep: Any, subject: Subject) -> LogLik:
+    """Predictive draws with the draws and columns of the subject's log-likelihood."""
+    loglik = subject.loglik
+    if y_rep is None:
+        replicates = read_predictive(source, subject.request.var)
+        if replicates is None:
+            raise InputError(
+                "This source holds no posterior predictive draws. Pass them as y_rep=, shaped "
+                "like the log-likelihood; or pass a heldout.fit, or an ArviZ object that has a "
+                "posterior_predictive group."
+            )
+    else:
+        with concerning("y_rep"):
+            flags = isinstance(y_rep, np.ndarray) and y_rep.dtype == bool
+            replicates = read(y_rep.view(np.uint8) if flags else y_rep)
+        _check_matches(replicates, loglik, subject.source_layout)
+    fetch, kept = replicates.fetch, np.arange(replicates.n_obs)[subject.kept]
+    return replace(replicates, fetch=lambda c: fetch(kept[as_indices(c)]), layout=loglik.layout)
+
+
+def _check_matches(replicates: LogLik, loglik: LogLik, layout: Layout) -> None:
+    both_chained = replicates.has_chains and loglik.has_chains
+    if (replicates.n_draws, replicates.n_obs) != (loglik.n_draws, layout.n_obs) or (
+        both_chained and replicates.n_chains != loglik.n_chains
+    ):
+        raise InputError(
+            f"y_rep has {replicates.n_chains:,} x {replicates.n_draws // replicates.n_chains:,} "
+            f"draws of {replicates.n_obs:,} observations, and the log-likelihood "
+            f"{loglik.n_chains:,} x {loglik.n_draws // loglik.n_chains:,} of {layout.n_obs:,}. "
+            "Predict every observation from every draw, in the same order."
+        )
+    ours, theirs = layout.variables[0].axes, replicates.layout.variables[0].axes
+    grids = len(ours) == len(theirs) > 1 and len(layout.variables) == 1
+    labelled = all(axis.coords is not None for axis in (*ours, *theirs))
+    if (grids and [axis.size for axis in ours] != [axis.size for axis in theirs]) or (
+        labelled and not np.array_equal(layout.labels, replicates.layout.labels)
+    ):
+        raise InputError(
+            "y_rep has other axes or labels than the log-likelihood, so their observations would "
+            "be mismatched. Put them in the same order, or pass y_rep as a plain array."
+        )

@@ -1,0 +1,83 @@
+import csv
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from markdown_it import MarkdownIt
+
+import heldout as ho
+from heldout.cli.main import main
+
+
+def test_csv_keeps_every_digit_and_runs_no_formula(awkward):
+    rows = list(csv.DictReader(awkward.to_csv().splitlines()))
+    assert [float(row["elpd_diff"]) for row in rows] == [row.elpd_diff for row in awkward.models]
+    assert rows[2]["model"] == "'=1+1"
+
+
+def test_markdown_renders_names_as_they_are(awkward):
+    tokens = MarkdownIt("commonmark").enable("table").parse(awkward.to_markdown())
+    cells = [token.children for token in tokens if token.type == "inline"]
+    assert {part.type for cell in cells for part in cell} == {"text"}
+    assert [cell[0].content for cell in cells[10::10]] == [
+        n.replace("\x1b", r"\x1b") for n in awkward
+    ]
+
+
+def test_latex_escapes_names(awkward):
+    rows = [line for line in awkward.to_latex().splitlines() if line.endswith(r"\\")]
+    assert [row.count(" & ") for row in rows] == [9] * 5
+    assert rows[2].startswith(r"\$\textbackslash{}broken\{\$ \& 5\%\_\# & $-$")
+    assert rows[4].startswith(r"{[}a{]}(b) \textbar{} {*}c{*}")
+
+
+def test_doubts_and_subsampling_errors_travel_with_the_table(hump, tmp_path):
+    score = replace(hump.models[0].score, findings=(ho.Finding("high_k", ""),), subsampling_se=1.23)
+    score.to_json(tmp_path / "saved.json")
+    for text in (score.to_markdown(), ho.load(tmp_path / "saved.json").to_latex()):
+        assert "Not every value is reliable" in text
+        assert "1.23" in text
+
+
+def test_printing_loads_nothing_heavy():
+    code = (
+        "import sys, heldout as ho; score = ho.Score.from_pointwise([-1, -2]); print(score);"
+        "score.to_json(); score.to_markdown();"
+        "assert not {'matplotlib', 'pandas', 'scipy', 'jinja2'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "ending", "signature"),
+    [("fit", "svg", b"in-sample deviance"), ("compare", "pdf", b"%PDF"), ("score", "PNG", b"PNG")],
+)
+def test_each_command_saves_a_plot_and_a_report(
+    hump_fits, hump_table, tmp_path, monkeypatch, command, ending, signature
+):
+    monkeypatch.chdir(tmp_path)
+    for name, fit in zip("ab", hump_fits, strict=False):
+        np.save(name, ho.read(fit).to_numpy())
+    arguments = {
+        "fit": [hump_table, "y ~ 1", "y ~ x"],
+        "compare": ["a.npy", "b.npy"],
+        "score": ["a.npy"],
+    }
+    outputs = ["--plot", f"plot.{ending}", "--report", "report.html"]
+    assert CliRunner().invoke(main, [command, *arguments[command], *outputs]).exit_code == 0
+    assert signature in (tmp_path / f"plot.{ending}").read_bytes()
+    assert b"80 observations" in (tmp_path / "report.html").read_bytes()
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [("--plot", "data.csv"), ("--report", "data.csv"), ("--plot", "absent/plot.png")],
+)
+def test_destinations_are_checked_before_the_input_is_read(tmp_path, option, name):
+    result = CliRunner().invoke(main, ["score", "absent.npy", option, str(tmp_path / name)])
+    assert result.exit_code == 2
+    assert result.stderr.startswith(f"heldout: error: {option} ")

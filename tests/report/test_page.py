@@ -1,0 +1,111 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import heldout as ho
+from heldout.report.methods import methods
+from heldout.scoring.predictions import predictions
+
+SECTIONS = ["conclusion", "tables", "plots", "observations", "findings", "methods"]
+
+
+def browse(page, folder):
+    """The DOM once loaded, the console's messages, and the addresses that the page asked for."""
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on PATH")
+    (folder / "page.html").write_text(page, encoding="utf-8")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--enable-logging=stderr", "--dump-dom"]
+    flags += [f"--user-data-dir={folder / 'profile'}", f"--log-net-log={folder / 'net.json'}"]
+    # The browser's own calls home go nowhere.
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [chromium, *flags, (folder / "page.html").as_uri()]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
+    events = [
+        event.get("params", {}) for event in json.loads((folder / "net.json").read_text())["events"]
+    ]
+    asked = [e["url"] for e in events if e.get("initiator", "not an origin") != "not an origin"]
+    return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line], asked
+
+
+def test_chromium_shows_it_with_no_error_and_no_request(hump, tmp_path):
+    dom, console, asked = browse(hump.to_html(), tmp_path)
+    assert re.findall(r'<section id="(\w+)"', dom) == SECTIONS
+    assert "'y ~ x + I(x^2)' has the highest elpd" in dom
+    assert f">{hump['y ~ x'].elpd_diff:.2f}</td>" in dom
+    assert dom.count("<img") == 6
+    assert (console, asked) == ([], [])
+
+
+def test_that_check_notices_an_error_and_a_request(tmp_path):
+    page = '<img src="http://localhost/absent.png"><script>absent()</script>'
+    _, console, asked = browse(page, tmp_path)
+    assert any("absent is not defined" in line for line in console)
+    assert "http://localhost/absent.png" in asked
+
+
+def test_users_text_stays_text(awkward):
+    page = awkward.to_html()
+    assert not re.search("<script|<i>|\x1b", page)
+    assert "&lt;script&gt;alert(1)" in page
+
+
+def test_it_names_the_observations_behind_a_difference():
+    elpd, labels = np.full(200, -1.0), [f"site {i}" for i in range(200)]
+    worse = elpd - np.where(np.arange(200) == 17, 30, 0.01)
+    scores = {
+        "b": ho.Score.from_pointwise(worse[::-1], labels=labels[::-1]),
+        "a": ho.Score.from_pointwise(elpd, labels=labels),
+    }
+    section = ho.compare(scores).to_html().partition('id="observations"')[2]
+    first_row = re.findall(r">([^<>\n]+)<", section.partition("<tbody>")[2].partition("</tr>")[0])
+    assert first_row == ["site 17", "-1.00", "-31.00", "30.00", "yes"]
+
+
+def test_an_unreliable_result_says_so_first_and_in_its_methods(hump):
+    finding = ho.Finding("not_converged", "Sample for longer.")
+    page = replace(hump.models[0].score, findings=(finding,)).to_html()
+    assert page.index("not reliable") < page.index("<table")
+    assert "Sample for longer." in page
+    assert "Not every estimate passed the diagnostics (not_converged)" in page
+
+
+def test_methods_cite_what_was_used(hump, hump_fits):
+    paragraph, references = methods(hump)
+    assert f"heldout {ho.__version__}" in paragraph
+    assert "seed 11" in paragraph
+    assert [text.partition(",")[0] for text in references] == [
+        "Sivula",
+        "Vehtari",
+        "Vehtari",
+        "Yao",
+    ]
+    assert [text[:8] for text in methods(ho.waic(hump_fits[0])).references] == ["Watanabe"]
+
+
+@pytest.mark.parametrize("make", [ho.loo, ho.dic, ho.aic, ho.kfold, predictions])
+def test_every_kind_of_result_has_a_page(hump_fits, make, tmp_path):
+    result = make(hump_fits[1])
+    page = result.to_html(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text(encoding="utf-8") == page
+    assert str(result).partition("\n")[0] in html.unescape(page)
+    assert "<img" in page
+
+
+def test_a_loaded_result_gives_the_same_page(hump, tmp_path):
+    hump.criteria.to_json(tmp_path / "saved.json")
+    assert ho.load(tmp_path / "saved.json").to_html() == hump.criteria.to_html()
+
+
+@pytest.mark.parametrize("name", ["million", "thirty"])
+def test_it_stays_small(request, name):
+    assert len(request.getfixturevalue(name).to_html().encode()) < 5e6

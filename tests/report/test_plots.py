@@ -1,0 +1,123 @@
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+import heldout as ho
+from heldout.report import plot
+from heldout.scoring.predictions import predictions
+
+
+def texts(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+def points(ax, which=0):
+    return np.asarray(ax.collections[which].get_offsets()).T
+
+
+def test_compare_draws_each_difference_with_its_errors(hump):
+    ax = pyplot.subplots()[1]
+    assert plot.compare(hump, ax=ax) is ax
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(hump)
+    assert texts(ax) == ["best", "similar", "worse", "worse"]
+    last = hump.models[-1]
+    for bar, reach in zip(ax.collections[-2:], (2 * last.se_diff, last.se_diff), strict=True):
+        assert_allclose(bar.get_segments()[0], [[last.elpd_diff + s * reach, 3] for s in (-1, 1)])
+
+
+def test_criteria_rings_each_winner_but_not_the_deviance(hump):
+    ax, table = plot.criteria(hump), hump.criteria.to_pandas()
+    lines = {line.get_label(): line.get_ydata() for line in ax.lines}
+    assert_allclose(lines["in-sample deviance"], table["deviance"])
+    rings = np.array([line.get_xydata()[0] for line in ax.lines if line.get_gid() == "lowest"])
+    assert_allclose(rings[:, 1], table[["aic", "bic", "dic", "waic", "looic"]].min())
+    assert (rings[:, 0].round() == 2).all()
+    assert len({line.get_marker() for line in ax.lines if line.get_label()[0] != "_"}) == 6
+
+
+def test_pareto_k_shows_thresholds_and_names_even_an_infinite_k(hump):
+    score = hump.models[0].score
+    k = score.pointwise.pareto_k.copy()
+    k[[5, 40]] = np.inf, 0.9
+    ax = plot.pareto_k(replace(score, pointwise=replace(score.pointwise, pareto_k=k)), x="y")
+    assert [line.get_ydata()[0] for line in ax.lines] == [0.5, 0.7]
+    assert texts(ax)[:2] == score.pointwise.layout.describe([5, 40])
+    x, height = points(ax, 1)
+    assert_allclose(x, score.y[[5, 40]])
+    assert 0.9 == height[1] < height[0] < ax.get_ylim()[1]
+
+
+def test_pointwise_pairs_observations_by_label():
+    a = ho.Score.from_pointwise([-1.0, -2.0, -9.0], labels=["x", "y", "z"])
+    b = ho.Score.from_pointwise([-3.0, -2.5, -1.0], labels=["z", "y", "x"])
+    comparison = ho.compare({"a": a, "b": b})
+    assert_allclose(points(plot.pointwise(a, b, x=[7, 8, 9])), [[7, 8, 9], [0, 0.5, -6]])
+    assert_allclose(points(plot.pointwise(comparison, x=[7, 8, 9])), [[7, 8, 9], [0, -0.5, 6]])
+    assert_allclose(points(plot.pointwise(comparison, "b"))[1], [-1, -2.5, -3])
+    assert texts(plot.pointwise(a))[0] == "z"
+
+
+def test_pointwise_by_group_and_by_date(hump):
+    score, site = hump.models[0].score, pd.Series(["b", "a"] * 40, name="site")
+    ax = plot.pointwise(score, x=site)
+    means = [segment[0, 1] for segment in ax.collections[-1].get_segments()]
+    assert_allclose(means, pd.Series(score.pointwise.elpd).groupby(site).mean())
+    assert ax.get_xlabel() == "site"
+    ax = plot.pointwise(score, x=pd.date_range("2020-01-01", periods=80))
+    ax.figure.canvas.draw()
+    assert "Feb" in [label.get_text() for label in ax.get_xticklabels()]
+
+
+def test_pit_and_intervals(hump_fits):
+    result, x = predictions(hump_fits[2]), hump_fits[2].column("x")
+    grid, excess = plot.pit(result).lines[-1].get_data()
+    assert_allclose(excess, [(result.pit <= at).mean() - at for at in grid])
+    assert_allclose(points(plot.pit(result, x=x)), [x, result.pit])
+    bars = np.array(plot.intervals(result, p=0.8, x=x).collections[0].get_segments())
+    assert_allclose(bars[:, 0, 0], x)
+    assert_allclose(bars[..., 1].T, result.interval(0.8))
+
+
+def test_users_text_is_not_mathtext(awkward):
+    labels = pd.Series(awkward.models[0].score.pointwise.labels, name=r"$\oops{$")
+    for ax in (plot.compare(awkward), plot.pointwise(awkward, x=labels)):
+        ax.figure.canvas.draw()  # Raises if any of them is parsed.
+    assert r"$\broken{$ & 5%_#" in ax.get_ylabel()
+
+
+@pytest.mark.parametrize("draw", [plot.compare, plot.criteria])
+def test_thirty_long_formulas_stay_apart(thirty, draw):
+    ax = draw(thirty)
+    ax.figure.canvas.draw()
+    labels = ax.get_yticklabels()
+    boxes = [label.get_window_extent() for label in labels]
+    assert len({label.get_text() for label in labels}) == 30
+    assert not any(a.overlaps(b) for a, b in pairwise(boxes))
+    assert min(box.x0 for box in boxes) >= 0
+    assert ax.get_position().width > 0.35
+
+
+def test_a_million_points_are_all_counted_and_the_worst_named(million):
+    ax = plot.pareto_k(million)
+    assert ax.collections[0].get_array().sum() == 1_000_000
+    assert texts(ax)[0] == "123456"
+
+
+def test_bad_input(hump, awkward):
+    for message, call in {
+        "80 observations": lambda: plot.pareto_k(hump, x=[1, 2]),
+        "fit.column": lambda: plot.pareto_k(hump, x="depth"),
+        "missing or infinite": lambda: plot.pointwise(hump, x=np.full(80, np.nan)),
+        "by its name": lambda: plot.pointwise(hump, "y ~ z"),
+        "no Pareto k": lambda: plot.pareto_k(awkward),
+        "one criterion only": lambda: plot.criteria(awkward),
+        "heldout.predictions": lambda: plot.pit(hump),
+    }.items():
+        with pytest.raises(ho.InputError, match=message):
+            call()
+    assert pyplot.get_fignums() == []
