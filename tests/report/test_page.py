@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 from dataclasses import replace
 
@@ -47,10 +48,12 @@ def test_chromium_shows_it_with_no_error_and_no_request(hump, tmp_path):
 
 
 def test_that_check_notices_an_error_and_a_request(tmp_path):
-    page = '<img src="http://localhost/absent.png"><script>absent()</script>'
-    _, console, asked = browse(page, tmp_path)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{ours.getsockname()[1]}/absent.png"
+        _, console, asked = browse(f'<img src="{address}"><script>absent()</script>', tmp_path)
     assert any("absent is not defined" in line for line in console)
-    assert "http://localhost/absent.png" in asked
+    assert address in asked
 
 
 def test_users_text_stays_text(awkward):
@@ -109,3 +112,12 @@ def test_a_loaded_result_gives_the_same_page(hump, tmp_path):
 @pytest.mark.parametrize("name", ["million", "thirty"])
 def test_it_stays_small(request, name):
     assert len(request.getfixturevalue(name).to_html().encode()) < 5e6
+
+
+def test_long_names_are_shortened_and_given_in_full_once(thirty):
+    page = thirty.to_html()
+    before, _, key = page.partition('id="names"')
+    assert all(name in page for name in thirty)
+    assert max(thirty, key=len) in key
+    assert max(thirty, key=len) not in before
+    assert len(before.partition('id="conclusion"')[2].partition("</section>")[0]) < 600

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.types import Array, Floats, Indices
-from heldout.report.tables import Table, never_zero, number
+from heldout.report.tables import Table, is_subsampled, never_zero, number
 from heldout.results.comparison import Comparison, Row
 from heldout.results.score import Score
 from heldout.support.wording import counted
 
 _SHOWN = 5
+_SURROGATES = " Outside the subsample, the pointwise values are only approximate."
 
 
 class Drivers(NamedTuple):
@@ -39,6 +40,7 @@ def of_score(score: Score) -> list[Drivers]:
         "reliable": ["yes" if sound else "NO" for sound in points.reliable[worst]],
     }
     summary = f"The median {score.unit} scores {number(float(np.median(points.elpd)))}."
+    summary += _SURROGATES * is_subsampled(score)
     return [Drivers("Predicted worst", summary, _table(score, worst, columns))]
 
 
@@ -58,10 +60,11 @@ def _of_difference(best: Row, row: Row) -> Drivers:
     }
     unit = best.score.unit
     summary = (
-        f"The best model leads by {never_zero(float(gaps.sum()))}, and predicts "
+        f"The best model leads by {never_zero(abs(row.elpd_diff))}, and predicts "
         f"{int(weights[gaps > 0].sum()):,} of {counted(int(weights.sum()), unit)} better. The "
         f"{len(top)} largest differences, below, sum to {never_zero(float(gaps[top].sum()))}."
     )
+    summary += _SURROGATES * is_subsampled(best.score)
     own = best.aligned(np.arange(len(gaps)))[top]
     return Drivers(f"Against {row.name}", summary, _table(best.score, own, columns))
 

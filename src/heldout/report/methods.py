@@ -9,7 +9,7 @@ import numpy as np
 
 from heldout import __version__
 from heldout.report.outline import criterion_name
-from heldout.report.tables import REPAIRS, repaired, threshold_of
+from heldout.report.tables import REPAIRS, is_subsampled, repaired, threshold_of
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
 from heldout.results.predictions import Predictions
@@ -110,7 +110,7 @@ def _scoring(scores: Sequence[Score]) -> list[str]:
     sentences = [f"{sentence}."]
     if first.criterion not in ("bic", "deviance", "lppd"):
         sentences.append("Scores estimate the expected log pointwise predictive density (elpd).")
-    if any(score.subsampling_se >= 0 for score in scores):
+    if any(map(is_subsampled, scores)):
         sentences.append("They were estimated from a subsample (Magnusson et al. 2020).")
     shared = [text for text in first.assumptions if all(text in s.assumptions for s in scores)]
     return [*sentences, *shared, *_diagnosing(scores)]

@@ -26,6 +26,7 @@ CRITERION_NAMES = {
     "lfo": "leave-future-out cross-validation",
     "deviance": "in-sample deviance",
 }
+_LONGEST_LIST = 200
 
 
 class Outline(NamedTuple):
@@ -176,6 +177,9 @@ def conclusion(comparison: Comparison) -> str:
         sentences.append(f"The data cannot tell it from {_named(rows)}.")
     if rows := by_verdict["worse"]:
         sentences.append(f"{_named(rows)} {'is' if len(rows) == 1 else 'are'} clearly worse.")
+    if comparison.reliable and (rows := [r for r in comparison.models if not r.score.reliable]):
+        whose = _named(rows, gaps=False)
+        sentences.append(f"These verdicts hold, though the elpd of {whose} is NOT reliable.")
     return " ".join(sentences)
 
 
@@ -184,7 +188,8 @@ def _named(rows: Sequence[Row], *, gaps: bool = True) -> str:
         se = "" if math.isnan(row.se_diff) else f", SE {never_zero(row.se_diff)}"
         return f"{row.name!r} ({never_zero(abs(row.elpd_diff))} behind{se})"
 
-    return listing([one(row) if gaps and len(rows) <= 3 else repr(row.name) for row in rows])
+    named = listing([one(row) if gaps and len(rows) <= 3 else repr(row.name) for row in rows])
+    return named if len(rows) == 1 or len(named) <= _LONGEST_LIST else f"{len(rows)} of the models"
 
 
 def _size(score: Score) -> str:

@@ -1,7 +1,9 @@
 """A result as one self-contained HTML page."""
 
 import base64
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -10,9 +12,11 @@ from heldout.report import drivers
 from heldout.report.methods import methods
 from heldout.report.outline import outline
 from heldout.report.plot import observations
+from heldout.report.plot.canvas import shortened
 from heldout.report.plot.files import Panel, main_panels, pareto_panels, picture
-from heldout.report.tables import threshold_of
+from heldout.report.tables import Table, threshold_of
 from heldout.results.comparison import Comparison
+from heldout.results.criteria import Criteria
 from heldout.results.result import Result
 from heldout.results.score import Score
 from heldout.support.wording import plain
@@ -20,6 +24,7 @@ from heldout.support.wording import plain
 # The page stays small and readable however many models there are.
 _MOST_PLOTS_OF_A_KIND = 3
 _MOST_DRIVERS = 50
+_LONGEST_NAME = 64
 
 _GLOSSARY = {
     "elpd": "expected log predictive density for new data; higher is better",
@@ -35,12 +40,14 @@ _GLOSSARY = {
 
 
 def render_page(result: Result) -> str:
+    result, full_names = _with_short_names(result)
     parts = outline(result)
     panels, tables, findings = main_panels(result), [parts], list(result.findings)
     driving = drivers.of_score(result) if isinstance(result, Score) else []
     if isinstance(result, Comparison):
         panels = [*reversed(panels), *_observation_panels(result)]
         driving = drivers.of_differences(result)
+        tables[0] = parts._replace(tables=[_verdict_first(table) for table in parts.tables])
         if result.criteria is not None:
             tables.append(outline(result.criteria))
             findings += result.criteria.findings
@@ -65,7 +72,34 @@ def render_page(result: Result) -> str:
         n_more_drivers=max(len(driving) - _MOST_DRIVERS, 0),
         findings=sorted(dict.fromkeys(findings), key=lambda finding: not finding.casts_doubt),
         methods=methods(result),
+        full_names=full_names,
     )
+
+
+def _with_short_names(result: Result) -> tuple[Result, dict[str, str]]:
+    """Long formulas are numbered and shortened, and given in full once."""
+    if not isinstance(result, Comparison | Criteria):
+        return result, {}
+    short = {
+        name: f"[{number}] {shortened(name, _LONGEST_NAME - 20)}"
+        for number, name in enumerate([row.name for row in result.models], start=1)
+        if len(name) > _LONGEST_NAME
+    }
+
+    def renamed(table: Any) -> Any:
+        rows = (replace(row, name=short.get(row.name, row.name)) for row in table.models)
+        inner = getattr(table, "criteria", None)
+        return replace(table, models=tuple(rows), **{"criteria": renamed(inner)} if inner else {})
+
+    return renamed(result), {alias.partition(" ")[0]: name for name, alias in short.items()}
+
+
+def _verdict_first(table: Table) -> Table:
+    """A phone shows only the first few columns."""
+    first = [table.header.index(name) for name in ("model", "verdict", "elpd_diff", "se_diff")]
+    order = first + [column for column in range(len(table.header)) if column not in first]
+    header, *rows = ([row[column] for column in order] for row in (table.header, *table.rows))
+    return Table(header, rows, (0, 1))
 
 
 def _observation_panels(comparison: Comparison) -> list[Panel]:

@@ -52,6 +52,10 @@ def threshold_of(score: Score) -> float:
     return k_threshold(score.n_draws) if score.n_draws else 0.7
 
 
+def is_subsampled(score: Score) -> bool:
+    return not math.isnan(score.subsampling_se)
+
+
 def repaired(score: Score) -> Flags:
     """The observations whose values were recomputed from the model."""
     return np.isin(score.pointwise.method, list(REPAIRS))
@@ -66,7 +70,7 @@ def score_table(score: Score) -> Table:
     errors = never_zero(2 * score.se), never_zero(2 * score.mcse)
     rows.append([IC_NAMES.get(name, name), number(score.ic), *errors])
     header = ["", "estimate", "SE", "MCSE"]
-    if not math.isnan(score.subsampling_se):
+    if is_subsampled(score):
         header.append("subsampling SE")
         for row in rows:
             row.append("")

@@ -26,6 +26,12 @@ def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> A
     ax = axes_for(ax)
     if across is None:
         _ecdf_difference(ax, result.pit)
+        # One outlier can reject a model and leave no trace on the curve.
+        for finding in result.findings:
+            if finding.code == "miscalibrated" and finding.observations:
+                names = canvas.shortened(result.layout.listing(finding.observations, 3), 40)
+                label = f"PIT value\nfar out in a tail: {names}"
+                ax.set_xlabel(label, **canvas.LITERAL)
     else:
         cloud(ax, across.at, result.pit)
         _mark_unreliable(ax, across.at, result.pit, result.weights_reliable)
@@ -75,6 +81,11 @@ def intervals(
         ax.plot(place, lines[1], "--", color=canvas.VERMILION)
     _mark_unreliable(ax, at, middle, sound[0] & sound[1])
     ax.set_ylabel("response")
+    if min(y.min(), low.min()) >= 0 and max(y.max(), high.max()) > 20 * np.median(high) > 0:
+        # A few huge counts or intervals would flatten all the rest.
+        step = 10 ** np.floor(np.log10(np.median(y[y > 0]) if y.any() else 1))
+        ax.set_yscale("symlog", linthresh=step)
+        ax.set_ylabel(f"response (logarithmic above {step:g})")
     across.draw(ax)
     misses = np.maximum(low - y, y - high)
     worst = largest(misses, 3)

@@ -17,7 +17,7 @@ from heldout.report.plot.canvas import (
     shortened,
 )
 from heldout.report.plot.scatter import abscissa, cloud, label_points, largest, local_means, mark
-from heldout.report.tables import repaired, threshold_of
+from heldout.report.tables import is_subsampled, repaired, threshold_of
 from heldout.results.comparison import Comparison, Entry
 from heldout.results.score import Score
 from heldout.support.errors import InputError
@@ -113,6 +113,8 @@ def pointwise(
     height = np.clip(values, values[finite].min(initial=0), values[finite].max(initial=0))
     ordinary = finite & (sound | ((~sound).sum() > 300))
     cloud(ax, across.at[ordinary], height[ordinary])
+    if any(is_subsampled(entry.score) for entry in entries):
+        ax.set_title("approximate outside the subsample", loc="right", fontsize="small", pad=20)
     mark(ax, across.at, height, finite & ~sound, severity, "unreliable", marker="^", c=VERMILION)
     mark(ax, across.at, height, ~finite, severity, "infinite", marker="v", c="black")
     if finite.all() and x is not None:

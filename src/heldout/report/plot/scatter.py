@@ -114,11 +114,12 @@ def largest(values: Floats, most: int) -> Indices:
 
 def label_points(ax: Axes, x: Floats, y: Floats, chosen: Indices, layout: Layout) -> None:
     """Name the first few of these points, passing over any whose label would cover another."""
-    (left, right), (low, high) = ax.get_xlim(), ax.get_ylim()
+    ax.autoscale_view()
+    to_fractions = ax.transScale + ax.transLimits
     taken: list[tuple[float, float, float]] = []
     for point, name in zip(chosen[:_MOST_LABELS], layout.describe(chosen), strict=False):
         text = shortened(name, 18)
-        across, up = (x[point] - left) / (right - left), (y[point] - low) / (high - low)
+        across, up = to_fractions.transform((x[point], y[point]))
         width = 0.016 * len(text) + 0.02
         for side in (1, -1):
             start, end = sorted((across, across + side * width))
@@ -126,6 +127,8 @@ def label_points(ax: Axes, x: Floats, y: Floats, chosen: Indices, layout: Layout
                 continue
             if not any(start < b and a < end and abs(up - level) < 0.05 for a, b, level in taken):
                 taken.append((start, end, up))
+                if len(x) > MOST_MARKERS:
+                    ax.scatter(x[point], y[point], 10, INK, linewidths=0)
                 ax.annotate(
                     text,
                     (x[point], y[point]),
@@ -135,6 +138,7 @@ def label_points(ax: Axes, x: Floats, y: Floats, chosen: Indices, layout: Layout
                     va="center",
                     fontsize="small",
                     color=INK,
+                    bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
                     **LITERAL,
                 )
                 break
