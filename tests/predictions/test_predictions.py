@@ -214,6 +214,18 @@ def test_an_arviz_object_needs_nothing_else():
     assert_allclose(predictions(source).mean, predictions(log_lik, **given).mean)
 
 
+def test_draws_from_an_approximation_are_corrected():
+    _, given, truth = normal_mean(shape=(1, 1))
+    y, rng = given["y"], np.random.default_rng(1)
+    approximation = stats.norm(y.mean() + 0.3, 0.4)
+    mean = approximation.rvs((20_000, 1), random_state=rng)
+    log_lik, y_rep = stats.norm.logpdf(y, mean), mean + rng.normal(size=(20_000, 30))
+    densities = {"log_p": log_lik.sum(axis=1), "log_q": approximation.logpdf(mean[:, 0])}
+    assert_allclose(
+        predictions(log_lik, y=y, y_rep=y_rep, **densities).mean, truth.mean(), atol=0.05
+    )
+
+
 def test_dropped_observations_stay_in_step():
     log_lik, given, _ = normal_mean()
     whole = predictions(log_lik, **given)

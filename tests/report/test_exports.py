@@ -42,6 +42,15 @@ def test_doubts_and_subsampling_errors_travel_with_the_table(hump, tmp_path):
         assert "1.23" in text
 
 
+def test_a_saved_subsample_compares_as_before(hump_fits, tmp_path):
+    comparison = ho.compare({fit.formula: ho.loo_subsample(fit, 30) for fit in hump_fits})
+    comparison.to_json(tmp_path / "saved.json")
+    loaded = ho.load(tmp_path / "saved.json")
+    assert loaded.pairwise().equals(comparison.pairwise())
+    assert "subsampling_se_diff" in str(loaded)
+    assert "a subsample of 30" in loaded.to_html()
+
+
 def test_printing_loads_nothing_heavy():
     code = (
         "import sys, heldout as ho; score = ho.Score.from_pointwise([-1, -2]); print(score);"

@@ -110,8 +110,12 @@ def _scoring(scores: Sequence[Score]) -> list[str]:
     sentences = [f"{sentence}."]
     if first.criterion not in ("bic", "deviance", "lppd"):
         sentences.append("Scores estimate the expected log pointwise predictive density (elpd).")
-    if any(map(is_subsampled, scores)):
-        sentences.append("They were estimated from a subsample (Magnusson et al. 2020).")
+    if sampled := next(filter(is_subsampled, scores), None):
+        sentences.append(
+            f"Totals were estimated from a subsample of "
+            f"{(sampled.pointwise.method != 'surrogate').sum():,} (Magnusson et al. 2020), to "
+            "which the diagnostics refer."
+        )
     shared = [text for text in first.assumptions if all(text in s.assumptions for s in scores)]
     return [*sentences, *shared, *_diagnosing(scores)]
 
@@ -120,7 +124,7 @@ def _how(score: Score) -> str:
     used = set(score.pointwise.method.tolist())
     if "given" in used:
         return f"pointwise {score.criterion} values that were computed elsewhere"
-    if any("mix" in method for method in used):
+    if "mixture" in used:
         return "leave-one-out cross-validation with mixture sampling (Silva and Zanella 2024)"
     name = criterion_name(score)
     return _CRITERIA.get(name) or _CRITERIA.get(score.criterion, name)
@@ -161,6 +165,8 @@ def _comparing(comparison: Comparison) -> list[str]:
             "standard errors, and similar if both the difference and its standard error were "
             "under 4, where the normal approximation is poor (Sivula et al. 2020).",
         ]
+    if any(is_subsampled(row.score) for row in comparison.models):
+        sentences.append("For that rule, the subsampling error was included in the standard error.")
     if comparison.weights is not None:
         name = comparison.weights.replace("bma", "BMA")
         sentences.append(f"Model weights are by {name} (Yao et al. 2018).")

@@ -60,8 +60,9 @@ def _(score: Score) -> Outline:
     k = score.pointwise.pareto_k
     if grades is None and not np.isnan(k).all():
         threshold = tables.threshold_of(score)
+        where = " in the subsample" * tables.is_subsampled(score)
         notes.append(
-            f"Every Pareto k is at most {threshold:.2f}; the largest is {np.nanmax(k):.2f}."
+            f"Every Pareto k{where} is at most {threshold:.2f}; the largest is {np.nanmax(k):.2f}."
         )
     conclusion = (
         "No check casts doubt on this estimate."
@@ -148,6 +149,10 @@ def _(predictions: Predictions) -> Outline:
 
 def criterion_name(score: Score) -> str:
     name = CRITERION_NAMES.get(score.criterion, score.criterion)
+    if tables.is_subsampled(score):
+        return f"subsampled {name}"
+    if score.criterion == "loo" and (score.pointwise.method == "mixture").any():
+        return "mixture LOO"
     return f"{score.variant} {name}" if score.variant else name
 
 

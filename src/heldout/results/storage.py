@@ -156,6 +156,7 @@ def _pointwise(stored: Json) -> Pointwise:
         layout=layout,
         counts=_optional(lambda counts: _column(counts, float, n_obs), stored["counts"]),
         fold=_optional(lambda fold: _column(fold, np.intp, n_obs), stored["fold"]),
+        surrogate=_optional(lambda guess: _column(guess, float, n_obs), stored["surrogate"]),
     )
 
 

@@ -43,6 +43,8 @@ def predictions(
     quantiles: ArrayLike = (),
     var: str | list[str] | None = None,
     r_eff: ArrayLike | None = None,
+    log_p: ArrayLike | None = None,
+    log_q: ArrayLike | None = None,
     drop_nan: bool = False,
     repair: bool | int = True,
     threads: int | None = None,
@@ -83,6 +85,8 @@ def predictions(
     request = Request(
         var=var,
         r_eff=r_eff,
+        log_p=log_p,
+        log_q=log_q,
         drop_nan=drop_nan and not simulates,
         repair=repair if simulates else False,
         threads=threads,
