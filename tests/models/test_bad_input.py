@@ -49,6 +49,8 @@ def with_cell(column, value):
         ("y ~ I(0 * height + 0.1)", "the same in every row"),
         ("y ~ site * plot + height", "7 coefficients and only 6"),
         ("y ~ I(2 * y)", "give it exactly"),
+        ("I(height > 1) ~ 1 + (1|I(height > 1))", "give it exactly"),
+        ("y ~ (height + site + plot + log(height) + exp(height))^12", "too many terms"),
         ("y ~ height:offset(height)", "only be added"),
         ("sqrt(y) ~ height", "Jacobian.*row 2 "),
         ("log(y) ~ height", "must be finite, but row 2 "),

@@ -126,6 +126,7 @@ def test_a_new_group_shares_one_new_intercept(rng):
     assert correlations[0, 1] == pytest.approx(between / (between + within), abs=0.04)
     assert abs(correlations[0, 2]) < 0.1
     assert draws[:, 3].mean() == pytest.approx(fit.y[group == 3].mean(), abs=0.25)
+    assert np.array_equal(fit.predict({"g": ["3"]}), fit.predict({"g": [3.0]}))
     effects = fit.summary().to_pandas()["mean"].iloc[3:]
     assert list(effects.index[:2]) == ["g[0]", "g[1]"]
     assert np.corrcoef(effects, truth)[0, 1] > 0.95
@@ -171,3 +172,15 @@ def test_new_group_loo_agrees_with_refits(shared, name, formula, family, column)
         ratios = np.exp(terms - log_mean_exp(terms)).reshape(draws.shape[:2])
         error = np.hypot(ratios.std() / effective_size(ratios) ** 0.5, score.pointwise.mcse[unit])
         assert score.pointwise.elpd[unit] == pytest.approx(log_mean_exp(terms), abs=4 * error)
+
+
+def test_a_test_table_is_scored_as_the_closed_form_says(rng):
+    group = np.repeat(np.arange(8), 5)
+    table = pd.DataFrame({"g": group, "y": rng.normal(0, 1, 8)[group] + rng.normal(size=40)})
+    held = table.index % 5 == 0
+    fit = ho.fit("y ~ (1|g)", table[~held], sigma=1, seed=1)
+    mu, sd = (draws.reshape(-1, 1) for draws in fit.draws.values())
+    variance = 1 / (4 + sd**-2)
+    mean = variance * (table[~held].groupby("g")["y"].sum().to_numpy() + mu / sd**2)
+    expected = log_mean_exp(stats.norm(mean, np.sqrt(1 + variance)).logpdf(table["y"][held]))
+    np.testing.assert_allclose(ho.lppd(fit.log_lik_of(table[held])).pointwise.lppd, expected)

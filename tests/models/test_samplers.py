@@ -93,6 +93,17 @@ def test_complete_separation(stretch, sampler):
     assert fit.maximum_log_lik().sum() == pytest.approx(0, abs=1e-6)
 
 
+def test_a_funnel_is_followed_into_its_neck(sampler):
+    """Four groups say little of their SD, and the intercept's spread follows it."""
+    y, group = np.array([0.9, 1.1, -0.3, 0.1, 2.2, 1.7, 0.4, 0.8]), np.repeat(np.arange(4), 2)
+    fit = ho.fit("y ~ (1|g)", {"y": y, "g": group}, sigma=1, prior_sd=5, draws=1500, seed=1)
+    grid, same = np.linspace(-12, 3, 500), group[:, None] == group
+    covariances = [np.eye(8) + np.exp(2 * t) * same + 25 for t in grid]
+    log_density = np.array([stats.multivariate_normal(cov=c).logpdf(y) for c in covariances])
+    log_density += stats.halfnorm(scale=2.5 * y.std(ddof=1)).logpdf(np.exp(grid)) + grid
+    assert_matches(np.log(fit.draws["sd(g)"]), grid, log_density)
+
+
 def test_counts_that_are_all_zero(sampler):
     fit = ho.fit("y ~ 1", {"y": np.zeros(9)}, family="poisson", prior_sd=5, draws=2000, seed=1)
     grid = np.linspace(-30, 3, 1000)

@@ -123,6 +123,8 @@ def hamiltonian(
     points, acceptance = run(1)
     slowest = min(effective_size(rank_normalised(points[..., j])) for j in range(dim))
     efficiency = slowest / (plan.chains * plan.draws)
-    if efficiency < _LEAST_EFFICIENCY:
-        points, acceptance = run(min(math.ceil(2 * _LEAST_EFFICIENCY / efficiency), _MOST_THINNING))
+    # Where the steps are tiny already, a longer run would take minutes and mend little.
+    affordable = min(int(_MOST_LEAPS * lanes.step), _MOST_THINNING)
+    if efficiency < _LEAST_EFFICIENCY and affordable > 1:
+        points, acceptance = run(min(math.ceil(2 * _LEAST_EFFICIENCY / efficiency), affordable))
     return Chains(points, "Hamiltonian Monte Carlo", acceptance, lanes.evaluations)

@@ -1,7 +1,9 @@
 """A formula learnt from one table, which turns that table or any other into arrays."""
 
+import itertools
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +20,7 @@ from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 MOST_COEFFICIENTS = 500
-INTERCEPT = "Intercept"
+_MOST_EXPANDED = 50_000
 _PLACEHOLDER = re.compile(r"v(\d+)(?:\[(?:T\.)?(\d+)\])?")
 
 
@@ -30,7 +32,17 @@ class Groups:
 
     @property
     def names(self) -> list[str]:
-        return [":".join(map(str, level)) for level in self.levels]
+        return [":".join(map(_spelt, level)) for level in self.levels]
+
+    def codes_in(self, fitted: "Groups") -> Indices:
+        """Each row's group as `fitted` numbers it, with other groups numbered after those.
+
+        Labels are matched as they are spelt, since one file may give 7 and another "7" or 7.0.
+        """
+        numbers = {tuple(map(_spelt, level)): code for code, level in enumerate(fitted.levels)}
+        unseen = itertools.count(len(fitted.levels))
+        found = [numbers.get(tuple(map(_spelt, level))) for level in self.levels]
+        return np.array([next(unseen) if code is None else code for code in found])[self.codes]
 
 
 class Design:
@@ -38,6 +50,12 @@ class Design:
 
     def __init__(self, formula: Formula) -> None:
         self.formula = formula
+        too_many = len(formula.variables) > MOST_COEFFICIENTS
+        if too_many or _most_terms(iter(formula.terms.split())) > _MOST_EXPANDED:
+            raise InputError(
+                f"The formula expands to too many terms: at most {MOST_COEFFICIENTS} coefficients "
+                "can be fitted. Name the columns and interactions that you want."
+            )
         try:
             self._terms = formulaic.Formula(formula.terms)
         except (FormulaicError, ValueError, TypeError, AttributeError):
@@ -144,7 +162,8 @@ class Design:
         label = self._variables[key].label
         if match[2] is None:
             return label
-        return f"{label}[{self._levels[key][int(match[2])] if key in self._levels else match[2]}]"
+        level = self._levels[key][int(match[2])] if key in self._levels else match[2]
+        return f"{label}[{_spelt(level)}]"
 
 
 def columns_of(expressions: tuple[Expression, ...], rows: Rows) -> list[str]:
@@ -152,6 +171,29 @@ def columns_of(expressions: tuple[Expression, ...], rows: Rows) -> list[str]:
     constants = CONSTANTS.keys() - set(rows.names)
     names = (name for expression in expressions for name in expression.names)
     return [name for name in dict.fromkeys(names) if name not in constants]
+
+
+def _spelt(level: object) -> str:
+    """A column of whole numbers turns to floats as soon as one is missing."""
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def _most_terms(tokens: Iterator[str]) -> int:
+    """A bound on the terms that are made on the way to expanding these, up to a closing bracket."""
+    total, term, last, sign = 0, 1, 1, ":"
+    for token in tokens:
+        if token == ")":
+            break
+        if token in ("+", "-"):
+            total, term, sign = total + term, 1, ":"
+        elif token in ("*", "/", ":", "%in%", "^", "**"):
+            sign = token
+        elif sign in ("^", "**"):
+            term *= last ** (min(int(token), 20) - 1) if token.isdigit() and token != "0" else 1
+        else:
+            last = _most_terms(tokens) if token == "(" else 1
+            term = term * last + (term + last) * (sign == "*") + term * (sign == "/")
+    return total + term
 
 
 def _levels_of(factor: pd.Categorical, variable: Expression) -> pd.Index:

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
 _IN_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not"}
 _SPACED = {"+", "-", "*", "=", "==", "!=", "<", ">", "<=", ">=", "&", "|"}
 _BETWEEN_TERMS = {"+", "-", "*", "/", ":", "^", "**", "%in%", "(", ")"}
-_LONGEST = 20_000
+_LONGEST, _DEEPEST = 20_000, 50
 _USE_BAMBI = (
     "Only one group intercept, (1|group), can be fitted here. For varying slopes, or crossed or "
     "nested groups, fit the model with Bambi and pass it to heldout.from_bambi."
@@ -88,6 +88,7 @@ class _RightSide:
         self.offsets: list[Expression] = []
         self.grouping: tuple[Expression, ...] = ()
         self._others = others
+        self._places: dict[str, int] = {}
         start = 0
         while start < len(tokens):
             start = self._take(tokens, start)
@@ -105,7 +106,7 @@ class _RightSide:
             self.terms.append("(")
         elif token.text == ".":
             others = [self._placeholder(Expression.of_column(name)) for name in self._others]
-            self.terms.append(f"({' + '.join(others) or '1'})")
+            self.terms.append(f"( {' + '.join(others) or '1'} )")
         elif token.kind in ("name", "quoted"):
             if following == "(":
                 end = _closing(tokens, end) + 1
@@ -135,7 +136,7 @@ class _RightSide:
     def _placeholder(self, variable: Expression) -> str:
         key = ast.dump(variable.tree)
         self.variables.setdefault(key, variable)
-        return f"v{list(self.variables).index(key)}"
+        return f"v{self._places.setdefault(key, len(self._places))}"
 
     def _detach(self, tokens: list[Token], end: int, what: str) -> int:
         """Drop the + that joined a piece which is no term of the design matrix."""
@@ -168,6 +169,8 @@ def _tokens(text: str) -> list[Token]:
     depths = _depths(tokens)
     if depths and (min(depths) < 0 or depths[-1] != 0):
         raise InputError("The formula's brackets do not match.")
+    if max(depths, default=0) > _DEEPEST:
+        raise InputError(f"A formula's brackets can be nested {_DEEPEST} deep.")
     return tokens
 
 

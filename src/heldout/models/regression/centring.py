@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from heldout.core.types import Flags, Floats
+from heldout.core.types import Flags, Floats, Indices
 from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
 
@@ -67,13 +67,20 @@ def check_rank(centred: Floats, means: Floats, names: Sequence[str]) -> None:
         )
 
 
-def fits_exactly(centred: Floats, y: Floats) -> bool:
-    """Whether more rows than coefficients lie on one plane, up to rounding."""
-    n, p = centred.shape
-    if n <= p:
-        return False
-    residual = np.asarray(np.linalg.qr(np.column_stack([centred, y]), mode="r"))[p, p]
-    return bool(abs(residual) <= 1e-13 * np.linalg.norm(y))
+def fits_exactly(centred: Floats, y: Floats, groups: Indices | None) -> bool:
+    """Whether the columns, and a level per group, give y up to rounding with rows to spare."""
+    columns, spare = np.column_stack([centred, y]), len(y)
+    columns /= np.linalg.norm(columns, axis=0)
+    if groups is not None:
+        sizes = np.bincount(groups)
+        for column in columns.T:
+            column -= (np.bincount(groups, column) / sizes)[groups]
+        spare -= len(sizes)
+    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
+    axes, strengths, _ = np.linalg.svd(triangle[:, :-1], full_matrices=False)
+    axes, target = axes[:, strengths > 1e-12], triangle[:, -1]
+    residual = np.linalg.norm(target - axes @ (target @ axes))
+    return bool(spare > axes.shape[1] and residual <= 1e-13)
 
 
 def _constant_of(matrix: Floats) -> Floats:

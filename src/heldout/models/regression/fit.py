@@ -268,7 +268,12 @@ class Fit(Model):
         typical = parameters.locate(np.median(self._reported(), axis=(0, 1)))
         peaks = [find_mode(flat, Ellipsoid(typical, start.root), tolerance=1e-9)]
         if not (peaks[0].found and likelihood.family.log_concave):
-            peaks.append(find_mode(flat, start, tolerance=1e-9))
+            # There may be several peaks, and the likeliest draw is seldom under a low one.
+            some = self.flat_points[: max(int(_CHEAP / 10 / self.n_obs / likelihood.cost), 1)]
+            likeliest = some[self.joint(some, np.arange(self.n_obs)).argmax()]
+            other = parameters.locate(self._posterior.parameters.reported(likeliest[None])[0])
+            for centre in (start.centre, other):
+                peaks.append(find_mode(flat, Ellipsoid(centre, start.root), tolerance=1e-9))
         best = max(peaks, key=lambda peak: peak.log_density)
         saturated = self.measure == "density" and self.n_params > self.n_obs
         if saturated or not best.found:

@@ -75,7 +75,9 @@ class Specification:
         y = observed.modelled
         extras = [extra for extra in family.extras if extra.name not in given]
         if family.measure == "density" and not given:
-            _check_noise(matrix, (np.log(y) if family.link == "log" else y) - offset, response)
+            _check_noise(
+                matrix, (np.log(y) if family.link == "log" else y) - offset, groups, response
+            )
         if groups is not None:
             if len(groups.levels) < 2:
                 raise InputError(
@@ -101,9 +103,7 @@ class Specification:
                 rows.refuse(missing, rule, column.to_numpy(), "Fill or drop those rows.")
         codes = None
         if self.groups is not None and (found := design.groups(rows)) is not None:
-            known = self.groups.levels.get_indexer(found.levels)
-            known[known < 0] = len(self.groups.levels) + np.arange(np.count_nonzero(known < 0))
-            codes = known[found.codes]
+            codes = found.codes_in(self.groups)
         matrix = design.matrix(rows) - self.parameters.centring.means
         given = _given(self.outline, self.response, evaluator)
         return Data(matrix, design.offset(rows), given, codes, np.full(len(rows), np.nan), None)
@@ -154,10 +154,13 @@ def _given(outline: Outline, response: Response, evaluator: Evaluator) -> dict[s
     return {"sigma": sigma}
 
 
-def _check_noise(matrix: Floats, linear: Floats, response: Response) -> None:
-    if np.ptp(linear) == 0 or fits_exactly(matrix, linear):
+def _check_noise(matrix: Floats, linear: Floats, groups: Groups | None, response: Response) -> None:
+    """With no residuals, the posterior of their SD cannot be normalised."""
+    if np.ptp(linear) == 0 or fits_exactly(
+        matrix, linear, None if groups is None else groups.codes
+    ):
         raise InputError(
-            f"The response {response.label} is constant, or the predictors give it exactly, so "
+            f"The response {response.label} is constant, or its terms give it exactly, so "
             "there is no noise to estimate. Check that no predictor is computed from it."
         )
 

@@ -1,0 +1,158 @@
+"""Mixtures of multivariate t distributions, fitted to a posterior by importance sampling."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.logspace import log_mean_exp, log_sum_exp, softmax
+from heldout.core.optimising import Ellipsoid
+from heldout.core.types import Floats
+
+_DEGREES = (5.0, 12.0, 40.0)
+# This share of every proposal has very heavy tails, which keeps the weights bounded.
+_HEAVY_SHARE, _HEAVY_DEGREES = 0.1, 3.0
+_MOST_PARTS, _PART_DEGREES, _EM_STEPS = 8, 7.0, 12
+_MOST_FITTED = 3000
+
+
+class Part(NamedTuple):
+    share: float
+    shape: Ellipsoid
+    degrees: float
+
+    def log_density(self, points: Floats) -> Floats:
+        """Times its share."""
+        dim, degrees = points.shape[1], self.degrees
+        power = (degrees + dim) / 2
+        scale = (
+            math.lgamma(power) - math.lgamma(degrees / 2) - dim / 2 * math.log(degrees * math.pi)
+        )
+        squares = np.square(self.shape.standardise(points)).sum(axis=1)
+        scale += math.log(self.share) - self.shape.log_volume
+        return scale - power * np.log1p(squares / degrees)
+
+
+class Proposal(NamedTuple):
+    outline: Ellipsoid
+    """Of the whole."""
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of(cls, outline: Ellipsoid, body: Sequence[Part]) -> "Proposal":
+        parts = [part._replace(share=part.share * (1 - _HEAVY_SHARE)) for part in body]
+        return cls(outline, (*parts, Part(_HEAVY_SHARE, outline, _HEAVY_DEGREES)))
+
+    @classmethod
+    def single(cls, shape: Ellipsoid, degrees: float) -> "Proposal":
+        return cls.of(shape, [Part(1.0, shape, degrees)])
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        owners = rng.choice(len(self.parts), n, p=[part.share for part in self.parts])
+        points = rng.standard_normal((n, len(self.outline.centre)))
+        for place, (_, shape, degrees) in enumerate(self.parts):
+            own = np.flatnonzero(owners == place)
+            stretch = np.sqrt(degrees / rng.chisquare(degrees, (len(own), 1)))
+            points[own] = shape.place(points[own] * stretch)
+        return points
+
+    def log_density(self, points: Floats) -> Floats:
+        return log_sum_exp(np.array([part.log_density(points) for part in self.parts]))
+
+
+class Sample(NamedTuple):
+    points: Floats
+    log_p: Floats
+    log_weights: Floats
+
+    @classmethod
+    def joined(cls, samples: Sequence["Sample"]) -> "Sample":
+        return cls(*map(np.concatenate, zip(*samples, strict=True)))
+
+    @classmethod
+    def pooled(cls, runs: Sequence[tuple[Proposal, "Sample"]]) -> "Sample":
+        """Samples of several proposals, weighted as one from their mixture."""
+        points, log_p, _ = cls.joined([sample for _, sample in runs])
+        log_q = [q.log_density(points) + math.log(len(sample.points)) for q, sample in runs]
+        return cls(points, log_p, log_p - log_sum_exp(np.array(log_q)))
+
+    @property
+    def weights(self) -> Floats:
+        return softmax(self.log_weights)
+
+    @property
+    def heaviest(self) -> float:
+        """The largest weight, over the mean."""
+        return float(self.weights.max()) * len(self.points)
+
+    @property
+    def effective(self) -> float:
+        if not np.isfinite(self.log_weights.max()):
+            return 0.0
+        return float(1 / np.square(self.weights).sum())
+
+    @property
+    def efficiency(self) -> float:
+        return self.effective / len(self.points)
+
+
+def tuned(current: Proposal, sample: Sample, rng: np.random.Generator, *, split: bool) -> Proposal:
+    """A proposal closer to the weighted sample: one t, or if `split`, as many as it can inform."""
+    dim = sample.points.shape[1]
+    # A few dominant points would give a shape with no width, so their weights are flattened.
+    for _ in range(20):
+        if sample.effective >= min(5 * dim, 100):
+            break
+        sample = sample._replace(log_weights=0.7 * sample.log_weights)
+    outline = _moments(current.outline, sample.points, sample.weights, sample.effective)
+    n_parts = min(int(sample.effective / (5 * dim)), _MOST_PARTS) if split else 1
+    if n_parts > 1:
+        return Proposal.of(outline, _fitted_parts(outline, sample, n_parts, rng))
+
+    def cost(candidate: Proposal) -> float:
+        """The log of the mean squared weight, up to a constant."""
+        ratios = sample.log_weights + sample.log_p - candidate.log_density(sample.points)
+        # Moments fitted to this very sample look better on it than they are.
+        flattery = dim * (dim + 3) / (2 * sample.effective) * (candidate.outline is outline)
+        return float(log_mean_exp(ratios)) + flattery
+
+    shapes = (current.outline, outline)
+    candidates = (Proposal.single(shape, d) for shape in shapes for d in (*_DEGREES, 4.0 * dim))
+    return min(candidates, key=cost)
+
+
+def _moments(guess: Ellipsoid, points: Floats, weights: Floats, effective: float) -> Ellipsoid:
+    """The weighted mean and covariance, the latter drawn toward the guess where points are few."""
+    standard, dim = guess.standardise(points), points.shape[1]
+    mean = weights @ standard
+    covariance = (standard - mean).T * weights @ (standard - mean)
+    trust = effective / (effective + 2 * dim)
+    root = np.linalg.cholesky(trust * covariance + (1 - trust) * np.eye(dim))
+    return Ellipsoid(guess.place(mean), guess.root @ root)
+
+
+def _fitted_parts(
+    outline: Ellipsoid, sample: Sample, n_parts: int, rng: np.random.Generator
+) -> list[Part]:
+    """By expectation-maximisation, from parts at random points of the sample."""
+    points = sample.points[rng.choice(len(sample.points), _MOST_FITTED, p=sample.weights)]
+    effective = min(sample.effective, _MOST_FITTED)
+    parts = [
+        Part(1 / n_parts, Ellipsoid(centre, outline.root), _PART_DEGREES)
+        for centre in points[:n_parts]
+    ]
+    for _ in range(_EM_STEPS):
+        owned = softmax(np.array([part.log_density(points) for part in parts]))
+        guesses = [Ellipsoid(part.shape.centre, outline.root / n_parts) for part in parts]
+        parts = [
+            part._replace(
+                share=own.mean(),
+                shape=_moments(guess, points, own / own.sum(), own.mean() * effective),
+            )
+            for part, guess, own in zip(parts, guesses, owned, strict=True)
+            if own.sum() > 1
+        ]
+    # Small parts lie in the tails, where too few proposals cost more than too many.
+    total = sum(part.share**0.75 for part in parts)
+    return [part._replace(share=part.share**0.75 / total) for part in parts]
