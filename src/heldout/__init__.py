@@ -19,6 +19,7 @@ _HOMES = {
     "Model": "models.model",
     "Score": "results.score",
     "aic": "scoring.maximum",
+    "average": "comparison.averaging",
     "bic": "scoring.maximum",
     "compare": "comparison.compare",
     "correlated": "models.correlated",
@@ -26,12 +27,18 @@ _HOMES = {
     "deviance": "scoring.maximum",
     "dic": "scoring.dic",
     "fit": "models.regression.fit",
+    "from_bambi": "models.adapters.bambi",
+    "from_numpyro": "models.adapters.numpyro",
+    "from_pymc": "models.adapters.pymc",
     "integrate": "models.integrate",
     "kfold": "scoring.kfold",
     "lfo": "scoring.lfo",
     "load": "sources.saved",
     "loo": "scoring.loo",
+    "loo_mixture": "scoring.mixture",
+    "loo_subsample": "scoring.subsampling",
     "lppd": "scoring.waic",
+    "predictions": "scoring.predictions",
     "psis": "scoring.psis",
     "read": "sources.read",
     "waic": "scoring.waic",
@@ -39,8 +46,12 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
+    from heldout.comparison.averaging import average as average
     from heldout.comparison.compare import compare as compare
     from heldout.comparison.criteria import criteria as criteria
+    from heldout.models.adapters.bambi import from_bambi as from_bambi
+    from heldout.models.adapters.numpyro import from_numpyro as from_numpyro
+    from heldout.models.adapters.pymc import from_pymc as from_pymc
     from heldout.models.correlated import correlated as correlated
     from heldout.models.integrate import integrate as integrate
     from heldout.models.model import Model as Model
@@ -57,7 +68,10 @@ if TYPE_CHECKING:
     from heldout.scoring.maximum import aic as aic
     from heldout.scoring.maximum import bic as bic
     from heldout.scoring.maximum import deviance as deviance
+    from heldout.scoring.mixture import loo_mixture as loo_mixture
+    from heldout.scoring.predictions import predictions as predictions
     from heldout.scoring.psis import psis as psis
+    from heldout.scoring.subsampling import loo_subsample as loo_subsample
     from heldout.scoring.waic import lppd as lppd
     from heldout.scoring.waic import waic as waic
     from heldout.sources.loglik import LogLik as LogLik

@@ -74,7 +74,7 @@ def _small_n(best: Row, design: Design) -> Iterator[Finding]:
 
 def _few_decide(row: Row, best: Row, design: Design) -> Iterator[Finding]:
     """Whether the verdict rests on the handful of observations where the models differ most."""
-    if row.verdict not in ("worse", "unclear") or design.lags:
+    if row.verdict not in ("worse", "unclear") or design.lags or design.sampled:
         return
     gaps = row.aligned(row.score.pointwise.elpd) - best.aligned(best.score.pointwise.elpd)
     counts = np.ones(len(gaps)) if design.counts is None else design.counts.copy()

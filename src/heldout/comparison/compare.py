@@ -14,7 +14,7 @@ from heldout.core.totals import Design
 from heldout.core.types import Floats, Indices
 from heldout.core.verdicts import Contender, Difference, difference_from
 from heldout.core.weights import bootstrapped_pseudo_bma, stacking
-from heldout.results.comparison import Comparison, Entry, Row
+from heldout.results.comparison import Comparison, Entry, Row, shared_design
 from heldout.results.criteria import Criteria
 from heldout.results.finding import Finding
 from heldout.results.score import Score
@@ -45,6 +45,7 @@ def compare(
     folds: Any = None,
     start: int | None = None,
     horizon: int = 1,
+    subsample: int | None = None,
     **options: Unpack[Options],
 ) -> Comparison:
     """Rank models, with the uncertainty of each difference and a verdict.
@@ -60,6 +61,7 @@ def compare(
             a difference then allows for dependence within each cluster.
         k, stratify, folds: as for `kfold`. The models share their folds.
         start, horizon: as for `lfo`.
+        subsample: for LOO, score only this many observations in full, as `loo_subsample` does.
         **options: those of `loo`, for every source.
 
     >>> import numpy as np, heldout as ho
@@ -100,6 +102,7 @@ def compare(
         folds=folds,
         start=start,
         horizon=horizon,
+        subsample=subsample,
     )
     every = score_all(sources, request.var, scorer)
     scores = {name: main_score(own) for name, own in every.items()}
@@ -147,7 +150,7 @@ def _ranked(
     seed: int | None,
     table: Criteria | None,
 ) -> Comparison:
-    design = entries[0].design(clusters)
+    design = shared_design(entries, clusters)
     entries = sorted(entries, key=lambda entry: -entry.score.elpd)
     contenders = [entry.contender() for entry in entries]
     if method is not None and any(contender.pointwise is None for contender in contenders):

@@ -8,6 +8,13 @@ import numpy as np
 from heldout.core.types import Floats, Indices
 
 
+class Sampled(NamedTuple):
+    """The values that are exact, where the rest are a surrogate plus the sample's mean error."""
+
+    indices: Indices
+    surrogate: Floats
+
+
 class Design(NamedTuple):
     """How the pointwise values came about, as far as a standard error cares."""
 
@@ -17,6 +24,7 @@ class Design(NamedTuple):
     """Values with the same number, from 0, may depend on each other."""
     lags: int = 0
     """Values up to this far apart share data, as overlapping forecasts do."""
+    sampled: Sampled | None = None
 
 
 INDEPENDENT = Design()
@@ -31,7 +39,7 @@ def total(values: Floats, counts: Floats | None = None) -> float:
 
 def standard_error(values: Floats, design: Design = INDEPENDENT) -> float:
     """sqrt(N var(values)) for independent values; NaN for a single one, or any not finite."""
-    counts, clusters, lags = design
+    counts, clusters, lags, sampled = design
     n = len(values) if counts is None else float(counts.sum())
     mean = total(values, counts) / n
     if n <= 1 or not math.isfinite(mean):
@@ -43,7 +51,21 @@ def standard_error(values: Floats, design: Design = INDEPENDENT) -> float:
         counts, n = None, len(residuals)
     with np.errstate(over="ignore"):
         squares = total(np.square(residuals), counts)
+    if sampled is not None:
+        # The surrogates lack some of the true values' spread; the sample shows how much.
+        lacking = values[sampled.indices].var(ddof=1) - sampled.surrogate.var(ddof=1)
+        squares = max(squares + (len(values) - len(sampled.indices)) * lacking, 0)
     # Overlap gives covariance up to a known lag, so none is tapered. In a short series their sum
     # can come out negative, which overlap cannot cause.
     shared = sum(residuals[lag:] @ residuals[:-lag] for lag in range(1, min(lags + 1, int(n))))
     return math.sqrt(n * (squares + 2 * max(shared, 0)) / (n - 1))
+
+
+def subsampling_error(values: Floats, sampled: Sampled | None) -> float:
+    """The SE that sampling without replacement adds to the total."""
+    if sampled is None:
+        return math.nan
+    n, size = len(values), len(sampled.indices)
+    return math.sqrt(
+        n * (n - size) / size * (values[sampled.indices] - sampled.surrogate).var(ddof=1)
+    )

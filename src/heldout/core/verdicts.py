@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heldout.core.totals import Design, standard_error, total
+from heldout.core.totals import Design, Sampled, standard_error, subsampling_error, total
 from heldout.core.types import Floats
 
 SMALL_DIFFERENCE = 4.0
@@ -23,6 +23,8 @@ class Contender(NamedTuple):
     """How much each unreliable observation may be flattered by; None if there are none."""
     in_doubt: bool
     """Whether the score as a whole cannot be trusted."""
+    surrogate: Floats | None = None
+    """For a subsampled score: the cheap guess at each value."""
 
 
 class Difference(NamedTuple):
@@ -30,6 +32,7 @@ class Difference(NamedTuple):
     se_diff: float
     p_worse: float
     verdict: str
+    subsampling_se_diff: float = math.nan
 
 
 def judge(difference: float, se: float) -> str:
@@ -42,14 +45,23 @@ def judge(difference: float, se: float) -> str:
 
 
 def difference_from(model: Contender, leader: Contender, design: Design) -> Difference:
+    """The verdict and p_worse count the subsampling error, if any, along with the SE."""
+
     def measured(gaps: Floats) -> tuple[float, float]:
         return total(gaps, design.counts), standard_error(gaps, design)
 
-    charged = []
+    charged, from_sampling = [], math.nan
     if model.pointwise is None or leader.pointwise is None:
         difference, se = model.elpd - leader.elpd, math.nan
     else:
         gaps = model.pointwise - leader.pointwise
+        if design.sampled is not None:
+            # A model that was scored in full is its own surrogate.
+            ours = model.pointwise if model.surrogate is None else model.surrogate
+            theirs = leader.pointwise if leader.surrogate is None else leader.surrogate
+            sample = design.sampled.indices
+            design = design._replace(sampled=Sampled(sample, (ours - theirs)[sample]))
+            from_sampling = subsampling_error(gaps, design.sampled)
         difference, se = measured(gaps)
         # The ranking is by the totals, and rounding must not contradict it.
         difference = min(difference, 0.0)
@@ -58,10 +70,13 @@ def difference_from(model: Contender, leader: Contender, design: Design) -> Diff
         if leader.charges is not None:
             charged.append(measured(gaps + leader.charges))
 
-    verdict = judge(difference, se)
-    if model.in_doubt or leader.in_doubt or any(judge(*pair) != verdict for pair in charged):
+    extra = 0.0 if math.isnan(from_sampling) else from_sampling
+    verdict = judge(difference, math.hypot(se, extra))
+    changes = any(judge(d, math.hypot(error, extra)) != verdict for d, error in charged)
+    if model.in_doubt or leader.in_doubt or changes:
         verdict = "unreliable"
-    return Difference(difference, se, _chance_of_worse(difference, se), verdict)
+    p_worse = _chance_of_worse(difference, math.hypot(se, extra))
+    return Difference(difference, se, p_worse, verdict, from_sampling)
 
 
 def chance_lead(elpds: Floats) -> tuple[float, float]:

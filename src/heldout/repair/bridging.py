@@ -23,6 +23,8 @@ class Span(NamedTuple):
     log_ratio: float
     influence_from: Floats
     influence_to: Floats
+    sound: bool
+    """False where the two sets of draws cannot both be from their densities."""
 
 
 def span(at_start: Floats, at_end: Floats) -> Span:
@@ -41,8 +43,22 @@ def span(at_start: Floats, at_end: Floats) -> Span:
     # The same root as the usual fixed point, which crawls when the overlap is small.
     low, high = sorted((float(np.median(at_start)), float(np.median(at_end))))
     log_ratio = brentq(imbalance, low - 20, high + 20, xtol=1e-8, maxiter=500)
-    start, end = log_shares(log_ratio)
-    return Span(log_ratio, softmax(start) - 1 / len(start), 1 / len(end) - softmax(end))
+    start, end = map(softmax, log_shares(log_ratio))
+    sound = _same_middle((at_start - log_ratio, start), (at_end - log_ratio, end))
+    return Span(log_ratio, start - 1 / len(start), 1 / len(end) - end, sound)
+
+
+def _same_middle(*sides: tuple[Floats, Floats]) -> bool:
+    """Weighted by their shares, both sides sample one distribution, and so have one mean.
+
+    Draws that never reached their target would otherwise give a wrong ratio with a small error.
+    """
+    means = [weights @ values for values, weights in sides]
+    variance = sum(
+        np.square(weights * (values - mean)).sum()
+        for (values, weights), mean in zip(sides, means, strict=True)
+    )
+    return bool(abs(means[0] - means[1]) < 0.1 + 8 * math.sqrt(variance))
 
 
 def bridge(shift: Shift, start: Cloud, end: Floats, *, n_chains: int) -> Estimate:
@@ -68,12 +84,12 @@ def _warped_span(shift: Shift, start: Cloud, end: Floats) -> Span:
         at_end[use_end] += forward.log_jacobian
     # A refit can reach points where the omitted term is -inf, and cannot be subtracted.
     if not (at_end > -np.inf).all():
-        return Span(math.nan, np.full(len(at_start), np.inf), np.zeros(len(end)))
+        return Span(math.nan, np.zeros(len(at_start)), np.zeros(len(end)), sound=False)
     return span(at_start, at_end)
 
 
 def _estimate(crossing: Span, start: Cloud, end: Floats, n_chains: int) -> Estimate:
-    own_variance = variance_of(crossing.influence_to, n_chains)
+    own_variance = variance_of(crossing.influence_to, n_chains) if crossing.sound else math.inf
     return Estimate(
         log_ratio=crossing.log_ratio,
         method="bridge",

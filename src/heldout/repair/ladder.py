@@ -65,9 +65,11 @@ def refitted(refit: Callable[[int], Floats], dim: int, rng: np.random.Generator)
 def _matched(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[Estimate]:
     matched, k = match_moments(shift, cloud)
     n_draws, dim = cloud.points.shape
+    if k > k_threshold(n_draws):
+        return
     # An affine map leaves a funnel's tail heavy, and the estimate then flatters more often than
     # not. A few Metropolis moves turn the matched draws into true ones, and a bridge has no tail.
-    worth_moving = k > _LIGHT_K and _NEGLIGIBLE_ERROR < matched.error < TOLERABLE_ERROR
+    worth_moving = k > _LIGHT_K and _NEGLIGIBLE_ERROR < matched.error < GOOD_ERROR
     if worth_moving and shift.cheap and n_draws >= 2 * DRAWS_PER_DIMENSION * dim:
         points = matched.points[resampled(np.exp(matched.log_weights), rng)]
         with suppress(UnmixedError):
@@ -76,8 +78,7 @@ def _matched(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[E
             )
             yield bridge(shift, cloud, moved.points, n_chains=1)
             return
-    if k <= k_threshold(n_draws):
-        yield matched
+    yield matched
 
 
 def _rungs(

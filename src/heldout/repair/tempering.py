@@ -35,7 +35,8 @@ def temper(shift: Shift, start: Cloud, rng: np.random.Generator) -> Estimate:
         rise = _next_rise(cloud.tilt, 1 - heat)
         heat = 1.0 if rise == 1 - heat else heat + rise
         moved = mover.settle(cloud.take(resampled(softmax(rise * cloud.tilt), rng)), heat)
-        crossing = span(rise * cloud.tilt, rise * moved.tilt)
+        while not (crossing := span(rise * cloud.tilt, rise * moved.tilt)).sound:
+            moved = mover.settle(moved, heat)
         log_ratio += crossing.log_ratio
         if arriving is None:
             influence = crossing.influence_from

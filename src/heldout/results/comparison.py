@@ -1,20 +1,21 @@
 """Several models, ranked."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from heldout.core.totals import Design
+from heldout.core.totals import Design, Sampled
 from heldout.core.types import Array, Indices
 from heldout.core.verdicts import Contender, Difference, difference_from
 from heldout.results.criteria import Criteria
 from heldout.results.finding import Finding
 from heldout.results.result import Result
 from heldout.results.score import Score
+from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Entry:
             self.aligned(pointwise.elpd),
             None if pointwise.reliable.all() else self.aligned(charges),
             in_doubt,
+            None if pointwise.surrogate is None else self.aligned(pointwise.surrogate),
         )
 
     def design(self, clusters: Indices | None) -> Design:
@@ -53,6 +55,20 @@ class Entry:
         return Design(
             None if counts is None else self.aligned(counts), clusters, self.score.horizon - 1
         )
+
+
+def shared_design(entries: Sequence[Entry], clusters: Indices | None) -> Design:
+    """What the standard errors of these models' differences must allow for."""
+    sampled = None
+    for entry in entries:
+        if (surrogate := entry.score.pointwise.surrogate) is not None:
+            sample = np.flatnonzero(entry.aligned(entry.score.pointwise.method) != "surrogate")
+            if sampled is not None and not np.array_equal(sample, sampled.indices):
+                raise InputError(
+                    "The models were scored on different subsamples. Use the same size and seed."
+                )
+            sampled = Sampled(sample, entry.aligned(surrogate)[sample])
+    return entries[0].design(clusters)._replace(sampled=sampled)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -136,11 +152,12 @@ class Comparison(Result):
         """Every model against each one ranked above it, indexed by (model, against)."""
         import pandas as pd
 
-        design = self.models[0].design(self.clusters)
+        design = shared_design(self.models, self.clusters)
         contenders = {row.name: row.contender() for row in self.models}
         pairs = [(model, leader) for leader, model in combinations(self, 2)]
-        return pd.DataFrame(
+        table = pd.DataFrame(
             [difference_from(contenders[a], contenders[b], design) for a, b in pairs],
             index=pd.MultiIndex.from_tuples(pairs, names=["model", "against"]),
             columns=Difference._fields,
         )
+        return table if design.sampled else table.drop(columns="subsampling_se_diff")

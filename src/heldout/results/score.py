@@ -39,6 +39,8 @@ class Pointwise:
 
     fold: Indices | None = None
     """For K-fold, the fold that held each one out."""
+    surrogate: Floats | None = None
+    """For a subsampled score, the cheap guess at each value."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -12,6 +12,7 @@ from heldout.scoring.loo import loo_score
 from heldout.scoring.maximum import MAXIMUM_CRITERIA, has_maximum, maximum_score
 from heldout.scoring.request import Request
 from heldout.scoring.subject import prepare
+from heldout.scoring.subsampling import subsampled_score
 from heldout.scoring.sweep import sweep
 from heldout.scoring.waic import waic_score
 from heldout.support.errors import InputError, check_choice
@@ -30,9 +31,13 @@ def scores_by(
     folds: Any = None,
     start: int | None = None,
     horizon: int = 1,
+    subsample: int | None = None,
 ) -> dict[str, Score]:
     """The score by any criterion that can rank models, and the others that come with it."""
     check_choice("criterion", criterion, CRITERIA)
+    if subsample is not None:
+        check_choice("With subsample, the criterion", criterion, ("loo",))
+        return {criterion: subsampled_score(source, request, subsample)}
     if criterion == "kfold":
         return {criterion: kfold_score(source, request, k=k, stratify=stratify, folds=folds)}
     if criterion == "lfo":

@@ -33,6 +33,8 @@ def loo(
     by: Any = None,
     counts: ArrayLike | None = None,
     log_jacobian: ArrayLike | None = None,
+    log_p: ArrayLike | None = None,
+    log_q: ArrayLike | None = None,
     drop_nan: bool = False,
     correct: bool = True,
     conditional: bool = False,
@@ -55,6 +57,8 @@ def loo(
             Whole groups are then left out.
         counts: how many times each row was seen. One unit of a row is left out, not the row.
         log_jacobian: added to each observation, for a model of a transformed response.
+        log_p, log_q: for draws from an approximation, the log posterior and the approximation's
+            log density at each, shaped like the draws. Constants do not matter.
         drop_nan: leave out observations that are NaN in every draw.
         correct: reweight draws from an approximation by log p - log q, where the source has them.
         conditional: score a multilevel fit given its group effects, not integrated over them.
@@ -163,7 +167,7 @@ def _over_true_draws(swept: Sweep, seed: int, findings: list[Finding | None]) ->
         "draws of the posterior itself. The Pareto k shown are those of the approximation."
     )
     findings.append(Finding("resampled", message))
-    return sweep(prepare(model.with_draws(draws), subject.request), "loo")
+    return sweep(prepare(model.with_draws(draws), subject.request).only(subject.kept), "loo")
 
 
 def _improvements(repairs: Repairs, failing: Flags, mcse: Floats) -> dict[int, Estimate]:

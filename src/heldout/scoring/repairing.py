@@ -25,6 +25,8 @@ _WORK = 2e9
 # Up to this cost, sound but noisy estimates are worth repairing too.
 _CHEAP_WORK = 2e7
 _BIASED_K, _TOTAL_BIAS, _TOTAL_ERROR = 0.3, 0.04, 0.2
+# k is estimated to about 0.1, so one this near the threshold may be over it.
+_SUSPECT_K = 0.55
 _FAR_K = 1.5
 
 
@@ -53,9 +55,10 @@ def worth_repairing(swept: Sweep, failing: Flags) -> Indices:
     # Smoothing a heavy tail flatters by nearly the error, and such biases add up.
     biased = by_error[(~failing & (pareto_k > _BIASED_K))[by_error]]
     left_after = np.cumsum(mcse[biased][::-1])[::-1]
-    if len(units) == 0 and mcse[biased].sum() < 3 * _TOTAL_BIAS:
+    suspect = pareto_k[biased] > _SUSPECT_K
+    if len(units) == 0 and not suspect.any() and mcse[biased].sum() < 3 * _TOTAL_BIAS:
         return units
-    units = np.concatenate([units, biased[left_after > _TOTAL_BIAS]])
+    units = np.concatenate([units, biased[suspect | (left_after > _TOTAL_BIAS)]])
     room = budget(model, swept.subject.request)[0] - len(units)
     if room <= 0:
         return units
@@ -135,10 +138,11 @@ def repair_units(
     errors = dict.fromkeys(units.tolist(), np.inf) | {
         u: e.error for u, e in repairs.estimates.items()
     }
+    suspect = failing | ((swept.columns["pareto_k"] > _SUSPECT_K) & (model.cost <= _CHEAP_WORK))
     left = [
         unit
-        for unit in sorted(errors, key=lambda unit: -errors[unit])
-        if failing[unit] and unit not in repairs.failures and errors[unit] >= GOOD_ERROR
+        for unit in sorted(errors, key=lambda unit: (not failing[unit], -errors[unit]))
+        if suspect[unit] and unit not in repairs.failures and errors[unit] >= GOOD_ERROR
     ]
     attempt(left[:most_refits], "Refitting", sample=True)
     return repairs
@@ -166,7 +170,8 @@ def _omissions(subject: Subject, units: Indices) -> list[Omission]:
     if subject.groups is None:
         # A row that was seen once is left out whole, as if there were no counts.
         part = [None if counts is None or counts[unit] == 1 else np.ones(1) for unit in units]
-        return [Omission(model, units[i : i + 1], part[i]) for i in range(len(units))]
+        rows = np.arange(model.n_obs)[subject.kept][units]
+        return [Omission(model, rows[i : i + 1], part[i]) for i in range(len(units))]
     members = subject.groups.members()
     return [
         Omission(model, members[unit], None if counts is None else counts[members[unit]])

@@ -20,6 +20,8 @@ class Options(TypedDict, total=False):
     by: Any
     counts: ArrayLike | None
     log_jacobian: ArrayLike | None
+    log_p: ArrayLike | None
+    log_q: ArrayLike | None
     drop_nan: bool
     correct: bool
     conditional: bool
@@ -38,6 +40,8 @@ class Request:
     by: Any = None
     counts: ArrayLike | None = None
     log_jacobian: ArrayLike | None = None
+    log_p: ArrayLike | None = None
+    log_q: ArrayLike | None = None
     drop_nan: bool = False
     correct: bool = True
     conditional: bool = False

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from heldout.core.types import Array, Floats, Indices
+from heldout.core.types import Floats, Indices
 from heldout.models.model import Model
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
 from heldout.scoring.groups import Groups, grouped, per_observation
 from heldout.scoring.request import Request
 from heldout.scoring.validity import refusal
-from heldout.sources.loglik import Columns, LogLik, as_indices
+from heldout.sources.joining import picked
+from heldout.sources.loglik import LogLik
 from heldout.sources.read import read
 from heldout.support.errors import InputError
 from heldout.support.wording import counted
@@ -39,6 +40,12 @@ class Subject:
     def counts(self) -> Floats | None:
         """Of the units. A group's term already holds its members' counts."""
         return self.source_counts if self.groups is None else None
+
+    def only(self, observations: Indices | slice) -> "Subject":
+        """Some of the source's observations, in ascending order, for a subject that has all."""
+        if isinstance(observations, slice) or len(observations) == self.loglik.n_obs:
+            return self
+        return replace(self, loglik=_selected(self.loglik, observations), kept=observations)
 
     def per_unit(self, values: Any, option: str) -> Floats:
         """A user's log-likelihood term per observation, as one per unit."""
@@ -85,6 +92,8 @@ class Subject:
 
 def prepare(source: Any, request: Request, *, zero_ok: bool = False) -> Subject:
     model = source if isinstance(source, Model) else None
+    if model is not None and (request.log_p is not None or request.log_q is not None):
+        raise InputError("A Model knows its own log_p. Give log_q to the Model itself.")
     assumptions: list[str] = []
     at_mean = None
     if model is not None and model.conditional and hasattr(model, "conditional_terms"):
@@ -95,7 +104,7 @@ def prepare(source: Any, request: Request, *, zero_ok: bool = False) -> Subject:
         else:
             assumptions.append("The values are marginal: the group effects are integrated out.")
 
-    loglik = _corrected(read(source, var=request.var), request.correct, assumptions)
+    loglik = _corrected(read(source, var=request.var), request, assumptions)
     layout = loglik.layout
     kept: Indices | slice = slice(None)
     if request.drop_nan:
@@ -154,10 +163,15 @@ def blocks_of(loglik: LogLik) -> list[slice]:
     ]
 
 
-def _corrected(loglik: LogLik, correct: bool, assumptions: list[str]) -> LogLik:
+def _corrected(loglik: LogLik, request: Request, assumptions: list[str]) -> LogLik:
+    if request.log_p is not None or request.log_q is not None:
+        log_p, log_q = (
+            _per_draw(getattr(request, name), loglik, name) for name in ("log_p", "log_q")
+        )
+        loglik = replace(loglik, log_correction=log_p - log_q)
     if loglik.log_correction is None:
         return loglik
-    if correct:
+    if request.correct:
         assumptions.append("The draws are from an approximation, corrected by log p - log q.")
         return loglik
     finding = Finding(
@@ -177,24 +191,36 @@ def _without_empty_columns(loglik: LogLik) -> tuple[LogLik, Indices]:
         raise refusal(loglik, "The log-likelihood is NaN throughout, so nothing is left to score.")
     if len(kept) == loglik.n_obs:
         return loglik, kept
-
-    def fetch(columns: Columns) -> Array:
-        return loglik.fetch(kept[as_indices(columns)])
-
-    joint = loglik.joint
     finding = Finding(
         "dropped_observations",
         f"{counted(int(empty.sum()), 'observation')} with NaN in every draw "
         f"({loglik.layout.listing(np.flatnonzero(empty))}) did not count.",
     )
+    return replace(_selected(loglik, kept), findings=(*loglik.findings, finding)), kept
+
+
+def _selected(loglik: LogLik, kept: Indices) -> LogLik:
+    joint = loglik.joint
     return replace(
         loglik,
-        fetch=fetch,
+        fetch=picked(loglik.fetch, kept),
         joint=None if joint is None else lambda indices: joint(kept[indices]),
         layout=loglik.layout.select(kept),
         y=None if loglik.y is None else loglik.y[kept],
-        findings=(*loglik.findings, finding),
-    ), kept
+    )
+
+
+def _per_draw(given: Any, loglik: LogLik, option: str) -> Floats:
+    values, shape = np.asarray(given), (loglik.n_chains, loglik.n_draws // loglik.n_chains)
+    if values.dtype.kind not in "iuf" or values.shape not in (shape, (loglik.n_draws,)):
+        raise InputError(
+            f"log_p and log_q go together, and {option} needs a number per draw: {shape}."
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        raise InputError(
+            f"{option} is not finite at draw {bad[0]} (counting from 0). Drop that draw."
+        )
+    return values.astype(np.float64).ravel()
 
 
 def _numbers(given: Any, layout: Layout, option: str, kept: Indices | slice) -> Floats:

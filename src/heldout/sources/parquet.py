@@ -12,11 +12,11 @@ from heldout.sources.frames import as_floats
 from heldout.sources.loglik import LogLik, Names
 from heldout.sources.opening import Unchanged, refusing_damage
 from heldout.support.errors import InputError
-from heldout.support.extras import require
 
 
 def read(path: Path, names: Names) -> LogLik:
-    parquet = require("pyarrow.parquet", extra="parquet", purpose=f"Reading {path}")
+    from pyarrow import parquet
+
     origin, unchanged, lock = str(path), Unchanged.of(path), threading.Lock()
     with refusing_damage(path, "Parquet"):
         # Kept open: the footer describes every column, and is too long to parse for each block.

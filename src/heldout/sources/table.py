@@ -15,7 +15,6 @@ from heldout.sources.delimited import find_start, is_number, open_table, wrong_w
 from heldout.sources.grid import package_of
 from heldout.sources.opening import first_bytes, read_lines, refusing_damage
 from heldout.support.errors import InputError
-from heldout.support.extras import require
 
 
 def read_table(data: Any) -> pd.DataFrame:
@@ -80,7 +79,6 @@ def _read_file(path: Path) -> pd.DataFrame:
         raise InputError(f"No such file: {str(path)!r}. Check the path and the working folder.")
     start = first_bytes(path)
     if start.startswith(b"PAR1"):
-        require("pyarrow", extra="parquet", purpose=f"Reading {path}")
         with refusing_damage(path, "Parquet"):
             return pd.read_parquet(path)
     if start.startswith(b"PK\x03\x04"):
@@ -102,7 +100,8 @@ def _read_file(path: Path) -> pd.DataFrame:
 def _read_workbook(path: Path) -> pd.DataFrame:
     import zipfile
 
-    openpyxl = require("openpyxl", extra="excel", purpose=f"Reading {path}")
+    import openpyxl
+
     with refusing_damage(path, "an Excel workbook"), path.open("rb") as file:
         expanded = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
         limits.check_expansion(str(path), path.stat().st_size, expanded)

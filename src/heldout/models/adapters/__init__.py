@@ -1,0 +1,1 @@
+"""Models of other libraries as a heldout Model, one module per library."""

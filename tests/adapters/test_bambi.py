@@ -1,0 +1,94 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+from synthetic import codes
+
+import heldout as ho
+
+bmb = pytest.importorskip("bambi")
+
+
+def fitted(model, draws=100, chains=1):
+    return model.fit(draws, tune=500, chains=chains, cores=1, random_seed=1, progressbar=False)
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    group, x = np.arange(48) % 8, 3 + rng.normal(size=48)
+    y = rng.negative_binomial(3, 3 / (3 + np.exp(0.4 * x + rng.normal(size=8)[group])))
+    kind = np.array(list("abc"))[np.arange(48) % 3]
+    return pd.DataFrame({"y": y, "n": y + rng.integers(1, 9, 48), "x": x, "g": group, "kind": kind})
+
+
+def test_the_draws_are_those_that_bambi_sampled(table):
+    model = bmb.Model("y ~ x + kind + (x|g)", table, family="poisson")
+    idata = fitted(model)
+    adapted = ho.from_bambi(model, idata)
+    assert codes(adapted) == {"not_integrated"}
+    assert_allclose(adapted.log_density(adapted.flat_points), idata["sample_stats"]["lp"][0])
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "density"),
+    [
+        (
+            "y ~ x + (1|g)",
+            "negativebinomial",
+            lambda t, eta, p: stats.nbinom.pmf(t.y, p["alpha"], 1 / (1 + np.exp(eta) / p["alpha"])),
+        ),
+        (
+            "p(y, n) ~ x + (1|g)",
+            "binomial",
+            lambda t, eta, p: stats.binom.pmf(t.y, t.n, 1 / (1 + np.exp(-eta))),
+        ),
+    ],
+)
+def test_a_random_intercept_is_integrated_out(table, formula, family, density):
+    model = bmb.Model(formula, table, family=family)
+    idata = fitted(model)
+    draw = {name: values[0, 7].to_numpy() for name, values in idata["posterior"].data_vars.items()}
+
+    def marginal(rows):
+        def integrand(effect):
+            eta = draw["Intercept"] + draw["x"] * rows.x + effect
+            return density(rows, eta, draw).prod() * stats.norm.pdf(effect, 0, draw["1|g_sigma"])
+
+        return np.log(integrate.quad(integrand, -8, 8, epsabs=0, points=[-2, -1, 0, 1, 2])[0])
+
+    group = table[table.g == 3]
+    loglik = ho.read(ho.from_bambi(model, idata))
+    assert loglik.to_numpy()[0, 7, 3] == pytest.approx(
+        marginal(group) - marginal(group[1:]), abs=1e-5
+    )
+    assert loglik.joint(group.index.to_numpy())[7] == pytest.approx(marginal(group), abs=1e-5)
+
+
+def test_another_link_is_not_integrated_wrongly(table):
+    model = bmb.Model("p(y, n) ~ x + (1|g)", table, family="binomial", link="cloglog")
+    assert codes(ho.from_bambi(model, fitted(model))) == {"not_integrated"}
+
+
+def test_new_groups_agree_with_refits(table):
+    model = bmb.Model("y ~ x + (1|g)", table, family="poisson")
+    adapted = ho.from_bambi(model, fitted(model, 1000, 2))
+    loo, refits = ho.loo(adapted, by="g", seed=1), ho.kfold(adapted, by="g", k=8)
+    assert loo.elpd == pytest.approx(refits.elpd, abs=4 * np.hypot(loo.mcse, refits.mcse))
+
+
+def test_roaches_with_an_intercept_per_row(roaches):
+    normal = bmb.Prior("Normal", mu=0, sigma=5)
+    effects = bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=2.5))
+    model = bmb.Model(
+        "y ~ root + treatment + senior + offset(log(exposure2)) + (1|row)",
+        roaches,
+        family="poisson",
+        priors={"Intercept": normal, "common": normal, "1|row": effects},
+        center_predictors=False,
+    )
+    score = ho.loo(ho.from_bambi(model, fitted(model, 1000, 4)), seed=1)
+    print(f"Bambi {bmb.__version__}: {score.elpd:.2f}")
+    assert score.elpd == pytest.approx(-878.55, abs=1)
+    assert score.reliable
