@@ -1,0 +1,40 @@
+# Each target first makes the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-samplers lint docs clean
+
+demo: $(VENV)/.core
+	$(BIN)/heldout fit examples/hump.csv "y ~ 1" "y ~ x" "y ~ x + I(x^2)" "y ~ x + I(x^2) + I(x^3)" \
+		--family poisson --seed 1 --plot demo.png --report demo.html
+
+test: $(VENV)/.test
+	$(BIN)/pytest $(ARGS)
+
+# Real PyMC, Bambi and NumPyro fits, and the readers against the ArviZ that comes with them.
+test-samplers: $(VENV)/.test,pymc,numpyro
+	$(BIN)/pytest tests/adapters tests/sources/test_objects.py $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
+clean:
+	rm -rf .venv* dist site demo.png demo.html
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	@touch $@
