@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from heldout.core.quadrature import Nodes
 from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.models.families.family import Family, Likelihood, Statistic, Terms
 from heldout.models.multilevel.sets import starts_of, stretches
@@ -65,6 +66,16 @@ class Cells:
         counted = np.ones(copies.cost, dtype=bool) if copies.counted is None else copies.counted
         counted[copies.starts + focus] ^= True
         return replace(copies, counted=counted, focus=focus, of_focus=statistic)
+
+    def toggled_at(
+        self, nodes: Nodes, owners: Indices, entries: Indices, statistic: Statistic | None
+    ) -> Nodes:
+        """What `toggling` gives, evaluated at the nodes that these cells have already."""
+        z, log_mass = nodes.z.take(owners, axis=1), nodes.log_mass.take(owners, axis=1)
+        terms = self.terms.take(entries).shifted(z * self.sd[owners])
+        own = self.likelihood.kernel(*terms)
+        log_mass -= own if self.counted is None else np.where(self.counted[entries], own, -own)
+        return Nodes.of(nodes.rule, z, log_mass, None if statistic is None else statistic(*terms))
 
     def pooled(self) -> "tuple[Cells, Floats]":
         """The same integrands up to a factor each, whose logarithm is given, but quicker."""

@@ -39,9 +39,16 @@ class _Toggled(NamedTuple):
 
     draw: Indices
     column: Indices
-    nodes: Nodes
     log_group: Floats
     """log m of the group as it was observed."""
+    nodes: Nodes
+
+    @classmethod
+    def among(
+        cls, places: tuple[Indices, Indices, Floats], which: Indices, nodes: Nodes
+    ) -> "_Toggled":
+        draw, column, log_group = places
+        return cls(draw[which], column[which], log_group[which], nodes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,8 +161,10 @@ class Intercepts:
     def _toggled(
         self, rows: Indices, tolerance: float, level: int, statistic: Statistic | None
     ) -> Iterator[_Toggled]:
-        """For ascending rows. One row seldom moves its group's peak far, so the group's own nodes
-        are tried first, which makes the cost linear in the size of the group.
+        """For ascending rows.
+
+        One row seldom moves its group's peak far, so the group's own nodes are tried first. That
+        makes the cost linear in the size of the group.
         """
         for _, _, _, chunk in self._chunks(self._groups_with(rows)):
             if not (observed := chunk.rows < len(self.grouping.members.rows)).all():
@@ -163,30 +172,20 @@ class Intercepts:
             for cells, nodes in resolve(chunk, tolerance, level):
                 columns = np.minimum(np.searchsorted(rows, cells.rows), len(rows) - 1)
                 entries = np.flatnonzero(rows[columns] == cells.rows)
-                owners = np.repeat(np.arange(len(cells)), cells.sizes)[entries]
-                columns, log_group = columns[entries], nodes.log_integral()[owners]
+                owners = cells.per_entry(np.arange(len(cells)))[entries]
+                places = cells.draw[owners], columns[entries], nodes.log_integral()[owners]
 
-                z = nodes.z.take(owners, axis=1)
-                terms = cells.terms.take(entries).shifted(z * cells.sd[owners])
-                sign = -1 if cells.counted is None else np.where(cells.counted[entries], -1, 1)
-                log_mass = nodes.log_mass.take(owners, axis=1) + sign * self.likelihood.kernel(
-                    *terms
-                )
-                shared = Nodes.of(nodes.rule, z, log_mass, statistic and statistic(*terms))
+                shared = cells.toggled_at(nodes, owners, entries, statistic)
                 passed = shared.resolved(tolerance + nodes.rounding()[owners])
+                if passed.all():
+                    yield _Toggled(*places, shared)
+                    continue
                 good, bad = np.flatnonzero(passed), np.flatnonzero(~passed)
-                yield _Toggled(
-                    cells.draw[owners[good]], columns[good], shared.take(good), log_group[good]
-                )
-
+                yield _Toggled.among(places, good, shared.take(good))
                 for part in np.split(bad, breaks(cells.sizes[owners[bad]], _ENTRIES)):
-                    if len(part):
-                        copies = cells.toggling(owners[part], entries[part], statistic)
-                        for own, own_nodes in resolve(
-                            replace(copies, column=part), tolerance, level
-                        ):
-                            which = own.column
-                            yield _Toggled(own.draw, columns[which], own_nodes, log_group[which])
+                    copies = cells.toggling(owners[part], entries[part], statistic)
+                    for own, own_nodes in resolve(replace(copies, column=part), tolerance, level):
+                        yield _Toggled.among(places, own.column, own_nodes)
 
     def _members_of(self, groups: Indices) -> Sets:
         """A group beyond the last known one has no rows."""
