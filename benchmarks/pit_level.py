@@ -2,18 +2,22 @@
 
     python benchmarks/pit_level.py
 
-The PIT values are exact. The output is the table of docs/predictions.md.
+The PIT values are exact, except in the last rows, which go through heldout.predictions with 500
+predictive draws. The output is the table of docs/predictions.md.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
 from scipy import special, stats
 
+import heldout as ho
 from heldout.core.uniformity import uniformity_p_value
 
 SIZES = (20, 100, 500)
 DATA_SETS = 4000
+DRAWS = 500
 rng = np.random.default_rng(0)
 
 
@@ -39,6 +43,25 @@ def bernoulli(n):
     return randomised(stats.bernoulli((1 + y.sum(axis=1, keepdims=True) - y) / (n + 1)), y)
 
 
+def normal_draws(n):
+    y = rng.normal(size=n)
+    sd = np.sqrt((n - 1) * y.var(ddof=1) / rng.chisquare(n - 1, (DRAWS, 1)))
+    return y, stats.norm(y.mean() + sd * rng.normal(size=(DRAWS, 1)) / np.sqrt(n), sd)
+
+
+def poisson_draws(n):
+    y = rng.poisson(3, n)
+    return y, stats.poisson(rng.gamma(y.sum() + 0.5, 1 / n, (DRAWS, 1)))
+
+
+def rejects(posterior, n, seed):
+    y, model = posterior(n)
+    log_lik = model.logpmf(y) if y.dtype.kind == "i" else model.logpdf(y)
+    y_rep = model.rvs((DRAWS, n), random_state=rng)
+    with warnings.catch_warnings(action="ignore", category=ho.HeldoutWarning):
+        return not ho.predictions(log_lik, y=y, y_rep=y_rep, seed=seed).calibrated
+
+
 CASES = {
     "true: nothing estimated": lambda n: rng.random((DATA_SETS, n)),
     "true: normal, 2 coefficients": partial(regression, 2, rng.normal),
@@ -60,3 +83,8 @@ if __name__ == "__main__":
     for name, case in CASES.items():
         rates = (np.mean([uniformity_p_value(pit) < 0.05 for pit in case(n)]) for n in SIZES)
         print(f"| {name} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)
+    for name, posterior in (("normal", normal_draws), ("Poisson", poisson_draws)):
+        rates = (np.mean([rejects(posterior, n, s) for s in range(1000)]) for n in SIZES[:2])
+        print(
+            f"| true: {name}, from `y_rep` |", *(f"{rate:.1%} |" for rate in rates), "|", flush=True
+        )

@@ -139,6 +139,19 @@ def test_the_pit_check_holds_its_level(n_params):
     assert 0.02 <= np.mean([uniformity_p_value(one) < 0.05 for one in pit]) <= 0.08
 
 
+@pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
+def test_the_pit_check_holds_its_level_on_predictive_draws():
+    rng, rejected = np.random.default_rng(0), []
+    for seed in range(400):
+        y = rng.normal(size=20)
+        sd = np.sqrt(19 * y.var(ddof=1) / rng.chisquare(19, (300, 1)))
+        mean = y.mean() + sd * rng.normal(size=(300, 1)) / np.sqrt(20)
+        y_rep = mean + sd * rng.normal(size=(300, 20))
+        result = predictions(stats.norm.logpdf(y, mean, sd), y=y, y_rep=y_rep, seed=seed)
+        rejected.append(not result.calibrated)
+    assert 0.02 <= np.mean(rejected) <= 0.08
+
+
 def test_the_pit_check_sees_wide_narrow_and_few_draws():
     def p_value(**changes):
         log_lik, given, _ = normal_mean(**{"n": 200, "shape": (1, 500)} | changes)

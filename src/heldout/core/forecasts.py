@@ -11,6 +11,7 @@ from heldout.core.types import Flags, Floats
 FEWEST_BEYOND = 5
 """A quantile needs this many effective draws on its outer side."""
 _FEW_VALUES = 30
+_NEIGHBOURS = 3
 
 
 class Sample(NamedTuple):
@@ -48,6 +49,11 @@ class Sample(NamedTuple):
         """P(X < y) and P(X <= y)."""
         first, last = np.searchsorted(self.values, y), np.searchsorted(self.values, y, "right")
         return float(self.weights[:first].sum()), float(self.weights[:last].sum())
+
+    def step_at(self, y: float) -> float:
+        """The typical weight of a draw near y, which is how finely `shares` resolves there."""
+        at = int(np.searchsorted(self.values, y))
+        return float(self.weights[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS].mean())
 
     def quantiles(self, levels: Floats, *, discrete: bool) -> tuple[Floats, Flags]:
         """The quantiles, and whether enough draws lie beyond each.

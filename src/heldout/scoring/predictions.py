@@ -145,7 +145,7 @@ def _assembled(
     exact: bool,
     no_mean: str | None,
 ) -> Predictions:
-    """`exact` says that the means and the PIT come from a model's formulas."""
+    """`exact` says that the means come from a model's formulas."""
     y, (summary, quantiles) = summariser.y, summariser.summarise(levels)
     mean, sd, distance, spread = (summary[n].copy() for n in ("mean", "sd", "distance", "spread"))
     binary = bool(summary["binary"].all() and np.isin(y, (0, 1)).all())
@@ -162,7 +162,7 @@ def _assembled(
     weights_k = np.where(np.isin(plan.method, ("psis", "is")), plan.pareto_k, -np.inf)
     mean_k = np.maximum(summary["mean_k"], weights_k)
     light = (summary["mean_k"] <= k_threshold(plan.n_draws)) & np.isfinite(mean + crps)
-    pit, p_value = _calibration(summary, summariser.seed, exact)
+    pit, p_value = _calibration(summary, summariser.seed)
     result = Predictions(
         y=y,
         mean=mean,
@@ -190,13 +190,13 @@ def _assembled(
     return replace(result, findings=(*plan.findings, *own))
 
 
-def _calibration(summary: Array, seed: int, exact: bool) -> tuple[Floats, float]:
+def _calibration(summary: Array, seed: int) -> tuple[Floats, float]:
     luck = np.random.default_rng([seed, 3]).random(len(summary))
     pit = np.clip(summary["below"] + luck * (summary["at_most"] - summary["below"]), 0, 1)
-    # A share of m draws is often exactly 0 or 1 under a true model. The observation's rank among
+    # A share of draws is often exactly 0 or 1 under a true model. The observation's rank among
     # them, spread over its step, is what is uniform.
-    step = 0.0 if exact else 1 / (summary["ess"] + 1)
-    return pit, uniformity_p_value(pit * (1 - step) + luck * step)
+    step = summary["step"]
+    return pit, uniformity_p_value((pit + luck * step) / (1 + step))
 
 
 def _findings(result: Predictions, heavy: Flags, no_mean: str | None) -> Iterator[Finding]:

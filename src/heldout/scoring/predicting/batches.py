@@ -18,7 +18,7 @@ _BATCH_VALUES = 2**19
 
 SUMMARY = np.dtype(
     [(name, float) for name in ("mean", "sd", "distance", "spread", "below", "at_most", "mean_k")]
-    + [("ess", float), ("binary", bool)]
+    + [("step", float), ("binary", bool)]
 )
 
 
@@ -97,9 +97,9 @@ def _summarise(
     sample = Sample.of(draws, weights)
     record["mean"], record["sd"] = weights @ means, sample.sd()
     record["distance"], record["spread"] = sample.distance_to(y), sample.spread()
-    record["ess"] = 1 / (weights @ weights)
     if outcomes.cdf is None:
         record["below"], record["at_most"] = sample.shares(y)
+        record["step"] = sample.step_at(y)
     else:
         record["below"], record["at_most"] = (weights @ part[:, column] for part in outcomes.cdf)
     # Steps between a few values would pass for a heavy tail.
