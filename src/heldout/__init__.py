@@ -17,6 +17,7 @@ _HOMES = {
     "InputError": "support.errors",
     "LogLik": "sources.loglik",
     "Model": "models.model",
+    "Predictions": "results.predictions",
     "Score": "results.score",
     "aic": "scoring.maximum",
     "average": "comparison.averaging",
@@ -43,7 +44,7 @@ _HOMES = {
     "read": "sources.read",
     "waic": "scoring.waic",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "plot"])
 
 if TYPE_CHECKING:
     from heldout.comparison.averaging import average as average
@@ -57,9 +58,11 @@ if TYPE_CHECKING:
     from heldout.models.model import Model as Model
     from heldout.models.regression.fit import Fit as Fit
     from heldout.models.regression.fit import fit as fit
+    from heldout.report import plot as plot
     from heldout.results.comparison import Comparison as Comparison
     from heldout.results.criteria import Criteria as Criteria
     from heldout.results.finding import Finding as Finding
+    from heldout.results.predictions import Predictions as Predictions
     from heldout.results.score import Score as Score
     from heldout.scoring.dic import dic as dic
     from heldout.scoring.kfold import kfold as kfold
@@ -82,6 +85,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("heldout.report.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'heldout' has no attribute {name!r}")
     value = getattr(import_module(f"heldout.{_HOMES[name]}"), name)

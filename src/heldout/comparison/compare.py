@@ -59,8 +59,11 @@ def compare(
         weights: "stacking", "pseudo-bma", "pseudo-bma+" or None.
         cluster: a label per observation of the first model, or a column of its table. The SE of
             a difference then allows for dependence within each cluster.
-        k, stratify, folds: as for `kfold`. The models share their folds.
-        start, horizon: as for `lfo`.
+        k: as for `kfold`. The models share their folds.
+        stratify: as for `kfold`.
+        folds: as for `kfold`.
+        start: as for `lfo`.
+        horizon: as for `lfo`.
         subsample: for LOO, score only this many observations in full, as `loo_subsample` does.
         **options: those of `loo`, for every source.
 

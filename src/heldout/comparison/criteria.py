@@ -68,7 +68,9 @@ def criteria_table(scores: dict[str, Scores], findings: list[Finding]) -> Criter
     )
     if len(set(variants.values())) > 1:
         classic = [repr(name) for name, variant in variants.items() if variant == "classic"]
-        assumptions[f"Only {listing(classic)} has the classic DIC; the two do not compare."] = None
+        assumptions[f"The DIC is classic only for {listing(classic)}; the two do not compare."] = (
+            None
+        )
     first = max((score for _, score in every), key=lambda score: score.n_obs)
     return Criteria(
         models=tuple(_row(name, own, lowest) for name, own in scores.items()),

@@ -62,13 +62,25 @@ def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> Block
     """
     stats = BlockStats.blank(*values.shape)
     score_columns(values, range(values.shape[1]), counts, r_eff, job, stats)
+    stats.totals[:] = per_draw_totals(values, counts)
     return stats
+
+
+def per_draw_totals(values: Array, counts: Floats) -> Floats:
+    # A row that was seen 0 times adds nothing, even where it is -inf.
+    with np.errstate(over="ignore", invalid="ignore"):
+        terms = (
+            count * column.astype(np.float64)
+            for count, column in zip(counts, values.T, strict=True)
+            if count > 0
+        )
+        return sum(terms, np.zeros(len(values)))
 
 
 def score_columns(
     values: Array, which: Iterable[int], counts: Floats, r_eff: Floats, job: Job, stats: BlockStats
 ) -> None:
-    """Score some columns of a block into `stats`."""
+    """Score some columns of a block into `stats`, all but for the totals."""
     n_draws = len(values)
     if job.log_correction is None:
         posterior = np.full(n_draws, 1 / n_draws)
@@ -87,7 +99,6 @@ def score_columns(
                 influence = _leave_out(column, r_eff[j], job, record)
             record["error"] = influence @ influence
             if counts[j] > 0:
-                stats.totals[:] += counts[j] * column
                 stats.influence[:] += counts[j] * influence
 
 

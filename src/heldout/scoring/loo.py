@@ -57,8 +57,8 @@ def loo(
             Whole groups are then left out.
         counts: how many times each row was seen. One unit of a row is left out, not the row.
         log_jacobian: added to each observation, for a model of a transformed response.
-        log_p, log_q: for draws from an approximation, the log posterior and the approximation's
-            log density at each, shaped like the draws. Constants do not matter.
+        log_p: for draws from an approximation, the log posterior at each, up to a constant.
+        log_q: the approximation's log density at each.
         drop_nan: leave out observations that are NaN in every draw.
         correct: reweight draws from an approximation by log p - log q, where the source has them.
         conditional: score a multilevel fit given its group effects, not integrated over them.

@@ -60,7 +60,8 @@ def predictions(
         y: the observed data.
         y_rep: posterior predictive draws, from the log-likelihood's own draws and in its shape.
         k: for a `Fit`, predict from this many refits and not by importance sampling.
-        stratify, folds: as for `kfold`.
+        stratify: as for `kfold`.
+        folds: as for `kfold`.
         quantiles: levels to keep beside the usual ones. Any other costs a second pass.
         seed: for simulation, repair and the PIT of counts; by default a fit's own.
 

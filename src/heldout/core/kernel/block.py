@@ -11,10 +11,10 @@ import numba
 import numpy as np
 from numba.core import event
 
-from heldout.core.block import COLUMN, BlockStats, Job, score_columns
-from heldout.core.kernel.column import add_plain_influence, leave_out, moments
+from heldout.core.block import COLUMN, BlockStats, Job, per_draw_totals, score_columns
+from heldout.core.kernel.column import add_plain_influence, leave_out, survey
 from heldout.core.kernel.simd import LANES, offset, pointer_to
-from heldout.core.kernel.tile import WIDTH, fill_tile
+from heldout.core.kernel.tile import WIDTH, fill_tile, lookahead
 from heldout.core.kernel.workspace import N_ROWS, row_length, workspace_at
 from heldout.core.types import Array, Flags, Floats
 
@@ -30,7 +30,8 @@ def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> Block
     n_draws, n_columns = values.shape
     stats = BlockStats.blank(n_draws, n_columns)
     done = np.zeros(n_columns, dtype=bool)
-    if job.log_correction is None and n_draws > 1:
+    compiled = job.log_correction is None and n_draws > 1
+    if compiled:
         values = _addressable(values)
         stride = row_length(n_draws, job.n_chains)
         memory = np.empty(N_ROWS * stride + LANES)
@@ -38,7 +39,7 @@ def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> Block
         rows[:2] = 0
         load_kernel()(
             values.ctypes.data,
-            values.itemsize == 4,
+            values.itemsize,
             *(step // values.itemsize for step in values.strides),
             n_draws,
             job.n_chains,
@@ -53,6 +54,8 @@ def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> Block
         stats.totals[:], stats.influence[:] = rows[:2, :n_draws]
     if not done.all():
         score_columns(values, np.flatnonzero(~done).tolist(), counts, r_eff, job, stats)
+    if not (compiled and np.isfinite(stats.totals).all()):
+        stats.totals[:] = per_draw_totals(values, counts)
     return stats
 
 
@@ -83,7 +86,7 @@ def _compile() -> Any:
 
     def kernel(
         address: int,
-        single_precision: bool,
+        item_bytes: int,
         row_step: int,
         column_step: int,
         n_draws: int,
@@ -99,20 +102,33 @@ def _compile() -> Any:
         work = workspace_at(scratch, stride)
         for start in range(0, len(records), WIDTH):
             width = min(WIDTH, len(records) - start)
-            if single_precision:
-                singles = offset(pointer_to(address, np.float32), start * column_step)
-                fill_tile(singles, row_step, column_step, n_draws, width, work.tile, stride)
+            corner = address + start * column_step * item_bytes
+            own_counts = offset(pointer_to(counts.ctypes.data, np.float64), start)
+            layout = (
+                row_step,
+                column_step,
+                n_draws,
+                width,
+                own_counts,
+                work.tile,
+                stride,
+                work.totals,
+            )
+            if item_bytes == 4:
+                fill_tile(pointer_to(corner, np.float32), *layout)
             else:
-                doubles = offset(pointer_to(address, np.float64), start * column_step)
-                fill_tile(doubles, row_step, column_step, n_draws, width, work.tile, stride)
+                fill_tile(pointer_to(corner, np.float64), *layout)
 
+            row_bytes, column_bytes = row_step * item_bytes, column_step * item_bytes
             for j in range(start, start + width):
                 column, record = offset(work.tile, (j - start) * stride), records[j]
-                if not moments(column, n_draws, work, record):
+                ahead = lookahead(corner + WIDTH * column_bytes, row_bytes, column_bytes, j - start)
+                seen = survey(column, n_draws, ahead, work, record)
+                if not seen.usable:
                     continue
                 if criterion == _LOO:
                     done[j] = leave_out(
-                        column, n_draws, n_chains, counts[j], r_eff[j], work, record
+                        column, n_draws, n_chains, counts[j], r_eff[j], seen, work, record
                     )
                 else:
                     penalised = criterion == _WAIC
@@ -122,7 +138,7 @@ def _compile() -> Any:
 
     whole, floats = numba.int64, numba.float64[::1]
     signature = (
-        *(whole, numba.boolean, whole, whole, whole, whole, whole, floats, floats, whole, whole),
+        *(whole, whole, whole, whole, whole, whole, whole, floats, floats, whole, whole),
         *(numba.from_dtype(COLUMN)[::1], numba.boolean[::1]),
     )
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(kernel)

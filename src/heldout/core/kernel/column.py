@@ -5,21 +5,18 @@ unsmoothed draw has ratio x likelihood = 1, and the weights are never stored.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from heldout.core.kernel.elementary import exp_both_ways, expm1
 from heldout.core.kernel.mixing import relative_efficiency
 from heldout.core.kernel.pareto import capped_quantiles, fit_pareto
-from heldout.core.kernel.selection import bound_on_lowest, sort_lowest
+from heldout.core.kernel.selection import bound_on_lowest, deal, groups_for, sort_lowest
 from heldout.core.kernel.simd import (
     LANES,
     Pointer,
+    inlined,
     lane_numbers,
     load,
-    max_of,
-    maximum,
-    min_of,
-    minimum,
     offset,
     routine,
     splat,
@@ -27,7 +24,7 @@ from heldout.core.kernel.simd import (
     sum_of,
     where,
 )
-from heldout.core.kernel.tile import padded
+from heldout.core.kernel.tile import Lookahead, fetch_ahead, padded
 from heldout.core.kernel.workspace import Workspace
 from heldout.core.pareto import SHORTEST_TAIL
 
@@ -35,63 +32,83 @@ from heldout.core.pareto import SHORTEST_TAIL
 _WIDEST_RANGE = 300.0
 
 
-@routine
-def moments(column: Pointer, n_draws: int, work: Workspace, record: Any) -> bool:
-    """Record the range, moments and lppd, and fill `likelihoods` and `ratios`.
+class Survey(NamedTuple):
+    """What the first two passes over a column leave for LOO."""
 
-    False where the column is not finite, is constant or is too wide.
+    usable: bool
+    n_groups: int
+    highest_minimum: float
+    ratio_sum: float
+    ratio_squares: float
+
+
+@inlined
+def tail_length(n_draws: int, r_eff: float) -> int:
+    return math.ceil(min(n_draws / 5, 3 * math.sqrt(n_draws / r_eff)))
+
+
+@routine
+def survey(column: Pointer, n_draws: int, ahead: Lookahead, work: Workspace, record: Any) -> Survey:
+    """Record the range, moments and lppd, and fill `likelihoods`, `ratios` and `minima`.
+
+    A column that is not finite, is constant or is too wide is not usable.
     """
-    first = column[0]
     n_padding = padded(n_draws) - n_draws
     for s in range(n_draws, n_draws + n_padding):
-        column[s] = first
-    lows = highs = splat(first)
-    sums = splat(0.0)
-    for s in range(0, n_draws, LANES):
-        values = load(column, s)
-        lows, highs = minimum(lows, values), maximum(highs, values)
-        sums += values - first
-    low, high = min_of(lows), max_of(highs)
-    mean = sum_of(sums) / n_draws + (first - high)
-    # A NaN can slip past a minimum, but not past a sum.
-    if not (math.isfinite(mean) and 0 < high - low < _WIDEST_RANGE):
-        return False
+        column[s] = column[0]
+    n_groups = groups_for(tail_length(n_draws, 1.0) + 1, n_draws)
+    low, highest_minimum, high = deal(column, n_draws, n_groups, work.minima)
+    if not 0 < high - low < _WIDEST_RANGE:
+        return Survey(False, 0, 0.0, 0.0, 0.0)
 
+    # Padding at the maximum adds 0 to the moments, and 1 to each other sum.
     for s in range(n_draws, n_draws + n_padding):
         column[s] = high
-    sums = squares = splat(0.0)
+    sums = squares = likelihoods = ratios = ratio_squares = splat(0.0)
     for s in range(0, n_draws, LANES):
+        # This loop waits on arithmetic, so memory is free to bring the next tile.
+        fetch_ahead(ahead, s)
         shifted = load(column, s) - high
         likelihood, ratio = exp_both_ways(shifted)
         store(work.likelihoods, s, likelihood)
         store(work.ratios, s, ratio)
-        sums += likelihood
-        squares += (shifted - mean) * (shifted - mean)
+        sums += shifted
+        squares += shifted * shifted
+        likelihoods += likelihood
+        ratios += ratio
+        ratio_squares += ratio * ratio
 
+    mean = sum_of(sums) / n_draws
     record["low"], record["high"], record["mean"] = low, high, high + mean
-    record["variance"] = (sum_of(squares) - n_padding * mean * mean) / (n_draws - 1)
-    record["lppd"] = high + math.log((sum_of(sums) - n_padding) / n_draws)
-    return True
+    record["variance"] = (sum_of(squares) - n_draws * mean * mean) / (n_draws - 1)
+    record["lppd"] = high + math.log((sum_of(likelihoods) - n_padding) / n_draws)
+    # A NaN can slip past a minimum, but not past a sum.
+    usable = not math.isnan(mean)
+    return Survey(
+        usable,
+        n_groups,
+        highest_minimum,
+        sum_of(ratios) - n_padding,
+        sum_of(ratio_squares) - n_padding,
+    )
 
 
 @routine
 def add_plain_influence(
     column: Pointer, n_draws: int, count: float, penalised: bool, work: Workspace, record: Any
 ) -> None:
-    """Add the column to the totals, and its influence on lppd or, if `penalised`, on WAIC."""
+    """Add the column's influence on lppd or, if `penalised`, on WAIC."""
     per_likelihood = math.exp(record["high"] - record["lppd"]) / n_draws
     per_square = penalised / (n_draws - 1)
     constant = (penalised * record["variance"] - 1) / n_draws
-    mean = record["mean"]
-    squares = splat(0.0)
+    mean, squares = record["mean"], splat(0.0)
     for s in range(0, n_draws, LANES):
-        values = load(column, s)
+        deviation = load(column, s) - mean
         effect = load(work.likelihoods, s) * per_likelihood + constant
-        effect -= (values - mean) * (values - mean) * per_square
+        effect -= deviation * deviation * per_square
         effect = where(lane_numbers() < n_draws - s, effect, 0.0)
         squares += effect * effect
         store(work.influence, s, load(work.influence, s) + count * effect)
-        store(work.totals, s, load(work.totals, s) + count * values)
     record["error"] = sum_of(squares)
 
 
@@ -102,21 +119,25 @@ def leave_out(
     n_chains: int,
     count: float,
     r_eff: float,
+    seen: Survey,
     work: Workspace,
     record: Any,
 ) -> bool:
-    """Record PSIS-LOO, and add the column to the totals and the influence.
-
-    False, with nothing added, where the tail is one for NumPy.
-    """
+    """Record PSIS-LOO and add its influence. False, with nothing added, for an odd tail."""
     if math.isnan(r_eff):
         r_eff = relative_efficiency(work.likelihoods, n_draws, n_chains, work)
         if math.isnan(r_eff):
             return False
-    n_tail = math.ceil(min(n_draws / 5, 3 * math.sqrt(n_draws / r_eff)))
+    n_tail = tail_length(n_draws, r_eff)
     if n_tail < SHORTEST_TAIL:
         return False
-    bound = bound_on_lowest(column, n_draws, n_tail + 1, work.minima)
+    # The padding may stand among the minima.
+    wanted = n_tail + 1 + padded(n_draws) - n_draws
+    n_groups, highest_minimum = seen.n_groups, seen.highest_minimum
+    if 3 * wanted > 2 * n_groups:
+        n_groups = groups_for(wanted, n_draws)
+        highest_minimum = deal(column, n_draws, n_groups, work.minima)[1]
+    bound = bound_on_lowest(work.minima, n_groups, wanted, record["low"], highest_minimum)
     n_sorted = sort_lowest(column, n_draws, bound, work)
     if n_sorted == 0:
         return False
@@ -134,43 +155,51 @@ def leave_out(
     largest = work.exceedances[n_tail - 1]
     capped_quantiles(n_tail, k, scale, largest, work.smoothed)
 
+    raws = raw_squares = weights = squares = terms = splat(0.0)
+    for j in range(0, n_tail, LANES):
+        inside = lane_numbers() < n_tail - j
+        ratio = unit * (1.0 + load(work.exceedances, j))
+        raw = where(inside, ratio, 0.0)
+        smoothed = where(inside, unit * (1.0 + load(work.smoothed, j)), 0.0)
+        term = smoothed / ratio
+        store(work.smoothed, j, smoothed)
+        store(work.exceedances, j, term)
+        raws += raw
+        raw_squares += raw * raw
+        weights += smoothed
+        squares += smoothed * smoothed
+        terms += term
+
     # From here on, a ratio of 0 marks a draw that is not in the body.
     for j in range(n_tail):
         work.ratios[tail[j]] = 0.0
     for s in range(n_draws, padded(n_draws)):
         work.ratios[s] = 0.0
-    weights = squares = raw = terms = splat(0.0)
-    for s in range(0, n_draws, LANES):
-        ratio = load(work.ratios, s)
-        weights += ratio
-        squares += ratio * ratio
-    body = sum_of(weights)
-    for j in range(0, n_tail, LANES):
-        inside = lane_numbers() < n_tail - j
-        before = unit * (1.0 + load(work.exceedances, j))
-        after = where(inside, unit * (1.0 + load(work.smoothed, j)), 0.0)
-        term = after / before
-        store(work.smoothed, j, after)
-        store(work.exceedances, j, term)
-        weights += after
-        squares += after * after
-        raw += where(inside, before, 0.0)
-        terms += term
-    weight, term_sum = sum_of(weights), n_draws - n_tail + sum_of(terms)
+    body, body_squares = seen.ratio_sum - sum_of(raws), seen.ratio_squares - sum_of(raw_squares)
+    if body_squares < 0.05 * seen.ratio_squares:  # Too few digits are left of the difference.
+        body, body_squares = _sums(work.ratios, n_draws)
+    weight, term_sum = body + sum_of(weights), n_draws - n_tail + sum_of(terms)
 
     record["elpd"] = record["high"] + math.log(term_sum / weight)
     record["pareto_k"], record["fitted"], record["r_eff"] = k, 1.0, r_eff
-    record["ess"] = r_eff * weight * weight / sum_of(squares)
-    record["top_share"] = unit * (1 + largest) / (body + sum_of(raw))
-    record["error"] = _add_influence(
-        column, n_draws, count, tail, n_tail, 1 / term_sum, 1 / weight, work
-    )
+    record["ess"] = r_eff * weight * weight / (body_squares + sum_of(squares))
+    record["top_share"] = unit * (1 + largest) / seen.ratio_sum
+    record["error"] = _add_influence(n_draws, count, tail, n_tail, 1 / term_sum, 1 / weight, work)
     return True
 
 
 @routine
+def _sums(values: Pointer, n: int) -> tuple[float, float]:
+    sums = squares = splat(0.0)
+    for s in range(0, n, LANES):
+        value = load(values, s)
+        sums += value
+        squares += value * value
+    return sum_of(sums), sum_of(squares)
+
+
+@routine
 def _add_influence(
-    column: Pointer,
     n_draws: int,
     count: float,
     tail: Pointer,
@@ -180,16 +209,17 @@ def _add_influence(
     work: Workspace,
 ) -> float:
     """A draw's influence is its share of the weighted likelihood, less its share of the weight."""
-    squares = splat(0.0)
+    squares = spare = splat(0.0)
     for s in range(0, n_draws, LANES):
         ratio = load(work.ratios, s)
         effect = where(splat(0.0) < ratio, per_term - ratio * per_weight, 0.0)
-        squares += effect * effect
+        # Two sums in turn, so that neither waits for its last addition.
+        squares, spare = spare, squares + effect * effect
         store(work.influence, s, load(work.influence, s) + count * effect)
-        store(work.totals, s, load(work.totals, s) + count * load(column, s))
-    error = sum_of(squares)
+    for j in range(0, n_tail, LANES):
+        effect = load(work.exceedances, j) * per_term - load(work.smoothed, j) * per_weight
+        squares += effect * effect
+        store(work.smoothed, j, count * effect)
     for j in range(n_tail):
-        single = work.exceedances[j] * per_term - work.smoothed[j] * per_weight
-        error += single * single
-        work.influence[tail[j]] += count * single
-    return error
+        work.influence[tail[j]] += work.smoothed[j]
+    return sum_of(squares + spare)

@@ -6,6 +6,7 @@ from heldout.core.kernel.simd import (
     LANES,
     Pointer,
     count,
+    inlined,
     load,
     max_of,
     maximum,
@@ -24,24 +25,40 @@ from heldout.core.kernel.workspace import Workspace
 _MOVES_PER_VALUE = 64
 
 
+@inlined
+def groups_for(wanted: int, n_draws: int) -> int:
+    return min(padded(3 * wanted), padded(n_draws))
+
+
 @routine
-def bound_on_lowest(column: Pointer, n_draws: int, wanted: int, minima: Pointer) -> float:
-    """A value with at least `wanted` of the column at or below it, and rarely many more.
+def deal(
+    column: Pointer, n_draws: int, n_groups: int, minima: Pointer
+) -> tuple[float, float, float]:
+    """Deal the draws into groups and store each one's minimum.
 
-    The draws are dealt into a few times that many groups. Any value that `wanted` of the groups'
-    minima reach will do, and there are few enough of those to bisect.
+    Returns the column's lowest value, the highest minimum and the highest value.
     """
-    length = padded(n_draws)
-    n_groups = min(padded(3 * wanted), length)
-    low, high = splat(math.inf), splat(-math.inf)
+    low, middle, high = splat(math.inf), splat(-math.inf), splat(-math.inf)
     for group in range(0, n_groups, LANES):
-        least = load(column, group)
-        for s in range(group + n_groups, length, n_groups):
-            least = minimum(least, load(column, s))
+        least = most = load(column, group)
+        s = group + n_groups
+        while s < n_draws:
+            values = load(column, s)
+            least, most = minimum(least, values), maximum(most, values)
+            s += n_groups
         store(minima, group, least)
-        low, high = minimum(low, least), maximum(high, least)
+        low, middle, high = minimum(low, least), maximum(middle, least), maximum(high, most)
+    return min_of(low), max_of(middle), max_of(high)
 
-    below, above = min_of(low), max_of(high)
+
+@routine
+def bound_on_lowest(
+    minima: Pointer, n_groups: int, wanted: int, below: float, above: float
+) -> float:
+    """A value that `wanted` of the groups' minima reach, and so at least as many draws.
+
+    With a few times that many groups, it lets in few draws more, and is quick to bisect for.
+    """
     for _ in range(40):
         middle = 0.5 * (below + above)
         reached = 0

@@ -33,7 +33,8 @@ def from_numpyro(
 
     Args:
         mcmc: the `numpyro.infer.MCMC`, after `run`.
-        *model_args, **model_kwargs: the arguments that `run` passed to the model.
+        *model_args: the arguments that `run` passed to the model.
+        **model_kwargs: its keyword arguments.
         var: the observed site to predict, or a list of them, if there are several.
     """
     numpyro = require("numpyro", extra="numpyro", purpose="from_numpyro")
