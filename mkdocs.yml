@@ -1,0 +1,45 @@
+site_name: heldout
+theme:
+  name: material
+  font: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            docstring_options: {warn_missing_types: false}
+markdown_extensions:
+  - mkdocs-click
+  - pymdownx.highlight
+  - pymdownx.superfences
+validation:
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - criteria.md
+      - comparing.md
+      - findings.md
+      - inputs.md
+      - fitting.md
+      - repair.md
+      - multilevel.md
+      - designs.md
+      - predictions.md
+      - reports.md
+      - migrating.md
+  - Reference:
+      - api.md
+      - command.md
+      - results.md
+      - methods.md
+      - verdicts.md
+      - performance.md
+      - architecture.md
