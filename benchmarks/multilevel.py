@@ -23,7 +23,7 @@ def fit_and_score(formula, table, **options):
 
 def more_groups():
     print(" groups    rows       s  ms a group")
-    for place, n_groups in enumerate((200, 200, 800, 3200)):
+    for place, n_groups in enumerate((100, 100, 400, 1600)):
         rng = np.random.default_rng(0)
         group = np.repeat(np.arange(n_groups), 4)
         x = rng.normal(size=len(group))

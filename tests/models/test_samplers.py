@@ -178,6 +178,12 @@ def test_a_refit_keeps_the_priors_of_the_whole_fit_when_a_level_is_absent(sample
         assert_matches(draws[..., axis], grid, marginal(log_density.reshape(700, 701), axis))
 
 
+def test_a_refit_to_rows_without_noise_is_refused():
+    fit = ho.fit("y ~ 1", {"y": [2, 2, 2, 5, 1]}, seed=1)
+    with pytest.raises(ho.InputError, match="3 rows exactly"):
+        fit.refit(np.arange(3), 1)
+
+
 def test_a_laplace_fit_knows_its_density_and_refits_truly():
     table = {"y": [0, 1, 0, 0, 1]}
     fit = ho.fit("y ~ 1", table, family="poisson", prior_sd=5, method="laplace", draws=4000, seed=1)

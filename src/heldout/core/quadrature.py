@@ -24,7 +24,7 @@ HERMITE = 0
 DRAWING = 2
 """The first level that is fine enough to draw from."""
 _LAST_LEVEL = 9
-_HERMITE_ORDERS = (13, 8)
+_HERMITE_ORDERS = (17, 12)
 _FIRST_STEPS = 48
 _HALVING_GAIN = 10
 # A peak this far below the highest, in logarithms, adds nothing.

@@ -13,7 +13,7 @@ from heldout.models.multilevel.intercepts import TOLERANCE, Grouping, Intercepts
 from heldout.models.regression.likelihood import Data, Independent
 from heldout.models.regression.parameters import Values
 
-# The errors that this leaves average about 1e-6 a group, far below what draws can show.
+# The errors that this leaves average under 1e-5 a group, far below what draws can show.
 _SAMPLING_TOLERANCE = 1e-3
 
 

@@ -19,6 +19,8 @@ METHODS = ("auto", "metropolis", "laplace")
 WORST_R_HAT, LEAST_ESS = 1.05, 100
 # Past this many evaluations of a row, effective draws are worth more than independent ones.
 _COSTLY = 3e7
+# A residual SD this far below the response's is rounding error: its posterior is improper.
+_LEAST_LOG_NOISE = -28.0
 
 
 def sample(
@@ -117,5 +119,10 @@ def _exact(posterior: Posterior, plan: Plan, rng: np.random.Generator) -> Chains
 
     n = plan.chains * plan.draws
     points = draw_linear_model(design, residuals, noise if known is None else None, n, rng)
+    if (points[:, p:] < _LEAST_LOG_NOISE).any():
+        raise InputError(
+            f"The terms fit these {len(data):,} rows exactly, so there is no noise to estimate. "
+            "Fit more rows, or fix sigma."
+        )
     points[:, :p] = means + sds * points[:, :p]
     return Chains(points.reshape(plan.chains, plan.draws, -1), "exact sampler", 1.0, 0)
