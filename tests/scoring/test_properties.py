@@ -94,6 +94,14 @@ class TestInvariance:
             assert_same(one, expected)
             assert one.to_json() == three.to_json()
 
+    def test_to_the_order_of_fetching(self, engine, seed):
+        loglik = ho.read(awkward_log_lik(seed))
+        counts, blocks = np.random.default_rng(seed).integers(1, 4, (2, loglik.n_obs))
+        by_block = ho.loo(
+            replace(loglik, blocks=blocks, block_size=5), counts=counts, engine=engine
+        )
+        assert_same(by_block, ho.loo(loglik, counts=counts, engine=engine))
+
     def test_to_memory_layout(self, engine, seed):
         values = awkward_log_lik(seed)
         values = values.reshape(-1, values.shape[-1]).astype(np.float32)

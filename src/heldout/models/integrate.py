@@ -118,6 +118,7 @@ def integrate(
         measure=likelihood.measure if isinstance(likelihood, Family) else None,
         conditional=unit == "observation",
         joint=intercepts.joint if unit == "observation" else None,
+        blocks=codes if unit == "observation" else None,
     )
 
 

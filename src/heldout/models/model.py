@@ -136,6 +136,7 @@ class Model:
             log_correction=correction,
             conditional=self.conditional,
             joint=joint if self.conditional else None,
+            blocks=self.blocks,
             findings=self.findings,
         )
 

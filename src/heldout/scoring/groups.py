@@ -103,6 +103,7 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
         unit="group",
         y=groups.mean_response(loglik.y),
         block_size=None,
+        blocks=None,
         findings=tuple(replace(finding, observations=()) for finding in loglik.findings),
     )
 

@@ -205,6 +205,7 @@ def _selected(loglik: LogLik, kept: Indices) -> LogLik:
         loglik,
         fetch=picked(loglik.fetch, kept),
         joint=None if joint is None else lambda indices: joint(kept[indices]),
+        blocks=None if loglik.blocks is None else loglik.blocks[kept],
         layout=loglik.layout.select(kept),
         y=None if loglik.y is None else loglik.y[kept],
     )

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from heldout.core.types import Array, Floats, Indices
 from heldout.scoring.dispatch import map_blocks
 from heldout.scoring.subject import Subject, blocks_of
 from heldout.scoring.validity import check_finite, refusal
-from heldout.sources.loglik import LogLik, as_indices
+from heldout.sources.joining import picked
+from heldout.sources.loglik import LogLik
 from heldout.support.progress import tracking
 
 Engine = Callable[[Array, Floats, Floats, Job], BlockStats]
@@ -73,14 +74,16 @@ class BlockTask:
     job: Job
     counts: Floats
     r_eff: Floats
+    order: Indices
+    """The observation in each of `loglik`'s columns."""
     compiled: bool
 
     def __call__(self, block: slice) -> BlockStats:
-        values = self.loglik.fetch(block)
-        stats = engine(self.compiled)(values, self.counts[block], self.r_eff[block], self.job)
+        values, units = self.loglik.fetch(block), self.order[block]
+        stats = engine(self.compiled)(values, self.counts[units], self.r_eff[units], self.job)
         if not (np.isfinite(stats.columns["low"]) & np.isfinite(stats.columns["high"])).all():
             zero_ok = self.job.criterion == "lppd"
-            check_finite(self.loglik, values, as_indices(block), zero_ok=zero_ok)
+            check_finite(self.loglik, values, units, zero_ok=zero_ok)
         return stats
 
 
@@ -90,14 +93,19 @@ def sweep(subject: Subject, criterion: str) -> Sweep:
     job = Job(criterion, loglik.n_chains, loglik.log_correction)
     counts = np.ones(loglik.n_obs) if subject.counts is None else subject.counts
     log_jacobian = subject.log_jacobian()
-    task = BlockTask(loglik, job, counts, subject.r_eff(), _wants_kernel(subject))
+    order = np.arange(loglik.n_obs)
+    if loglik.blocks is not None:
+        # A group is integrated anew for every block that holds some of its rows.
+        order = np.argsort(loglik.blocks, kind="stable")
+        loglik = replace(loglik, fetch=picked(loglik.fetch, order))
+    task = BlockTask(loglik, job, counts, subject.r_eff(), order, _wants_kernel(subject))
 
     blocks = blocks_of(loglik)
     columns, totals, influence = BlockStats.blank(loglik.n_draws, loglik.n_obs)
     with tracking("Scoring", loglik.n_obs, request.progress) as advance:
         results = map_blocks(task, blocks, request.n_threads, request.executor)
         for stats, block in zip(results, blocks, strict=True):
-            columns[block] = stats.columns
+            columns[order[block]] = stats.columns
             totals += stats.totals
             influence += stats.influence
             advance(block.stop - block.start)

@@ -49,6 +49,8 @@ class LogLik:
     """Whether each term is conditional on the other observations, so that they do not add up."""
     joint: Callable[[Indices], Floats] | None = None
     """For conditional terms: per draw, the log-likelihood of some observations given the rest."""
+    blocks: Indices | None = None
+    """For conditional terms: columns with the same number are cheapest to fetch together."""
     only_total: bool = False
     """Whether the one column is the sum over all observations, which allows only DIC."""
     findings: tuple[Finding, ...] = ()
