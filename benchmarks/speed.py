@@ -6,6 +6,7 @@ python benchmarks/speed.py        (see peers.py for where the peers are)
 import sys
 import tempfile
 import time
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -67,14 +68,6 @@ seconds <- Inf
 for (cores in 1:2) seconds <- min(seconds, system.time(result <- run(cores))[["elapsed"]])
 writeBin(as.numeric(result$pointwise[, 1]), args[3])
 cat(seconds, format(result$estimates[1, 1], digits = 15), "\\n")
-"""
-MEMORY = """
-import resource, sys, numpy as np, heldout as ho
-values = np.load(sys.argv[1])
-ho.loo(values[:, :32], engine="numba")
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-ho.loo(values, threads=2)
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
 """
 
 
@@ -139,9 +132,10 @@ def criteria(folder):
                 f"{peer / seconds:.0f} x the fastest peer",
             )
     show("one plain read, values.sum()", best_of(values.sum)[0])
-    print(
-        f"  memory beyond the input: {float(measure(python(MEMORY, folder / 'll.npy')).output):.0f} MB"
-    )
+    tracemalloc.start()  # It sees NumPy's arrays, which include the kernel's scratch memory.
+    ho.loo(values, threads=2)
+    print(f"  memory beyond the input: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+    tracemalloc.stop()
 
     print("The same as 4 chains, with r_eff")
     seconds, score = best_of(lambda: ho.loo(values.reshape(4, 1000, -1), threads=2))
@@ -154,7 +148,7 @@ def criteria(folder):
     )
 
     print("Other shapes of the same size")
-    for shape, spread in (((4000, 10_000), 0.36), ((1000, 40_000), None), ((100_000, 400), None)):
+    for shape, spread in (((4000, 10_000), 0.31), ((1000, 40_000), None), ((100_000, 400), None)):
         other = regression_log_lik(*shape, spread)
         seconds, score = best_of(lambda v=other: ho.loo(v, threads=2))
         case = f"{shape[0]:,} x {shape[1]:,}, {(score.pointwise.pareto_k > 0.7).mean():.0%} of k above 0.7"

@@ -1,12 +1,12 @@
 """Pairing the observations of two models."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from heldout.core.types import Array, Indices
+from heldout.results.comparison import Entry
 from heldout.results.layout import Axis, Layout, Variable
-from heldout.results.score import Score
 from heldout.support.errors import InputError
 
 
@@ -24,6 +24,8 @@ def pair(reference: Layout, other: Layout) -> Pairing:
             "the same data; rows with missing values must be dropped from all of them."
         )
     ours, theirs = reference.variables, other.variables
+    if len(ours) == len(theirs) == 1 and _same_grid(ours[0], theirs[0]):
+        return Pairing(np.arange(other.n_obs), guessed=False)
     partners = list(range(len(theirs)))
     names = [variable.name for variable in theirs]
     by_name = len(set(names)) == len(names) == len(ours) and {v.name for v in ours} == set(names)
@@ -41,18 +43,16 @@ def pair(reference: Layout, other: Layout) -> Pairing:
     return Pairing(order, any(part.guessed for part in parts) or (len(ours) > 1 and not by_name))
 
 
-def check_same_data(reference: Score, other: Score, order: Indices) -> bool:
+def check_same_data(witness: Entry, entry: Entry) -> bool:
     """Refuse different counts or observed data. True if the data confirm the pairing."""
-    ours, theirs = (
-        np.ones(score.n_obs) if score.pointwise.counts is None else score.pointwise.counts
-        for score in (reference, other)
-    )
-    if not np.array_equal(ours, theirs[order]):
+    ours, theirs = (one.design(None).counts for one in (witness, entry))
+    if not np.all((1 if ours is None else ours) == (1 if theirs is None else theirs)):
         raise InputError("Their rows have different counts. Pass the same counts for both.")
+    reference, other = witness.score, entry.score
     if reference.y is None or other.y is None or reference.y.shape != other.y.shape:
         return False
 
-    y, other_y = reference.y, other.y[order]
+    y, other_y = witness.aligned(reference.y), entry.aligned(other.y)
     numeric = [values.dtype.kind in "biuf" for values in (y, other_y)]
     if numeric[0] != numeric[1]:
         return False
@@ -66,7 +66,7 @@ def check_same_data(reference: Score, other: Score, order: Indices) -> bool:
     differing = np.flatnonzero(~same.reshape(len(y), -1).all(axis=1))
     if len(differing):
         first = differing[0]
-        (label,) = reference.pointwise.layout.describe([first])
+        (label,) = reference.pointwise.layout.describe([witness.aligned(np.arange(len(y)))[first]])
         raise InputError(
             f"Their observed data differ at {len(differing):,} of {len(y):,} {reference.unit}s, "
             f"first at {label} ({y[first]} and {other_y[first]}). Fit both to the same response, "
@@ -74,6 +74,20 @@ def check_same_data(reference: Score, other: Score, order: Indices) -> bool:
             "log(y), score it with log_jacobian= and compare that score."
         )
     return True
+
+
+def _same_grid(ours: Variable, theirs: Variable) -> bool:
+    def same(a: Any, b: Any) -> bool:
+        return a is b or np.array_equal(a, b)
+
+    return (
+        (ours.shape, ours.first_index) == (theirs.shape, theirs.first_index)
+        and same(ours.cells, theirs.cells)
+        and all(
+            a.name == b.name and same(a.coords, b.coords)
+            for a, b in zip(ours.axes, theirs.axes, strict=True)
+        )
+    )
 
 
 def _pair_variables(ours: Variable, theirs: Variable) -> Pairing:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from heldout.core.totals import Design, standard_error, total
-from heldout.core.types import Indices
+from heldout.core.types import Floats, Indices
 from heldout.core.verdicts import MANY_MODELS, chance_lead, judge
 from heldout.results.comparison import Row
 from heldout.results.finding import Finding
@@ -31,7 +31,7 @@ def caveats(rows: Sequence[Row], design: Design) -> Iterator[Finding]:
             "The models were not cross-validated on the same folds, which adds noise to their "
             "differences. Use the same k and seed, or the same folds=, for all.",
         )
-    if any(np.isnan(row.score.pointwise.elpd).all() for row in rows):
+    if not all(row.score.pointwise.has_terms for row in rows):
         yield Finding(
             "no_pointwise",
             "This criterion has no pointwise terms here, so differences have no standard error: "
@@ -77,13 +77,14 @@ def _few_decide(row: Row, best: Row, design: Design) -> Iterator[Finding]:
     if row.verdict not in ("worse", "unclear") or design.lags or design.sampled:
         return
     gaps = row.aligned(row.score.pointwise.elpd) - best.aligned(best.score.pointwise.elpd)
-    counts = np.ones(len(gaps)) if design.counts is None else design.counts.copy()
-    most = int(min(_MOST_DECIDING, max(counts.sum() // 20, 1), len(gaps) - 2))
-    if most < 1:
+    n = len(gaps) if design.counts is None else design.counts.sum()
+    sizes = np.abs(gaps) if design.counts is None else np.abs(gaps) * (design.counts > 0)
+    largest = _largest(sizes, int(min(_MOST_DECIDING, max(n // 20, 1), len(gaps) - 2)))
+    # Dropping independent rows raises an SE only by its factor n / (n - 1).
+    narrowest = judge(row.elpd_diff + np.abs(gaps[largest]).sum(), 1.2 * row.se_diff)
+    if narrowest == "worse" and design.clusters is None:
         return
-    sizes = np.abs(gaps) * (counts > 0)
-    largest = np.argpartition(-sizes, most)[:most]
-    largest = largest[np.argsort(-sizes[largest], kind="stable")]
+    counts = np.ones(len(gaps)) if design.counts is None else design.counts.copy()
     for n_removed, unit in enumerate(largest, start=1):
         counts[unit] = max(counts[unit] - 1, 0)
         difference, se = total(gaps, counts), standard_error(gaps, design._replace(counts=counts))
@@ -98,6 +99,15 @@ def _few_decide(row: Row, best: Row, design: Design) -> Iterator[Finding]:
                 tuple(own.tolist()),
             )
             return
+
+
+def _largest(sizes: Floats, n: int) -> list[int]:
+    """Where the n largest are, in order. `sizes` is used up."""
+    places = []
+    for _ in range(n):
+        places.append(int(sizes.argmax()))
+        sizes[places[-1]] = -1
+    return places
 
 
 def _more_draws(rows: Sequence[Row]) -> Iterator[Finding]:

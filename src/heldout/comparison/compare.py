@@ -10,10 +10,11 @@ from heldout.comparison.caveats import caveats
 from heldout.comparison.criteria import criteria_table, main_score, score_all
 from heldout.comparison.entries import attributed, lined_up, named_sources
 from heldout.core.logspace import softmax
+from heldout.core.pseudo_bma import bootstrapped_pseudo_bma
+from heldout.core.stacking import stacking
 from heldout.core.totals import Design
 from heldout.core.types import Floats, Indices
 from heldout.core.verdicts import Contender, Difference, difference_from
-from heldout.core.weights import bootstrapped_pseudo_bma, stacking
 from heldout.results.comparison import Comparison, Entry, Row, shared_design
 from heldout.results.criteria import Criteria
 from heldout.results.finding import Finding
@@ -197,9 +198,10 @@ def _weights(
         return np.full(len(contenders), np.nan), []
     if method == "pseudo-bma":
         return softmax(np.array([contender.elpd for contender in contenders])), []
-    elpd = np.array([contender.pointwise for contender in contenders]).T
+    elpd = [contender.pointwise for contender in contenders if contender.pointwise is not None]
     if method == "pseudo-bma+":
-        return bootstrapped_pseudo_bma(elpd, design.counts, np.random.default_rng(seed)), []
+        rng = np.random.default_rng(seed)
+        return bootstrapped_pseudo_bma(np.array(elpd).T, design.counts, rng), []
     weights, shortfall = stacking(elpd, design.counts)
     if shortfall < 1e-6:
         return weights, []

@@ -66,14 +66,12 @@ def lined_up(scores: dict[str, Score]) -> tuple[list[Entry], list[Finding]]:
                 )
             pairing = pair(anchor.score.pointwise.layout, score.pointwise.layout)
         order = anchor.aligned(pairing.order)
-        in_step = np.array_equal(order, np.arange(len(order)))
+        in_step = (order[1:] > order[:-1]).all()
         entries[name] = entry = Entry(name, score, None if in_step else order)
 
         witness = next((a for a in anchors if a.score.y is not None), anchor)
-        against = np.empty_like(order)
-        against[witness.aligned(np.arange(len(order)))] = order
         with concerning(f"Models {witness.name!r} and {name!r} cannot be compared"):
-            confirmed = check_same_data(witness.score, score, against)
+            confirmed = check_same_data(witness, entry)
         if pairing.guessed and not confirmed:
             guessed.append(f"{name!r} with {anchor.name!r}")
         anchors.append(entry)

@@ -33,8 +33,8 @@ INDEPENDENT = Design()
 def total(values: Floats, counts: Floats | None = None) -> float:
     if counts is None:
         return float(values.sum())
-    seen = counts > 0
-    return float((values[seen] * counts[seen]).sum())
+    # A row that was seen 0 times adds nothing, even where it is infinite.
+    return float((np.where(counts > 0, values, 0.0) * counts).sum())
 
 
 def standard_error(values: Floats, design: Design = INDEPENDENT) -> float:

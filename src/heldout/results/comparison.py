@@ -38,14 +38,16 @@ class Entry:
     def contender(self) -> Contender:
         score, pointwise = self.score, self.score.pointwise
         in_doubt = any(f.casts_doubt and not f.observations for f in score.findings)
-        if np.isnan(pointwise.elpd).all():
+        if not pointwise.has_terms:
             return Contender(score.elpd, None, None, in_doubt)
-        # A failed approximation flatters its model.
-        charges = np.where(pointwise.reliable, 0.0, 1 + np.nan_to_num(pointwise.p))
+        charges = None
+        if not pointwise.reliable.all():
+            # A failed approximation flatters its model.
+            charges = self.aligned(np.where(pointwise.reliable, 0, 1 + np.nan_to_num(pointwise.p)))
         return Contender(
             score.elpd,
             self.aligned(pointwise.elpd),
-            None if pointwise.reliable.all() else self.aligned(charges),
+            charges,
             in_doubt,
             None if pointwise.surrogate is None else self.aligned(pointwise.surrogate),
         )

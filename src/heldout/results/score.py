@@ -74,6 +74,11 @@ class Pointwise:
     def labels(self) -> Array:
         return self.layout.labels
 
+    @property
+    def has_terms(self) -> bool:
+        """False for a criterion that is only a total."""
+        return not (np.isnan(self.elpd[0]) and np.isnan(self.elpd).all())
+
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
 

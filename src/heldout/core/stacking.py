@@ -1,0 +1,96 @@
+"""The mixture of models with the best leave-out score (Yao et al. 2018)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from heldout.core.types import Flags, Floats
+
+_TOLERANCE = 1e-10
+_PILOT_SIZE = 3000
+# A gain this near 1 might be above it, for all that single precision can tell.
+_MARGIN = 5e-6
+
+
+def stacking(elpd: Sequence[Floats], counts: Floats | None = None) -> tuple[Floats, float]:
+    """Weights for each model's pointwise elpd, and a bound on the mean log score's shortfall.
+
+    A model's gain is the mean ratio of its density to the mixture's. At the optimum none is above
+    1, and a model whose gain is below 1 has no weight. Identical models share their weight equally.
+    """
+    if counts is not None:
+        elpd, counts = [values[counts > 0] for values in elpd], counts[counts > 0]
+    n_obs, n_models = len(elpd[0]), len(elpd)
+    shares = np.full(n_obs, 1 / n_obs) if counts is None else counts / counts.sum()
+
+    weights, working = np.full(n_models, 1 / n_models), np.ones(n_models, dtype=bool)
+    if (stride := n_obs // _PILOT_SIZE) > 3:
+        # Most models get no weight. A sample tells which, and they then need only be checked.
+        weights = stacking([values[::stride] for values in elpd], shares[::stride])[0]
+        working = weights > 0
+    while True:
+        densities = np.array([values for values, used in zip(elpd, working, strict=True) if used])
+        peaks = densities.max(axis=0)
+        np.exp(np.subtract(densities, peaks, out=densities), out=densities)
+        # No observation may start out with a density of 0.
+        start = np.maximum(weights[working], 1 / n_obs)
+        weights[working], shortfall = _maximised(densities, shares, start / start.sum())
+        if working.all():
+            return weights, shortfall
+        log_base = peaks + np.log(weights[working] @ densities / shares)
+        entering = _would_gain(elpd, log_base, ~working)
+        if not entering.any():
+            return weights, shortfall
+        working |= entering
+
+
+@np.errstate(over="ignore")
+def _would_gain(elpd: Sequence[Floats], log_base: Floats, asked: Flags) -> Flags:
+    gains, terms = np.zeros(len(elpd)), np.empty(len(log_base), dtype=np.float32)
+    for model in np.flatnonzero(asked):
+        np.subtract(elpd[model], log_base, out=terms, casting="same_kind")
+        gains[model] = np.exp(terms, out=terms).sum()
+    return gains > 1 - _MARGIN
+
+
+def _maximised(densities: Floats, shares: Floats, weights: Floats) -> tuple[Floats, float]:
+    """Newton's method for mean log(w P) - sum(w) over w >= 0, whose solution sums to 1."""
+    roots, scaled = np.sqrt(shares), np.empty_like(densities)
+    for _ in range(500):
+        inverse = 1 / (weights @ densities)
+        gains = densities @ (shares * inverse)
+        shortfall = float(gains.max() - 1)
+        if shortfall < _TOLERANCE:
+            break
+        np.multiply(densities, roots * inverse, out=scaled)
+        curvature = scaled @ scaled.T
+        curvature[np.diag_indices(len(weights))] += 1e-9 * np.maximum(curvature.diagonal(), 1e-3)
+        step = _bounded_newton_step(curvature, gains - 1, weights)
+
+        # log(1 + x) > x - 0.9 x^2 above -0.6, so a step that costs no density more than 60% gains.
+        loss = -((step @ densities) * inverse).min()
+        weights = np.maximum(weights + step * (0.6 / max(loss, 0.6)), 0)
+        weights /= weights.sum()
+    return weights, shortfall
+
+
+def _bounded_newton_step(curvature: Floats, gradient: Floats, weights: Floats) -> Floats:
+    """Maximise g's - s'Hs/2 subject to w + s >= 0, by an active set."""
+    step = np.zeros_like(weights)
+    free = weights > 0
+    for _ in range(10 * len(weights)):
+        move = np.zeros_like(step)
+        pull = gradient - curvature @ step
+        move[free] = np.linalg.solve(curvature[np.ix_(free, free)], pull[free])
+        room = np.divide(weights + step, -move, out=np.full_like(step, np.inf), where=move < 0)
+        if room.min() < 1:
+            blocked = room.argmin()
+            step += max(room[blocked], 0) * move
+            step[blocked], free[blocked] = -weights[blocked], False
+            continue
+        step += move
+        pull = np.where(free, 0, gradient - curvature @ step)
+        if pull.max() < _TOLERANCE / 10:
+            break
+        free |= pull >= pull.max() * (1 - 1e-9)
+    return step
