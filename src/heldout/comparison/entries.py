@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from heldout.comparison.alignment import check_same_data, pair
 from heldout.results.comparison import Entry
 from heldout.results.finding import Finding

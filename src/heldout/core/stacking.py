@@ -47,7 +47,7 @@ def stacking(elpd: Sequence[Floats], counts: Floats | None = None) -> tuple[Floa
 @np.errstate(over="ignore")
 def _would_gain(elpd: Sequence[Floats], log_base: Floats, asked: Flags) -> Flags:
     gains, terms = np.zeros(len(elpd)), np.empty(len(log_base), dtype=np.float32)
-    for model in np.flatnonzero(asked):
+    for model in np.flatnonzero(asked).tolist():
         np.subtract(elpd[model], log_base, out=terms, casting="same_kind")
         gains[model] = np.exp(terms, out=terms).sum()
     return gains > 1 - _MARGIN
