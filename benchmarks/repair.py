@@ -19,16 +19,16 @@ import heldout as ho
 
 FORMULA = "y ~ sqrt(roach1) + treatment + senior + offset(log(exposure2))"
 EXACT = -5478.981  # By quadrature, each term as a ratio of two marginal likelihoods.
-SEEDS = range(5)
+SEEDS = range(10)
 
 R_MATCHING = """
 d <- read.csv(args[1]); beta <- as.matrix(read.csv(args[2], header = FALSE))
 X <- cbind(1, sqrt(d$roach1), d$treatment, d$senior); offset <- log(d$exposure2)
 term <- function(b, i) { eta <- drop(b %*% X[i, ]) + offset[i]; d$y[i] * eta - exp(eta) - lgamma(d$y[i] + 1) }
-density <- function(x, upars, ...) {
-  eta <- X %*% t(upars) + offset
-  drop(d$y %*% eta) - colSums(exp(eta)) - rowSums(upars^2) / 50
-}
+total <- switch(args[3],
+  dpois = function(eta) colSums(dpois(d$y, exp(eta), log = TRUE)),
+  algebra = function(eta) drop(d$y %*% eta) - colSums(exp(eta)))
+density <- function(x, upars, ...) total(X %*% t(upars) + offset) - rowSums(upars^2) / 50
 ll <- sapply(seq_len(nrow(d)), function(i) term(beta, i))
 r_eff <- relative_eff(exp(sweep(ll, 2, apply(ll, 2, max))), chain_id = rep(1:4, each = 1000))
 plain <- loo(ll, r_eff = r_eff)
@@ -90,7 +90,8 @@ def main(table):
                 draws, np.stack([v.ravel() for v in fit.draws.values()], axis=1), delimiter=","
             )
             if RSCRIPT:
-                run["R loo_moment_match"] = in_r(R_MATCHING, table, draws)
+                for density in ("dpois", "algebra"):
+                    run[f"R loo_moment_match, {density}"] = in_r(R_MATCHING, table, draws, density)
             if "ArviZ 1.x" in PYTHONS:
                 run["ArviZ loo_moment_match"] = in_python("ArviZ 1.x", ARVIZ_MATCHING, table, draws)
         runs += [(name, seconds, elpd - EXACT) for name, (seconds, elpd) in run.items()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from heldout.core.pareto import k_threshold
 from heldout.core.types import Floats
 from heldout.repair.affine import DRAWS_PER_DIMENSION
 from heldout.repair.bridging import bridge
-from heldout.repair.matching import match_moments
+from heldout.repair.matching import NEGLIGIBLE_ERROR, match_moments
 from heldout.repair.shift import Cloud, Estimate, RepairError, Shift, evaluated
 from heldout.repair.tempering import Mover, UnmixedError, resampled, temper
 
@@ -20,7 +21,8 @@ GOOD_ERROR = 0.1
 TOLERABLE_ERROR = 0.3
 """Above this, the error estimate is itself in doubt, and the repair does not count."""
 _HIGHEST_R_HAT = 1.05
-_LIGHT_K, _NEGLIGIBLE_ERROR, _FEW_MOVES = 0.3, 0.006, 40
+_LIGHT_K, _FEW_MOVES = 0.3, 40
+_FEWEST_TRIED = 1000
 
 
 class Outcome(NamedTuple):
@@ -30,12 +32,25 @@ class Outcome(NamedTuple):
 
 
 def climb(
-    shift: Shift, cloud: Cloud, rng: np.random.Generator, *, match: bool, sample: bool
+    shift: Shift,
+    cloud: Cloud,
+    rng: np.random.Generator,
+    *,
+    match: bool,
+    sample: bool,
+    sparing: bool = False,
 ) -> Outcome:
-    """Try moment matching if `match`, and new draws if `sample`; keep the best."""
+    """Try moment matching if `match`, and new draws if `sample`; keep the best.
+
+    If `sparing`, matching uses only as many draws as the log ratio needs.
+    """
     best: Estimate | None = None
+    rungs = chain(
+        _matched(shift, cloud, rng, sparing) if match else (),
+        _sampled(shift, cloud, rng) if sample else (),
+    )
     try:
-        for estimate in _rungs(shift, cloud, rng, match, sample):
+        for estimate in rungs:
             if best is None or estimate.error < best.error:
                 best = estimate
             if best.error < GOOD_ERROR:
@@ -62,14 +77,19 @@ def refitted(refit: Callable[[int], Floats], dim: int, rng: np.random.Generator)
     return draws
 
 
-def _matched(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[Estimate]:
-    matched, k = match_moments(shift, cloud)
+def _matched(
+    shift: Shift, cloud: Cloud, rng: np.random.Generator, sparing: bool
+) -> Iterator[Estimate]:
     n_draws, dim = cloud.points.shape
+    stride = n_draws // _FEWEST_TRIED if sparing else 1
+    # Repairs that start at different draws do not share their errors.
+    first = slice(rng.integers(stride), None, stride) if stride > 1 else None
+    matched, k = match_moments(shift, cloud, first)
     if k > k_threshold(n_draws):
         return
     # An affine map leaves a funnel's tail heavy, and the estimate then flatters more often than
     # not. A few Metropolis moves turn the matched draws into true ones, and a bridge has no tail.
-    worth_moving = k > _LIGHT_K and _NEGLIGIBLE_ERROR < matched.error < GOOD_ERROR
+    worth_moving = k > _LIGHT_K and NEGLIGIBLE_ERROR < matched.error < GOOD_ERROR
     if worth_moving and shift.cheap and n_draws >= 2 * DRAWS_PER_DIMENSION * dim:
         points = matched.points[resampled(np.exp(matched.log_weights), rng)]
         with suppress(UnmixedError):
@@ -81,13 +101,7 @@ def _matched(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[E
     yield matched
 
 
-def _rungs(
-    shift: Shift, cloud: Cloud, rng: np.random.Generator, match: bool, sample: bool
-) -> Iterator[Estimate]:
-    if match:
-        yield from _matched(shift, cloud, rng)
-    if not sample:
-        return
+def _sampled(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[Estimate]:
     if shift.refit is not None:
         draws = refitted(shift.refit, cloud.points.shape[1], rng)
         points = draws.reshape(-1, draws.shape[-1])

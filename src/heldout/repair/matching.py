@@ -7,18 +7,22 @@ from itertools import islice
 import numpy as np
 
 from heldout.core.logspace import log_mean_exp, softmax
+from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import smooth
 from heldout.core.types import Floats
 from heldout.repair.affine import DRAWS_PER_DIMENSION, Affine, covariance_root, positive
 from heldout.repair.shift import Cloud, Estimate, RepairError, Shift, halves, variance_of
 
+NEGLIGIBLE_ERROR = 0.006
 _MOST_MAPS = 30
 # With this share of the draws effective, the weighted moments are good enough to finish on.
 _GOOD_SHARE = 0.25
 
 
-def match_moments(shift: Shift, cloud: Cloud) -> tuple[Estimate, float]:
+def match_moments(shift: Shift, cloud: Cloud, first: slice | None = None) -> tuple[Estimate, float]:
     """The estimate, and the Pareto k of its weights.
+
+    The draws `first` are tried alone, and the rest are spared if their error is negligible.
 
     An affine map keeps the normalising constant, so the mean ratio at the moved draws is itself
     the ratio of constants. The paper's last step, which moves only half of the draws and
@@ -30,18 +34,34 @@ def match_moments(shift: Shift, cloud: Cloud) -> tuple[Estimate, float]:
         forward = _best_map(shift, cloud.take(learn))
         moved[use] = forward(cloud.points[use])
         log_ratios[use] += forward.log_jacobian
-    log_ratios += shift.tilted(moved)
+
+    waiting = np.ones(n_draws, dtype=bool)
+    if first is not None:
+        log_ratios[first] += shift.tilted(moved[first])
+        waiting[first] = False
+        if log_ratios[first].max() > -np.inf:
+            estimate, k = _estimate(moved, log_ratios, first, cloud.n_chains)
+            if estimate.error < NEGLIGIBLE_ERROR and k < k_threshold(len(estimate.points)):
+                return estimate, k
+    log_ratios[waiting] += shift.tilted(moved[waiting])
     if log_ratios.max() == -np.inf:
         raise RepairError("the density is zero at every moved draw")
-    log_weights, k, _ = smooth(log_ratios)
-    influence = softmax(log_ratios) - 1 / n_draws
+    return _estimate(moved, log_ratios, slice(None), cloud.n_chains)
+
+
+def _estimate(
+    moved: Floats, log_ratios: Floats, used: slice, n_chains: int
+) -> tuple[Estimate, float]:
+    log_weights, k, _ = smooth(log_ratios[used])
+    influence = np.zeros(len(moved))
+    influence[used] = softmax(log_ratios[used]) - 1 / len(log_weights)
     estimate = Estimate(
-        log_ratio=float(log_mean_exp(log_ratios)),
+        log_ratio=float(log_mean_exp(log_ratios[used])),
         method="moment_matching",
         influence=influence,
         own_variance=0.0,
-        error=math.sqrt(variance_of(influence, cloud.n_chains)),
-        points=moved,
+        error=math.sqrt(variance_of(influence, n_chains)),
+        points=moved[used],
         log_weights=log_weights,
     )
     return estimate, k
@@ -52,7 +72,9 @@ def _best_map(shift: Shift, cloud: Cloud) -> Affine:
     points, log_ratios, dim = cloud.points, cloud.tilt, cloud.points.shape[1]
     whole = Affine.identity(dim)
     for _ in range(_MOST_MAPS):
-        weights = np.exp(smooth(log_ratios).log_weights)
+        weights = softmax(log_ratios)
+        if _GOOD_SHARE * len(weights) * (weights @ weights) > 1:
+            weights = np.exp(smooth(log_ratios).log_weights)
         ess = 1 / (weights @ weights)
         # A map with few parameters for its effective draws can be taken on trust.
         n_trusted = sum(10 * size < ess for size in (dim, 2 * dim, dim * (dim + 3) / 2))

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from heldout.core.logspace import softmax
 from heldout.core.types import Flags, Floats, Indices
 from heldout.models.model import Model
 from heldout.repair.ladder import GOOD_ERROR, Outcome, climb, describe_failure
@@ -77,7 +78,10 @@ def _sharing_most_error(swept: Sweep, repaired: Indices, most: int) -> Indices:
         return repaired[:0]
     others = np.argsort(-swept.columns["error"], kind="stable")
     others = others[~np.isin(others, repaired)][: 4 * most]
-    influences = swept.influence_of(others)
+    # Their tails are light, so unsmoothed weights are near enough to choose by.
+    influences = 1 / len(left) - softmax(-swept.subject.loglik.fetch(others).T, axis=1)
+    if swept.subject.counts is not None:
+        influences *= swept.subject.counts[others, None]
     chosen: list[int] = []
     squares = np.square(influences).sum(axis=1)
     while len(chosen) < min(most, len(others)) and np.linalg.norm(left) > _TOTAL_ERROR * scale:
@@ -158,7 +162,8 @@ def _repair(
 ) -> Outcome:
     shift = omission.shift()
     rng = np.random.default_rng(seed)
-    outcome = climb(shift, cloud_of(shift, draws, base), rng, match=not sample, sample=sample)
+    cloud = cloud_of(shift, draws, base)
+    outcome = climb(shift, cloud, rng, match=not sample, sample=sample, sparing=not keep_draws)
     if outcome.estimate is None or keep_draws:
         return outcome
     return Outcome(outcome.estimate._replace(points=np.empty((0, draws.shape[-1]))))
