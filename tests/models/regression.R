@@ -21,7 +21,11 @@ formulas <- c(
   "I(x > 0 & k != 2)", "I(f == 'top') + ifelse(x < 0, 0, x) + pmin(k, 2)",
   "scale(air.flow) + scale(x, scale = FALSE)", "poly(air.flow, 3)", "poly(x, 2, raw = TRUE)",
   "g * poly(x, 2)", "bs(air.flow, df = 5)", "bs(x, knots = c(-0.5, 0.5), degree = 2)",
-  "ns(air.flow, 4)", "ns(x, knots = 0, Boundary.knots = c(-1, 1))"
+  "ns(air.flow, 4)", "ns(x, knots = 0, Boundary.knots = c(-1, 1))",
+  "interaction(f, g)", "I(f %in% c('low', 'top')) + I(k %in% c(1, 4)) + I(k / 1 == '2' | x > 1)",
+  "cut(air.flow, c(0, 3, 5, 20)) + cut(k, c(1, 2, 3, 4), right = FALSE, include.lowest = TRUE)",
+  "relevel(factor(k), ref = '3') + I(ordered(f, levels = c('top', 'low', 'mid')) > 'low')",
+  "ifelse(x > 0, f, g) + splines::ns(air.flow, knots = quantile(air.flow, 0.3, na.rm = TRUE))"
 )
 # The first new rows lie outside the fitted range.
 new <- d[1:8, ]

@@ -13,6 +13,7 @@ TABLE = pd.DataFrame(
         "height": [0.5, 1.5, 2.0, 3.5, 4.0, 6.0],
         "site": list("aabbcc"),
         "plot": list("uvuvuv"),
+        "twice": [2, 0, 6, 4, 12, 8],
     }
 )
 
@@ -35,7 +36,8 @@ def with_cell(column, value):
         ("y ~ height +", "terms cannot be read"),
         ("y ~ height + height^2", r"Write I\(height\^2\)"),
         ("y ~ height/100", r"inside I\(\)"),
-        ("y ~ height$cm", "backticks"),
+        ("d$y ~ d$height", "column alone"),
+        ("y ~ height[1]", "backticks"),
         ("y ~ 0", "no coefficients"),
         ("y ~ log(height - 2)", r"log\(height - 2\) must be finite, but row 1 "),
         ("y ~ log(site)", "'site' must hold numbers"),
@@ -43,13 +45,21 @@ def with_cell(column, value):
         ("y ~ poly()", "cannot be computed"),
         ("y ~ I(3)", "a value for each row"),
         ("y ~ poly(height, 6)", "distinct values"),
-        ("y ~ relevel(site, ref = 'z')", "no level 'z'"),
+        ("y ~ relevel(site, ref = 'z')", "has the level 'z'"),
         ("y ~ height + I(2 * height + 1)", r"I\(2 \* height \+ 1\) is collinear with height"),
         ("y ~ site + I(site == 'b')", r"collinear with site\[b\]"),
         ("y ~ I(0 * height + 0.1)", "the same in every row"),
         ("y ~ site * plot + height", "7 coefficients and only 6"),
-        ("y ~ I(2 * y)", "give it exactly"),
-        ("I(height > 1) ~ 1 + (1|I(height > 1))", "give it exactly"),
+        ("y ~ twice", "give it exactly"),
+        ("I(y > 1) ~ 1 + (1|I(twice > 2))", "give it exactly"),
+        ("log1p(y) ~ height + I(y > 0)", "'y' is on both sides"),
+        ("y ~ I(site == 'B' | height > 3)", "no row that is used has the level 'B'"),
+        ("y ~ I(height == 'tall')", "compared with numbers"),
+        ("y ~ I(factor(site) > 'a')", "ordered factor"),
+        ("y ~ I(2 * twice %in% c(4, 8))", "in brackets"),
+        ("y ~ cut(height, c(0.5, 3, 6))", "0.5 is in none of its intervals"),
+        ("y ~ (1|poly(height, 2))", "several values a row"),
+        ("y ~ s(height)", r"ns\(x"),
         ("y ~ (height + site + plot + log(height) + exp(height))^12", "too many terms"),
         ("y ~ height:offset(height)", "only be added"),
         ("sqrt(y) ~ height", "Jacobian.*row 2 "),
@@ -148,7 +158,7 @@ def test_unusual_names_and_integer_powers():
 
 
 def test_a_subtracted_column_costs_no_rows():
-    fit = ho.fit("y ~ . - site - plot", with_cell("site", None), seed=1)
+    fit = ho.fit("y ~ . - site - plot - twice", with_cell("site", None), seed=1)
     assert (fit.n_obs, list(fit.draws)) == (6, ["Intercept", "height", "sigma"])
 
 
@@ -157,3 +167,19 @@ def test_a_response_of_two_categories_models_the_second():
     fit = ho.fit("y ~ height", table, family="bernoulli", seed=1)
     assert fit.y.tolist() == [0, 0, 0, 1, 0, 1]
     assert "that y is yes" in str(fit.summary())
+
+
+@pytest.mark.parametrize(
+    ("test", "values"),
+    [
+        ("x > '2020-06-02'", pd.date_range("2020-06-01", periods=6)),
+        ("x == 'TRUE'", np.arange(6) > 1),
+        ("'small' < x", pd.Categorical.from_codes([0, 0, 1, 1, 1, 1], ["small", "big"], True)),
+        ("x == '3'", [1.0, 2, 3, 3, 3, 3]),
+    ],
+)
+def test_text_is_read_as_what_it_is_compared_with(test, values):
+    table = TABLE.assign(x=values)
+    expected = ho.fit("y ~ x", TABLE.assign(x=np.arange(6) > 1), seed=1).maximum_log_lik()
+    fit = ho.fit(f"y ~ I({test})", table, seed=1)
+    np.testing.assert_allclose(fit.maximum_log_lik(), expected, atol=1e-4)

@@ -92,6 +92,16 @@ def test_a_slope_through_the_origin_is_not_shrunk_by_a_small_spread(rng):
         ("I(1000 * y)", lambda y: 1000 * y, lambda y: 1000),
         ("I(2/y)", lambda y: 2 / y, lambda y: -2 / y**2),
         ("I(y^0.25 - 1)", lambda y: y**0.25 - 1, lambda y: 0.25 * y**-0.75),
+        (
+            "asin(sqrt(y/100))",
+            lambda y: np.arcsin(np.sqrt(y / 100)),
+            lambda y: 0.5 / np.sqrt(y * (100 - y)),
+        ),
+        (
+            "log(y/100/(1 - y/100))",
+            lambda y: np.log(y / (100 - y)),
+            lambda y: 100 / (y * (100 - y)),
+        ),
     ],
 )
 def test_a_transformed_response_gets_its_jacobian(table, response, forward, slope):

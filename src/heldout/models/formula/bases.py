@@ -21,7 +21,7 @@ class Polynomial:
 
     @classmethod
     def learn(cls, x: Floats, degree: float = 1, *, raw: bool = False) -> "Polynomial":
-        n = _whole("degree", degree, 1)
+        n = whole("degree", degree, 1)
         if n >= len(np.unique(x)):
             raise InputError("the degree must be below the number of distinct values")
         if raw:
@@ -64,7 +64,7 @@ class Spline:
         intercept: bool = False,
         boundary_knots: Floats | None = None,
     ) -> "Spline":
-        order = _whole("degree", degree, 1)
+        order = whole("degree", degree, 1)
         all_knots = _knots(x, df, knots, boundary_knots, order, order + bool(intercept))
         return cls(all_knots, order, np.eye(len(all_knots) - order - 1)[:, 0 if intercept else 1 :])
 
@@ -106,7 +106,7 @@ def _knots(
 ) -> Floats:
     low, high = (x.min(), x.max()) if ends is None else np.sort(ends)
     if inner is None:
-        n_inner = 0 if df is None else _whole("df", df, least_df) - least_df
+        n_inner = 0 if df is None else whole("df", df, least_df) - least_df
         inner = np.quantile(x[(x >= low) & (x <= high)], np.linspace(0, 1, n_inner + 2)[1:-1])
     inner = np.sort(np.atleast_1d(inner))
     if not (low < high and np.all((inner > low) & (inner < high))):
@@ -114,7 +114,7 @@ def _knots(
     return np.concatenate([np.full(degree + 1, low), inner, np.full(degree + 1, high)])
 
 
-def _whole(name: str, value: float, least: int) -> int:
+def whole(name: str, value: float, least: int) -> int:
     if np.ndim(value) or not least <= value <= _MOST_COLUMNS or value != int(value):
         raise InputError(f"{name} must be a whole number from {least} to {_MOST_COLUMNS}")
     return int(value)

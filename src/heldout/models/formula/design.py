@@ -13,7 +13,9 @@ import pandas as pd
 from formulaic.errors import FormulaicError
 
 from heldout.core.types import Array, Floats, Indices
-from heldout.models.formula.evaluation import CONSTANTS, Evaluator
+from heldout.models.formula.evaluation import Evaluator
+from heldout.models.formula.factors import spelt
+from heldout.models.formula.functions import CONSTANTS
 from heldout.models.formula.parsing import Expression, Formula
 from heldout.models.formula.rows import Rows
 from heldout.support.errors import InputError
@@ -32,16 +34,16 @@ class Groups:
 
     @property
     def names(self) -> list[str]:
-        return [":".join(map(_spelt, level)) for level in self.levels]
+        return [":".join(map(spelt, level)) for level in self.levels]
 
     def codes_in(self, fitted: "Groups") -> Indices:
         """Each row's group as `fitted` numbers it, with other groups numbered after those.
 
         Labels are matched as they are spelt, since one file may give 7 and another "7" or 7.0.
         """
-        numbers = {tuple(map(_spelt, level)): code for code, level in enumerate(fitted.levels)}
+        numbers = {tuple(map(spelt, level)): code for code, level in enumerate(fitted.levels)}
         unseen = itertools.count(len(fitted.levels))
-        found = [numbers.get(tuple(map(_spelt, level))) for level in self.levels]
+        found = [numbers.get(tuple(map(spelt, level))) for level in self.levels]
         return np.array([next(unseen) if code is None else code for code in found])[self.codes]
 
 
@@ -163,7 +165,7 @@ class Design:
         if match[2] is None:
             return label
         level = self._levels[key][int(match[2])] if key in self._levels else match[2]
-        return f"{label}[{_spelt(level)}]"
+        return f"{label}[{spelt(level)}]"
 
 
 def columns_of(expressions: tuple[Expression, ...], rows: Rows) -> list[str]:
@@ -171,11 +173,6 @@ def columns_of(expressions: tuple[Expression, ...], rows: Rows) -> list[str]:
     constants = CONSTANTS.keys() - set(rows.names)
     names = (name for expression in expressions for name in expression.names)
     return [name for name in dict.fromkeys(names) if name not in constants]
-
-
-def _spelt(level: object) -> str:
-    """A column of whole numbers turns to floats as soon as one is missing."""
-    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
 
 
 def _most_terms(tokens: Iterator[str]) -> int:

@@ -2,26 +2,31 @@
 
 import ast
 import difflib
-import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from heldout.core.types import Floats
+from heldout.core.types import Array, Floats
 from heldout.models.formula.bases import Polynomial, Spline
-from heldout.models.formula.parsing import Expression
+from heldout.models.formula.factors import (
+    Intervals,
+    as_text,
+    categories,
+    compared,
+    compared_with_text,
+    interaction,
+    spelt,
+)
+from heldout.models.formula.functions import CONSTANTS, ROW_BY_ROW, SUMMARIES, Scaling
+from heldout.models.formula.parsing import Expression, function_of
 from heldout.models.formula.rows import Rows, looks_numeric
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
-CONSTANTS = {"pi": math.pi} | {
-    name: name[0] == "T" for name in ("TRUE", "FALSE", "T", "F", "True", "False")
-}
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -42,71 +47,26 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_OF_ONE = ("abs", "cos", "exp", "expm1", "floor", "log10", "log1p", "log2", "sin", "sqrt")
-
-
-def _of_one(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """NumPy would take a second argument as the place to write to."""
-    return lambda x: function(x)
-
-
-def _joined(*values: Any) -> Any:
-    return np.array(values)
-
-
-def _log(x: Floats, base: float = math.e) -> Floats:
-    return np.log(x) / np.log(base)
-
-
-def _round(x: Floats, digits: float = 0) -> Floats:
-    return np.round(x, int(digits))
-
-
-_ROW_BY_ROW: dict[str, Callable[..., Any]] = {
-    **{name: _of_one(getattr(np, name)) for name in _OF_ONE},
-    "as.numeric": lambda x: x,
-    "ceiling": _of_one(np.ceil),
-    "log": _log,
-    "pmax": lambda *values: reduce(np.maximum, values),
-    "pmin": lambda *values: reduce(np.minimum, values),
-    "qlogis": lambda p: np.log(p / (1 - p)),
-    "round": _round,
-}
-_SUMMARIES: dict[str, Callable[[Floats], Any]] = {
-    "max": np.max,
-    "mean": np.mean,
-    "median": np.median,
-    "min": np.min,
-    "sd": lambda x: np.std(x, ddof=1),
-}
-
-
-@dataclass(frozen=True)
-class Scaling:
-    centre: float
-    spread: float
-
-    @classmethod
-    def learn(cls, x: Floats, center: bool = True, scale: bool = True) -> "Scaling":
-        """As in R, `center` and `scale` are each a switch or the number to use."""
-        centre = x.mean() * center if isinstance(center, bool) else center
-        spread = math.sqrt(np.square(x - centre).sum() / (len(x) - 1)) if scale is True else scale
-        return cls(float(centre), 1.0 if scale is False else float(spread))
-
-    def __call__(self, x: Floats) -> Floats:
-        return (x - self.centre) / self.spread
-
-
-_LEARNERS: dict[str, Callable[..., Callable[[Floats], Floats]]] = {
+_LEARNERS: dict[str, Callable[..., Callable[[Floats], Any]]] = {
     "bs": Spline.learn,
+    "cut": Intervals.learn,
     "ns": Spline.learn_natural,
     "poly": Polynomial.learn,
     "scale": Scaling.learn,
 }
-_FACTOR_MAKERS = ("factor", "as.factor", "C")
-_FUNCTIONS = sorted(
-    {*_ROW_BY_ROW, *_SUMMARIES, *_LEARNERS, *_FACTOR_MAKERS, "I", "c", "ifelse", "relevel"}
-)
+_OF_ANY_VALUES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("factor", "as.factor", "C"), categories),
+    "I": lambda x: x,
+    "c": lambda *values: np.array(values),
+    "interaction": interaction,
+    "ordered": partial(categories, ordered=True),
+}
+_FUNCTIONS = sorted({*ROW_BY_ROW, *SUMMARIES, *_LEARNERS, *_OF_ANY_VALUES, "ifelse", "relevel"})
+_TEXT = ("string", "mixed", "mixed-integer")
+_BINOMIAL = "For successes out of trials, the response is cbind(successes, failures)."
+_SMOOTH = "For a smooth curve, use a spline such as ns(x, df = 4)."
+# What users of mgcv, brms and Bambi type.
+_INSTEAD = dict.fromkeys(("cbind", "p", "prop", "trials"), _BINOMIAL) | {"s": _SMOOTH}
 
 
 class Evaluator:
@@ -122,9 +82,8 @@ class Evaluator:
     def variable(self, expression: Expression) -> Floats | pd.Categorical:
         """Finite numbers, as (rows,) or (rows, k), or else the categories of a factor."""
         value = self._checked(expression)
-        of_column = isinstance(value, pd.Series)
-        if self._is_category(value) if of_column else value.dtype.kind in "bOU":
-            return _categories(value)
+        if self._is_category(value):
+            return self.categories(expression)
         return self._finite(expression, value)
 
     def numbers(self, expression: Expression) -> Floats:
@@ -135,7 +94,11 @@ class Evaluator:
         return values
 
     def categories(self, expression: Expression) -> pd.Categorical:
-        return _categories(self._checked(expression))
+        values = self._checked(expression)
+        try:
+            return categories(values)
+        except ValueError as error:
+            raise InputError(f"{expression.label} cannot be a factor: {error}.") from None
 
     def value(self, node: ast.expr) -> Any:
         match node:
@@ -151,22 +114,30 @@ class Evaluator:
                 return _ARITHMETIC[type(op)](self._number(operand))
             case ast.BoolOp(op, operands):
                 return reduce(_ARITHMETIC[type(op)], map(self._number, operands))
+            case ast.Compare(ast.BinOp(), [ast.In()]) | ast.Compare(_, [ast.In()], [ast.BinOp()]):
+                # R would bind %in% first.
+                raise ValueError("put the test with %in% in brackets, and no arithmetic in it")
+            case ast.Compare(left, [ast.In()], [right]):
+                values, choices = self.value(left), np.atleast_1d(self.value(right)).tolist()
+                found = sum(self._compare(node, operator.eq, values, one) for one in choices)
+                return found if np.isnan(found).any() else found > 0
             case ast.Compare(left, [op], [right]):
-                return self._compare(_COMPARISONS[type(op)], self.value(left), self.value(right))
-            case ast.Call(ast.Name(name)):
-                return self._call(name.removeprefix("np."), node)
+                relation = _COMPARISONS[type(op)]
+                return self._compare(node, relation, self.value(left), self.value(right))
+            case ast.Call(ast.Name()):
+                return self._call(function_of(node), node)
         raise TypeError("this is not an expression that a formula can hold")
 
     def learn(self, node: ast.Call) -> Any:
         """What a call to a summary or a basis takes from the fitted rows."""
-        key, name = ast.dump(node), getattr(node.func, "id", "").removeprefix("np.")
+        key, name = ast.dump(node), function_of(node)
         if key not in self.learnt:
             x, *rest = (self._argument(argument) for argument in node.args)
             options = self._options(node, self._argument)
             if not np.isfinite(x).all():
                 self._finite(Expression(f"The argument of {name}()", node), x)
             try:
-                self.learnt[key] = (_SUMMARIES | _LEARNERS)[name](x, *rest, **options)
+                self.learnt[key] = (SUMMARIES | _LEARNERS)[name](x, *rest, **options)
             except InputError as error:
                 raise ValueError(str(error)) from None
         return self.learnt[key]
@@ -193,12 +164,13 @@ class Evaluator:
             self.rows.refuse(bad, f"{expression.label} must be finite", shown, remedy)
         return values
 
-    def _is_category(self, column: pd.Series) -> bool:
+    def _is_category(self, column: Any) -> bool:
         """Text is a factor, unless it is mostly numbers: then it is a spoilt number column."""
-        if (
-            isinstance(column.dtype, pd.CategoricalDtype)
-            or column.infer_objects().dtype.kind == "b"
-        ):
+        if isinstance(getattr(column, "dtype", None), pd.CategoricalDtype):
+            return True
+        if not isinstance(column, pd.Series):
+            return np.asarray(column).dtype.kind in "bOU"
+        if column.infer_objects().dtype.kind == "b":
             return True
         if column.infer_objects().dtype.kind in "iufcmM":
             return False
@@ -210,6 +182,9 @@ class Evaluator:
             )
         return bool(numeric.mean() < 0.5 and column[numeric].nunique() <= column.nunique() / 2)
 
+    def _is_text(self, value: Any) -> bool:
+        return self._is_category(value) and pd.api.types.infer_dtype(np.ravel(value)) in _TEXT
+
     def _number(self, node: ast.expr) -> Any:
         return self._as_number(self.value(node))
 
@@ -219,84 +194,80 @@ class Evaluator:
 
     def _as_number(self, value: Any) -> Any:
         if isinstance(value, pd.Categorical):
-            value = pd.Series(value, name="the factor")
+            value = pd.Series(value)
+            if self._is_text(value) and not looks_numeric(value).all():
+                raise InputError(
+                    f"A factor's labels, such as {str(value[0])!r}, are used as numbers. Give the "
+                    "numbers a column of their own."
+                )
         if isinstance(value, pd.Series):
             return self.rows.numbers(value)
         return np.asarray(value, dtype=np.float64)
 
-    def _compare(self, relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-        if isinstance(left, str) or isinstance(right, str):
-            return relation(np.asarray(left, dtype=str), np.asarray(right, dtype=str))
-        left, right = self._as_number(left), self._as_number(right)
-        # A comparison with NaN is false, which would hide a logarithm of a negative number.
-        undefined = np.isnan(left) | np.isnan(right)
-        return np.where(undefined, np.nan, 0.0) if undefined.any() else relation(left, right)
+    def _compare(
+        self, node: ast.Compare, relation: Callable[[Any, Any], Any], left: Any, right: Any
+    ) -> Array:
+        of_equality = relation in (operator.eq, operator.ne)
+        if isinstance(left, str) and not isinstance(right, str):
+            flipped = relation if of_equality else lambda a, b: relation(b, a)
+            return self._compare(node, flipped, right, left)
+        if isinstance(right, str):
+            if of_equality:
+                occurs = compared_with_text(operator.eq, left, right).any()
+                self._require(node, right, occurs)
+            return compared_with_text(relation, left, right)
+        if of_equality and self._is_text(left) and self._is_text(right):
+            return relation(as_text(left), as_text(right))
+        return compared(relation, self._as_number(left), self._as_number(right))
+
+    def _require(self, node: ast.expr, label: str, occurs: Any) -> None:
+        """A label that no fitted row has is misspelt. New rows need not have it."""
+        if not self.learnt.setdefault(f"{ast.dump(node)} {label}", bool(occurs)):
+            raise ValueError(f"no row that is used has the level {label!r}")
 
     def _call(self, name: str, node: ast.Call) -> Any:
-        if name in _ROW_BY_ROW:
-            return _ROW_BY_ROW[name](
+        if name in ROW_BY_ROW:
+            return ROW_BY_ROW[name](
                 *map(self._number, node.args), **self._options(node, self._number)
             )
-        if name in _SUMMARIES:
+        if name in SUMMARIES:
             return self.learn(node)
         if name in _LEARNERS:
             return self.learn(node)(self._number(node.args[0]))
-        arguments, options = map(self.value, node.args), self._options(node, self.value)
-        if name in _FACTOR_MAKERS:
-            return _categories(*arguments, **options)
         others: dict[str, Callable[..., Any]] = {
-            "I": _of_one(lambda value: value),
-            "c": _joined,
+            **_OF_ANY_VALUES,
             "ifelse": self._choose,
             "relevel": partial(self._relevel, node),
         }
         if name in others:
-            return others[name](*arguments, **options)
+            return others[name](*map(self.value, node.args), **self._options(node, self.value))
         nearest = difflib.get_close_matches(name, _FUNCTIONS, n=1)
         hint = f"Did you mean {nearest[0]}()? " if nearest else ""
-        raise InputError(
-            f"A formula has no function {name}(). {hint}Make it a column of the table, or use "
-            f"{listing(_FUNCTIONS, 'or', most=len(_FUNCTIONS))}."
-        )
+        known = listing(_FUNCTIONS, "or", most=len(_FUNCTIONS))
+        remedy = _INSTEAD.get(name, f"{hint}Make it a column of the table, or use {known}.")
+        raise InputError(f"A formula has no function {name}(). {remedy}")
 
     def _choose(self, test: Any, yes: Any, no: Any) -> Any:
         test = self._as_number(test)
-        if isinstance(yes, str) or isinstance(no, str):
+        if self._is_text(yes) or self._is_text(no):
             if np.isnan(test).any():
                 raise ValueError("its test is undefined for some rows")
-            return np.where(test, np.asarray(yes, dtype=str), np.asarray(no, dtype=str))
+            return np.where(test, as_text(yes), as_text(no))
         chosen = np.where(test, self._as_number(yes), self._as_number(no))
         return np.where(np.isnan(test), np.nan, chosen)
 
     def _relevel(self, node: ast.Call, x: Any, ref: Any) -> pd.Categorical:
-        factor = _categories(x)
-        # New rows need not include the reference level, but the fitted ones must.
-        if not self.learnt.setdefault(ast.dump(node), ref in factor.categories):
-            raise ValueError(f"it has no level {ref!r}")
-        return factor.reorder_categories(sorted(factor.categories, key=lambda level: level != ref))
+        factor, first = categories(x), spelt(ref)
+        self._require(node, first, first in as_text(factor.categories))
+        return factor.reorder_categories(
+            sorted(factor.categories, key=lambda level: spelt(level) != first)
+        )
 
     @staticmethod
     def _options(node: ast.Call, evaluate: Callable[[ast.expr], Any]) -> dict[str, Any]:
-        """R's Boundary.knots becomes boundary_knots."""
+        """R's Boundary.knots becomes boundary_knots. No row has an NA, so na.rm is idle."""
         return {
             str(keyword.arg).lower().replace(".", "_"): evaluate(keyword.value)
             for keyword in node.keywords
+            if keyword.arg != "na.rm"
         }
-
-
-def _categories(values: Any, levels: Any = None) -> pd.Categorical:
-    """A factor with the levels that occur: in the given order, or else sorted as R sorts them."""
-    factor = pd.Categorical(values).remove_unused_categories()
-    found = factor.categories.tolist()
-    if (factor.codes < 0).any():
-        raise ValueError("it is undefined for some rows")
-    if levels is not None:
-        levels = np.atleast_1d(levels).tolist()
-        if absent := [repr(level) for level in found if level not in levels]:
-            raise ValueError(f"its levels lack {listing(absent)}")
-        return factor.reorder_categories(sorted(found, key=levels.index))
-    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
-        return factor
-    if all(isinstance(level, str) for level in found):
-        return factor.reorder_categories(sorted(found, key=lambda s: (s.casefold(), s.swapcase())))
-    return factor

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from heldout.support.errors import InputError
 
 _TOKEN = re.compile(
-    r"""\s*(?:
+    r"""\s*(?:(?:splines|stats|base)::)?(?:
         (?P<quoted>`[^`]+`)
       | (?P<text>"[^"]*"|'[^']*')
-      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)L?
       | (?P<name>(?:[^\W\d]|\.)[\w.]*)
       | (?P<sign>%in%|\*\*|[<>=!]=|\|\||[-+*/^:~|&!<>=(),])
     )""",
     re.VERBOSE,
 )
 # R's operators, as the Python operators of the same precedence.
-_IN_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not"}
-_SPACED = {"+", "-", "*", "=", "==", "!=", "<", ">", "<=", ">=", "&", "|"}
+_IN_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not", "%in%": "in"}
+_SPACED = {"+", "-", "*", "=", "==", "!=", "<", ">", "<=", ">=", "&", "|", "%in%"}
 _BETWEEN_TERMS = {"+", "-", "*", "/", ":", "^", "**", "%in%", "(", ")"}
 _LONGEST, _DEEPEST = 20_000, 50
 _USE_BAMBI = (
@@ -79,6 +79,11 @@ def parse(text: str, columns: Sequence[str]) -> Formula:
         tuple(right.offsets),
         right.grouping,
     )
+
+
+def function_of(node: ast.expr) -> str:
+    """The name that a call calls, which Python users may write as np.log; otherwise empty."""
+    return getattr(getattr(node, "func", None), "id", "").removeprefix("np.")
 
 
 class _RightSide:
@@ -159,6 +164,8 @@ def _tokens(text: str) -> list[Token]:
     tokens, position, text = [], 0, text.rstrip()
     while position < len(text):
         match = _TOKEN.match(text, position)
+        if text[position:].lstrip().startswith("$"):
+            raise InputError("Name a column alone, as in y ~ x and not table$y ~ table$x.")
         if match is None or match.lastgroup is None:
             raise InputError(
                 f"The formula cannot be read from {text[position:].strip()!r} on. Put a column "

@@ -11,15 +11,15 @@ import pandas as pd
 from heldout.core.types import Floats
 from heldout.models.families.family import Family, is_count
 from heldout.models.formula.evaluation import Evaluator
-from heldout.models.formula.parsing import Expression
+from heldout.models.formula.parsing import Expression, function_of
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 
 class Step(NamedTuple):
-    """One monotone function: a x + b, log x, x^a, exp x or the logit of x."""
+    """One monotone function: a x + b, log x, x^a, exp x, or the logit or arcsine of x."""
 
-    kind: Literal["affine", "log", "power", "exp", "logit"]
+    kind: Literal["affine", "log", "power", "exp", "logit", "asin"]
     a: float = 1.0
     b: float = 0.0
 
@@ -37,6 +37,8 @@ class Step(NamedTuple):
                 return np.exp(x), x
             case "logit":
                 return np.log(x / (1 - x)), -np.log(x * (1 - x))
+            case "asin":
+                return np.arcsin(x), -np.log1p(-(x**2)) / 2
 
     def backward(self, x: Floats) -> Floats:
         """A value that the function cannot reach goes to the end of its domain."""
@@ -51,15 +53,19 @@ class Step(NamedTuple):
                 return np.log(np.maximum(x, 0))
             case "logit":
                 return 1 / (1 + np.exp(-x))
+            case "asin":
+                return np.sin(np.clip(x, -math.pi / 2, math.pi / 2))
 
 
 _STEPS_OF = {
     "I": (),
+    "asin": (Step("asin"),),
     "exp": (Step("exp"),),
     "log": (Step("log"),),
     "log10": (Step("log"), Step("affine", 1 / math.log(10))),
     "log1p": (Step("affine", 1, 1), Step("log")),
     "log2": (Step("log"), Step("affine", 1 / math.log(2))),
+    "logit": (Step("logit"),),
     "qlogis": (Step("logit"),),
     "sqrt": (Step("power", 0.5),),
 }
@@ -90,7 +96,7 @@ class Response:
     @classmethod
     def learn(cls, expression: Expression, family: Family, evaluator: Evaluator) -> "Response":
         label, tree = expression.label, expression.tree
-        if isinstance(tree, ast.Call) and getattr(tree.func, "id", None) == "cbind":
+        if isinstance(tree, ast.Call) and function_of(tree) == "cbind":
             if "trials" not in family.given or len(tree.args) != 2:
                 raise InputError("cbind(successes, failures) is the response of family 'binomial'.")
             return cls(
@@ -142,7 +148,7 @@ class Response:
                 bad,
                 f"The response {self.label} needs a finite Jacobian in every row",
                 y,
-                "Shift it away from 0, as in sqrt(y + 1), or use a family for counts.",
+                "Shift it away from that value, as in sqrt(y + 1), or use a family for counts.",
             )
         if (bad := ~family.admits(modelled, given)).any():
             rows.refuse(
@@ -197,8 +203,12 @@ def _outermost(node: ast.expr, evaluator: Evaluator) -> tuple[ast.expr, tuple[St
         return float(value) if np.ndim(value) == 0 else None
 
     match node:
-        case ast.Call(ast.Name(name), [inner], []) if name.removeprefix("np.") in _STEPS_OF:
-            return inner, _STEPS_OF[name.removeprefix("np.")]
+        case ast.Call(
+            _, [ast.BinOp(inner, ast.Div(), ast.BinOp(ast.Constant(1), ast.Sub(), same))], []
+        ) if function_of(node) == "log" and ast.dump(inner) == ast.dump(same):
+            return inner, _STEPS_OF["logit"]
+        case ast.Call(_, [inner], []) if function_of(node) in _STEPS_OF:
+            return inner, _STEPS_OF[function_of(node)]
         case ast.Call(ast.Name("log"), [inner, base], []) | ast.Call(
             ast.Name("log"), [inner], [ast.keyword("base", base)]
         ) if (c := constant(base)) is not None:

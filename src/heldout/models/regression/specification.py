@@ -31,6 +31,7 @@ class Outline:
         self.text = formula
         self.family = family_named(family)
         self.design = Design(parse(formula, table.columns.tolist()))
+        _check_response_is_apart(self.design, Rows.of(table))
         if sigma is not None:
             if all(extra.name != "sigma" for extra in self.family.extras):
                 raise InputError(f"The {family} family has no sigma to fix. Leave sigma out.")
@@ -138,6 +139,16 @@ def complete_rows(
 
 def is_positive(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def _check_response_is_apart(design: Design, rows: Rows) -> None:
+    """A response of several columns, such as log(after/before), may share some with its terms."""
+    own = columns_of((design.formula.response,), rows)
+    if len(own) == 1 and own[0] in columns_of(design.predictors, rows):
+        raise InputError(
+            f"Column {own[0]!r} is on both sides of the ~, so each response would help to predict "
+            "itself. Take it off the right side."
+        )
 
 
 def _given(outline: Outline, response: Response, evaluator: Evaluator) -> dict[str, Floats]:
