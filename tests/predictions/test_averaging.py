@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from synthetic import normal_data, normal_mean_log_lik
 
 import heldout as ho
 from heldout.comparison.averaging import average
@@ -47,6 +48,17 @@ def test_labelled_draws_are_lined_up_and_a_log_likelihood_is_never_mixed():
     assert (average(HALVES, {"a": a, "b": a[..., ::-1]}) == [1, 2, 3]).all()
     with pytest.raises(ho.InputError, match="no posterior predictive"):
         average(HALVES, {"a": a, "b": xarray.Dataset({"log_lik": a})})
+
+
+def test_the_dict_that_was_compared_is_not_taken_for_predictions():
+    log_liks = {sd: normal_mean_log_lik(normal_data(20), sd) for sd in (1, 2)}
+    with pytest.raises(ho.InputError, match="log-likelihood's values"):
+        average(ho.compare(log_liks), log_liks)
+
+
+def test_named_variables_and_flags_are_mixed():
+    ones = ho.read({"y_rep": np.ones((100, 3)), "log_lik": np.zeros((100, 3))}, var="y_rep")
+    assert average(HALVES, {"a": ones, "b": np.zeros((100, 3), bool)}).mean() == 0.5
 
 
 @pytest.mark.parametrize(

@@ -224,7 +224,19 @@ def test_an_arviz_object_needs_nothing_else():
     }
     old = arviz.__version__.startswith("0.")
     source = arviz.InferenceData(**groups) if old else xarray.DataTree.from_dict(groups)
-    assert_allclose(predictions(source).mean, predictions(log_lik, **given).mean)
+    expected = predictions(log_lik, **given).mean
+    assert_allclose(predictions(source).mean, expected)
+    assert_allclose(predictions(log_lik, y=given["y"], y_rep=source).mean, expected)
+    with pytest.raises(ho.InputError, match="own response"):
+        predictions(source, y=given["y"][::-1])
+
+
+def test_a_log_likelihood_is_never_taken_for_y_rep(line, tmp_path):
+    log_lik, given, _ = normal_mean(shape=(200,))
+    np.savez(tmp_path / "fit.npz", log_lik=2 * log_lik, y_rep=given["y_rep"])
+    for y_rep in (log_lik, tmp_path / "fit.npz", dict(np.load(tmp_path / "fit.npz")), line):
+        with pytest.raises(ho.InputError, match=r"likelihood's values|no posterior predictive"):
+            predictions(log_lik, y=given["y"], y_rep=y_rep)
 
 
 def test_draws_from_an_approximation_are_corrected():

@@ -1,5 +1,7 @@
 """Subsampled LOO, mixture importance sampling and the correction for approximations."""
 
+from dataclasses import replace
+
 import conjugate
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from scipy import stats
 from synthetic import codes, normal_data, normal_mean_exact_loo, normal_mean_log_lik
 
 import heldout as ho
+from heldout.results.comparison import Entry
 
 Y = normal_data(1500)
 A, B = (normal_mean_log_lik(Y, sd, shape=(1000,)) for sd in (1.0, 1.15))
@@ -40,11 +43,13 @@ def test_enlarging_computes_only_the_new_observations():
     small = ho.loo_subsample(source, 50, surrogate=ROUGH_A, seed=4)
     asked.clear()
     large = ho.loo_subsample(source, 200, previous=small)
-    assert len(asked) == 150
+    assert len(asked) == 150 + 1
     assert_array_equal(
         large.pointwise.elpd, ho.loo_subsample(A, 200, surrogate=ROUGH_A, seed=4).pointwise.elpd
     )
     assert large.subsampling_se < small.subsampling_se
+    with pytest.raises(ho.InputError, match="same source"):
+        ho.loo_subsample(B, 200, previous=small)
 
 
 def test_a_sample_of_everything_is_loo():
@@ -70,11 +75,35 @@ def test_a_verdict_counts_the_subsampling_error():
     assert "unclear" in list(ho.compare({"a": A, "b": B}, subsample=30).to_pandas().verdict)
 
 
+@pytest.mark.filterwarnings("ignore:.*high_p_waic")
 def test_sampled_observations_are_repaired():
     data = conjugate.with_outlier()
     scores = (ho.loo_subsample(data.model(), 30, seed=seed) for seed in range(10))
     score = next(score for score in scores if score.pointwise.method[5] != "surrogate")
     assert score.pointwise.elpd[5] == pytest.approx(data.exact_loo()[5], abs=0.1)
+
+
+def test_a_models_p_is_not_left_to_the_luck_of_the_sample():
+    fit = ho.fit("y ~ 1", {"y": Y}, sigma=1, draws=250, seed=1)
+    estimates = [ho.loo_subsample(fit, 15, seed=seed).p for seed in range(5)]
+    # With a known SD of 1, each term's variance is its squared residual over N.
+    assert_allclose(estimates, Y.var(), rtol=0.15)
+
+
+def test_an_influential_observation_outside_the_sample_casts_doubt():
+    fit = ho.fit("y ~ 1", {"y": np.append(Y[:199], 30)}, sigma=1, draws=250, seed=1)
+    with pytest.warns(ho.HeldoutWarning, match="lacks 1 influential"):
+        score = ho.loo_subsample(fit, 20, previous=ho.loo_subsample(fit, 10))
+    assert score.pointwise.method[199] == "surrogate"
+    assert [finding.observations for finding in score.findings if finding.casts_doubt] == [(199,)]
+
+
+def test_a_failure_in_the_sample_is_charged_as_often_as_it_was_counted():
+    score = ho.loo_subsample(A, 100, surrogate=ROUGH_A)
+    failed = np.flatnonzero(score.pointwise.method != "surrogate")[0]
+    points = replace(score.pointwise, reliable=np.arange(1500) != failed)
+    charges = Entry("a", replace(score, pointwise=points)).contender().charges
+    assert charges.sum() == pytest.approx(15 * (1 + points.p[failed]))
 
 
 def test_wells_from_a_hundred_points(shared):
@@ -101,6 +130,13 @@ def test_mixture_draws_are_made_for_a_model():
     score = ho.loo_mixture(data.model(), seed=0)
     assert_allclose(score.pointwise.elpd, data.exact_loo(), atol=0.35)
     assert score.elpd == pytest.approx(data.exact_loo().sum(), abs=3 * score.mcse)
+
+
+def test_draws_that_cannot_be_the_mixtures_are_refused():
+    with pytest.raises(ho.InputError, match="from an approximation"):
+        ho.loo_mixture(A, log_p=A.sum(axis=1), log_q=np.zeros(1000))
+    with pytest.raises(ho.InputError, match="conditional"):
+        ho.loo_mixture(conjugate.with_outlier().model(), conditional=True)
 
 
 @pytest.mark.parametrize("size", [5, 7, 10, 30, 300])

@@ -8,14 +8,12 @@ import numpy as np
 
 from heldout.comparison.alignment import pair
 from heldout.comparison.entries import named_sources
+from heldout.core.logspace import log_mean_exp
 from heldout.core.types import Floats, Indices
 from heldout.results.comparison import Comparison
-from heldout.results.layout import Layout
-from heldout.scoring.predicting.outcomes import stored
+from heldout.scoring.predicting.outcomes import HOLDS_LOG_LIK, predictive_draws, stored
 from heldout.scoring.subject import blocks_of
 from heldout.sources.loglik import LogLik, YieldsLogLik, as_indices
-from heldout.sources.paths import names_files
-from heldout.sources.predictive import read_predictive
 from heldout.sources.read import Var, read
 from heldout.support.errors import InputError, concerning, warn
 from heldout.support.seeds import settled_seed
@@ -67,7 +65,8 @@ def average(
     for name in names:
         with concerning(f"Model {name!r}"):
             predicted[name] = _predictive(sources[name], new_data, var, int(rng.integers(2**31)))
-            _check_order_known(weights, name, predicted[name].layout, sources[name])
+            if isinstance(weights, Comparison):
+                _check_against(weights, name, predicted[name], sources[name])
     fewest = min(one.n_draws for one in predicted.values())
     size = fewest if draws is None else draws
     if not (isinstance(size, Integral) and 0 < size <= fewest):
@@ -113,22 +112,20 @@ def _predictive(source: Any, new_data: Any, var: Var, seed: int) -> LogLik:
         return LogLik(fetch=replicates.fetch, layout=layout, n_draws=replicates.n_draws)
     if new_data is not None:
         raise InputError("Only a heldout.fit can predict new_data. Pass its predictive draws.")
-    if (own := read_predictive(source, var)) is not None:
-        return own
-    # Reading anything but a bare array would find its log-likelihood, and mix that.
-    if names_files(source) or not (hasattr(source, "dtype") or isinstance(source, list)):
-        raise InputError(
-            "It holds no posterior predictive draws. Pass a fit, an array of predictive draws, or "
-            "an ArviZ object with log_likelihood and posterior_predictive groups."
-        )
-    return read(source)
+    return predictive_draws(source, var)
 
 
-def _check_order_known(weights: Any, name: str, layout: Layout, source: Any) -> None:
-    if not isinstance(weights, Comparison) or not isinstance(source, np.ndarray | list):
+def _check_against(comparison: Comparison, name: str, drawn: LogLik, source: Any) -> None:
+    score = comparison[name].score
+    if drawn.n_obs != score.n_obs:
         return
-    shuffled = any(row.order is not None for row in weights.models)
-    if shuffled and layout.n_obs == weights[name].score.n_obs:
+    # The dict that was compared is the easiest thing to pass again.
+    lppd = log_mean_exp(stored(drawn, np.arange(1)).draws)
+    if lppd != 0 and np.isclose(lppd, score.pointwise.lppd[0], rtol=1e-10, atol=0):
+        raise InputError(HOLDS_LOG_LIK)
+    if isinstance(source, np.ndarray | list) and any(
+        row.order is not None for row in comparison.models
+    ):
         raise InputError(
             "The models were compared with their observations in different orders, and a plain "
             "array does not say which it has. Pass labelled draws; or, with all arrays in one "

@@ -43,7 +43,10 @@ class Entry:
         charges = None
         if not pointwise.reliable.all():
             # A failed approximation flatters its model.
-            charges = self.aligned(np.where(pointwise.reliable, 0, 1 + np.nan_to_num(pointwise.p)))
+            charges = np.where(pointwise.reliable, 0, 1 + np.nan_to_num(pointwise.p))
+            # In a subsample, its error was passed on to the observations outside.
+            unscored = pointwise.method == "surrogate"
+            charges = self.aligned(charges + unscored * charges[~unscored].mean())
         return Contender(
             score.elpd,
             self.aligned(pointwise.elpd),

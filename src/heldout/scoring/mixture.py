@@ -41,13 +41,20 @@ def loo_mixture(source: Any, **options: Unpack[Options]) -> Score:
         source: a `Model`, for which those draws are made. Otherwise, the log-likelihood at draws
             of the posterior times sum_i exp(-log_lik_i), which in Stan is
             `target += log_sum_exp(-log_lik)`. Ordinary posterior draws give a wrong answer.
-        **options: those of `loo`, but for `by` and `counts`.
+        **options: those of `loo`, but for `by`, `counts` and `conditional`.
     """
     request = Request.of(options)
-    if request.by is not None or request.counts is not None:
-        raise InputError("Mixture sampling takes neither by nor counts. Leave them out.")
+    if request.by is not None or request.counts is not None or request.conditional:
+        raise InputError(
+            "Mixture sampling takes none of by, counts and conditional. Leave them out."
+        )
     subject = require_pointwise(prepare(source, request))
     if (model := subject.model) is None:
+        if subject.loglik.log_correction is not None:
+            raise InputError(
+                "These draws are from an approximation, and not from the mixture. Use loo, or "
+                "pass a Model."
+            )
         assumption = "The draws were taken to be from the mixture of the leave-one-out posteriors."
         shares = np.zeros(subject.loglik.n_obs)
         return delivered(_scored(subject, shares, {}, subject.loglik.seed, assumption))

@@ -97,7 +97,7 @@ def predictions(
     )
     subject = require_pointwise(prepare(source, request))
     settled = settled_seed(subject.loglik.seed if seed is None else seed)
-    outcomes = observed(y, subject)
+    outcomes = observed(y, subject, own_draws=y_rep is None)
 
     no_mean = _why_no_mean(source) if simulates else None
     if simulates:

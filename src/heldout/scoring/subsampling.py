@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from heldout.core.totals import Design, Sampled, standard_error, subsampling_error
 from heldout.core.types import Floats, Indices
+from heldout.models.model import Model
 from heldout.results.finding import Finding
+from heldout.results.layout import Layout
 from heldout.results.score import NUMERIC_COLUMNS, Pointwise, Score
 from heldout.scoring.assembly import delivered, require_pointwise
 from heldout.scoring.loo import loo_score
@@ -19,10 +21,15 @@ from heldout.scoring.subject import Subject, prepare
 from heldout.scoring.sweep import sweep
 from heldout.support.errors import InputError
 from heldout.support.seeds import settled_seed
+from heldout.support.wording import counted
 
 FEWEST_SAMPLED = 10
-_SURROGATE_PAIRS = 8
-_PIECE = 2**16
+_FEWEST_PAIRS, _MOST_PAIRS = 8, 64
+_PIECE = 2**14
+_HIGHEST_PENALTY = 0.4
+_NO_PENALTY = 1e-12
+"""Not 0, so that where none is known each observation gets an equal share of p."""
+_OTHER_SOURCE = "previous must be a result of loo_subsample for this same source and options."
 
 
 def loo_subsample(
@@ -69,11 +76,14 @@ def subsampled_score(
     order = np.random.default_rng(seed).permutation(np.argsort(layout.labels, kind="stable"))
     sample, earlier = np.sort(order[:size]), _earlier_sample(previous, order[:size], layout.n_obs)
     fresh = np.setdiff1d(sample, earlier)
-    guesses = _surrogate(whole, surrogate, previous)
-    part = loo_score(sweep(replace(whole, request=replace(request, seed=seed)).only(fresh), "loo"))
+    seeded = replace(whole, request=replace(request, seed=seed))
+    if previous is not None:
+        _check_same_source(previous, seeded, earlier[:1])
+    guesses, penalties = _surrogates(whole, surrogate, previous)
+    part = loo_score(sweep(seeded.only(fresh), "loo"))
 
     columns: dict[str, Any] = {name: np.full(layout.n_obs, np.nan) for name in NUMERIC_COLUMNS}
-    columns["reliable"] = np.ones(layout.n_obs, dtype=bool)
+    columns["reliable"] = penalties <= _HIGHEST_PENALTY
     columns["method"] = np.full(layout.n_obs, "surrogate", dtype=object)
     for name, values in columns.items():
         values[fresh] = getattr(part.pointwise, name)
@@ -82,7 +92,9 @@ def subsampled_score(
     # The rest take the sample's mean correction, so that the values sum to the estimate.
     rest = np.setdiff1d(order, sample)
     columns["elpd"][rest] = guesses[rest] + (columns["elpd"] - guesses)[sample].mean()
-    columns["p"][rest] = columns["p"][sample].mean()
+    # p is skewed, so its correction is a factor.
+    p_guesses = penalties * (columns["p"][sample].sum() / penalties[sample].sum())
+    columns["p"][rest] = p_guesses[rest]
     columns["lppd"][rest] = columns["elpd"][rest] + columns["p"][rest]
 
     findings = [
@@ -91,11 +103,15 @@ def subsampled_score(
     ]
     mcse = part.mcse
     if previous is not None:
-        findings += [finding for finding in previous.findings if finding.observations]
+        findings += [f for f in previous.findings if f.observations and f.code != "high_p_waic"]
         mcse += previous.mcse * len(earlier) / layout.n_obs
+    if len(missed := rest[~columns["reliable"][rest]]):
+        findings.append(_influential(layout, missed))
+    p_error = subsampling_error(columns["p"], Sampled(sample, p_guesses[sample]))
     message = (
         f"Only {size:,} of {layout.n_obs:,} observations were scored in full, so Pareto k is known "
-        "for those alone, and a rare outlier among the rest would go unseen."
+        "for those alone, and a rare outlier among the rest may go unseen. The subsampling SE of "
+        f"p_loo is about {p_error:.2g}."
     )
     sampled = Sampled(sample, guesses[sample])
     return Score.summing(
@@ -110,11 +126,22 @@ def subsampled_score(
     )
 
 
+def _influential(layout: Layout, missed: Indices) -> Finding:
+    return Finding(
+        "high_p_waic",
+        f"The subsample lacks {counted(len(missed), 'influential observation')} "
+        f"({layout.listing(missed)}), with a WAIC penalty above {_HIGHEST_PENALTY}. The cheap "
+        "guess fails there, so elpd is probably too high and its subsampling SE too small. Use loo "
+        "on all the observations.",
+        tuple(missed.tolist()),
+    )
+
+
 def _earlier_sample(previous: Score | None, sample: Indices, n_obs: int) -> Indices:
     if previous is None:
         return sample[:0]
     if previous.pointwise.surrogate is None or previous.n_obs != n_obs:
-        raise InputError("previous must be a result of loo_subsample for this same source.")
+        raise InputError(_OTHER_SOURCE)
     earlier = np.flatnonzero(previous.pointwise.method != "surrogate")
     if len(earlier) >= len(sample) or not np.isin(earlier, sample).all():
         raise InputError(
@@ -123,21 +150,40 @@ def _earlier_sample(previous: Score | None, sample: Indices, n_obs: int) -> Indi
     return earlier
 
 
-def _surrogate(whole: Subject, given: ArrayLike | None, previous: Score | None) -> Floats:
+def _check_same_source(previous: Score, whole: Subject, one: Indices) -> None:
+    """By scoring one observation again; otherwise two models' values would be summed."""
+    again = loo_score(sweep(whole.only(one), "loo")).pointwise
+    if not np.allclose(again.lppd, previous.pointwise.lppd[one], rtol=1e-9, atol=1e-12):
+        raise InputError(_OTHER_SOURCE)
+
+
+def _surrogates(
+    whole: Subject, given: ArrayLike | None, previous: Score | None
+) -> tuple[Floats, Floats]:
+    """Cheap guesses at each observation's elpd, and at its WAIC penalty."""
+    elpd, p = whole.log_jacobian(), np.full(whole.loglik.n_obs, _NO_PENALTY)
     if given is not None:
-        return whole.per_unit(given, "surrogate") + whole.log_jacobian()
-    if previous is not None and previous.pointwise.surrogate is not None:
-        return previous.pointwise.surrogate
-    if (model := whole.model) is None:
-        return whole.log_jacobian()
-    # Draws and their mirror images give the mean and variance from very few evaluations.
+        return elpd + whole.per_unit(given, "surrogate"), p
+    if whole.model is not None:
+        mean, variance = _moments(whole.model)
+        elpd, p = elpd + mean - variance / 2, np.maximum(variance, _NO_PENALTY)
+    kept = None if previous is None else previous.pointwise.surrogate
+    return elpd if kept is None else kept, p
+
+
+def _moments(model: Model) -> Floats:
+    """The mean and variance of each log-likelihood term, from very few evaluations."""
     centre, points = model.posterior_mean(), model.flat_points
-    some = points[:: math.ceil(len(points) / _SURROGATE_PAIRS)]
-    probes = np.vstack([centre, some, 2 * centre - some])
-    guesses = []
+    # Draws and their mirror images; more parameters need more of them.
+    n_pairs = min(max(3 * points.shape[1], _FEWEST_PAIRS), _MOST_PAIRS)
+    some = points[:: math.ceil(len(points) / n_pairs)]
+    probes = np.vstack([some, 2 * centre - some])
+    parts = []
     for piece in np.array_split(np.arange(model.n_obs), math.ceil(model.n_obs / _PIECE)):
         with np.errstate(all="ignore"):
             values = model.log_lik(probes, piece)
-            guess = values[1:].mean(axis=0) - values[1:].var(axis=0) / 2
-        guesses.append(np.where(np.isfinite(guess), guess, values[1]))
-    return np.concatenate(guesses) + whole.log_jacobian()
+            moments = np.array([values.mean(axis=0), values.var(axis=0)])
+        # A mirror image may lie where the model is undefined, but a draw does not.
+        at_a_draw = values[0], np.zeros(len(piece))
+        parts.append(np.where(np.isfinite(moments).all(axis=0), moments, at_a_draw))
+    return np.hstack(parts)

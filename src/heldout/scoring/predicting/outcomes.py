@@ -1,5 +1,6 @@
 """The observed data, and where their predictive draws come from."""
 
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -9,10 +10,14 @@ from heldout.core.types import Floats, Indices
 from heldout.results.layout import Layout
 from heldout.scoring.groups import per_observation
 from heldout.scoring.subject import Subject
-from heldout.sources.loglik import LogLik, as_indices
+from heldout.sources.loglik import LogLik, YieldsLogLik, as_indices
+from heldout.sources.paths import names_files
 from heldout.sources.predictive import read_predictive
-from heldout.sources.read import read
+from heldout.sources.read import Var, read
 from heldout.support.errors import InputError, concerning
+
+_NAMES_LOG_LIK = re.compile(r"log[_.]?(lik|prob)", re.IGNORECASE)
+HOLDS_LOG_LIK = "These are the log-likelihood's values. Pass draws of the response itself."
 
 
 @runtime_checkable
@@ -54,7 +59,26 @@ def stored(replicates: LogLik, rows: Indices) -> Outcomes:
     return Outcomes(draws)
 
 
-def observed(given: Any, subject: Subject) -> Floats:
+def predictive_draws(source: Any, var: Var) -> LogLik:
+    """A user's draws of the response, and never the log-likelihood that `read` looks for."""
+    if (own := read_predictive(source, var)) is not None:
+        return own
+    grouped = any(hasattr(source, group) for group in ("log_likelihood", "posterior"))
+    in_files = names_files(source) and not str(source).endswith(".npy")
+    if not (grouped or in_files or isinstance(source, YieldsLogLik)):
+        flags = isinstance(source, np.ndarray) and source.dtype == bool
+        drawn = read(source.view(np.uint8) if flags else source)
+        if not any(_NAMES_LOG_LIK.match(one.name or "") for one in drawn.layout.variables):
+            return drawn
+    raise InputError(
+        "It holds no posterior predictive draws that can be told from its other values. Pass an "
+        "array, an ArviZ object with log_likelihood and posterior_predictive groups, or a named "
+        'variable, as in heldout.read(files, var="y_rep").'
+    )
+
+
+def observed(given: Any, subject: Subject, *, own_draws: bool) -> Floats:
+    """`own_draws` says that the predictions come from the source, and so are of its own y."""
     if given is None and subject.loglik.y is None:
         raise InputError("This source does not hold the observed data. Pass them as y=.")
     values: Any = np.ma.asarray(subject.loglik.y if given is None else given)
@@ -69,10 +93,10 @@ def observed(given: Any, subject: Subject) -> Floats:
             "the values that the model was fitted to."
         )
     own = subject.loglik.y
-    known = own is not None and isinstance(subject.model, Predicts)
+    known = own_draws and own is not None and own.shape == y.shape and own.dtype.kind in "biuf"
     if known and len(bad := np.flatnonzero(~np.isclose(y, np.asarray(own), 2e-7, 1e-30))):
         raise InputError(
-            f"y differs from the fit's own response at observation "
+            f"y differs from the source's own response at observation "
             f"{subject.loglik.layout.listing(bad)}. Leave y out."
         )
     return y
@@ -91,10 +115,11 @@ def replicates_of(source: Any, y_rep: Any, subject: Subject) -> LogLik:
             )
     else:
         with concerning("y_rep"):
-            flags = isinstance(y_rep, np.ndarray) and y_rep.dtype == bool
-            replicates = read(y_rep.view(np.uint8) if flags else y_rep)
+            replicates = predictive_draws(y_rep, subject.request.var)
         _check_matches(replicates, loglik, subject.source_layout)
     fetch, kept = replicates.fetch, np.arange(replicates.n_obs)[subject.kept]
+    if np.array_equal(fetch(kept[:1]), first := loglik.fetch(slice(0, 1))) and np.ptp(first):
+        raise InputError(f"y_rep: {HOLDS_LOG_LIK}")
     return replace(replicates, fetch=lambda c: fetch(kept[as_indices(c)]), layout=loglik.layout)
 
 
