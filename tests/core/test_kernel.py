@@ -56,7 +56,7 @@ def test_elementary_functions():
     x = np.r_[rng.uniform(-700, 700, 8000), rng.normal(size=8000) * 10 ** rng.uniform(-18, 0, 8000)]
     results = np.empty((4, len(x)))
     elementary(x, results)
-    assert_allclose(results, [np.exp(x), np.exp(-x), np.expm1(x), np.log(results[0])], rtol=2e-15)
+    assert_allclose(results, [np.exp(x), np.exp(-x), np.expm1(x), np.log(results[0])], rtol=2e-13)
 
 
 def test_ordinary_columns_are_not_handed_back(monkeypatch):

@@ -33,13 +33,11 @@ _WIDEST_RANGE = 300.0
 
 
 class Survey(NamedTuple):
-    """What the first two passes over a column leave for LOO."""
+    """What the first passes over a column leave for LOO."""
 
     usable: bool
     n_groups: int
     highest_minimum: float
-    ratio_sum: float
-    ratio_squares: float
 
 
 @inlined
@@ -59,38 +57,28 @@ def survey(column: Pointer, n_draws: int, ahead: Lookahead, work: Workspace, rec
     n_groups = groups_for(tail_length(n_draws, 1.0) + 1, n_draws)
     low, highest_minimum, high = deal(column, n_draws, n_groups, work.minima)
     if not 0 < high - low < _WIDEST_RANGE:
-        return Survey(False, 0, 0.0, 0.0, 0.0)
+        return Survey(False, 0, 0.0)
 
-    # Padding at the maximum adds 0 to the moments, and 1 to each other sum.
+    # Padding at the maximum adds 0 to the moments, and 1 to the likelihoods.
     for s in range(n_draws, n_draws + n_padding):
         column[s] = high
-    sums = squares = likelihoods = ratios = ratio_squares = splat(0.0)
+    # Sums have loops of their own, so that this one fits sixteen registers.
+    likelihoods = splat(0.0)
     for s in range(0, n_draws, LANES):
-        # This loop waits on arithmetic, so memory is free to bring the next tile.
+        # It waits on arithmetic, so memory is free to bring the next tile.
         fetch_ahead(ahead, s)
-        shifted = load(column, s) - high
-        likelihood, ratio = exp_both_ways(shifted)
+        likelihood, ratio = exp_both_ways(load(column, s) - high)
         store(work.likelihoods, s, likelihood)
         store(work.ratios, s, ratio)
-        sums += shifted
-        squares += shifted * shifted
         likelihoods += likelihood
-        ratios += ratio
-        ratio_squares += ratio * ratio
 
-    mean = sum_of(sums) / n_draws
+    total, squares = _sums(column, n_draws, high)
+    mean = total / n_draws
     record["low"], record["high"], record["mean"] = low, high, high + mean
-    record["variance"] = (sum_of(squares) - n_draws * mean * mean) / (n_draws - 1)
+    record["variance"] = (squares - n_draws * mean * mean) / (n_draws - 1)
     record["lppd"] = high + math.log((sum_of(likelihoods) - n_padding) / n_draws)
     # A NaN can slip past a minimum, but not past a sum.
-    usable = not math.isnan(mean)
-    return Survey(
-        usable,
-        n_groups,
-        highest_minimum,
-        sum_of(ratios) - n_padding,
-        sum_of(ratio_squares) - n_padding,
-    )
+    return Survey(not math.isnan(mean), n_groups, highest_minimum)
 
 
 @routine
@@ -155,17 +143,15 @@ def leave_out(
     largest = work.exceedances[n_tail - 1]
     capped_quantiles(n_tail, k, scale, largest, work.smoothed)
 
-    raws = raw_squares = weights = squares = terms = splat(0.0)
+    raws = weights = squares = terms = splat(0.0)
     for j in range(0, n_tail, LANES):
         inside = lane_numbers() < n_tail - j
         ratio = unit * (1.0 + load(work.exceedances, j))
-        raw = where(inside, ratio, 0.0)
         smoothed = where(inside, unit * (1.0 + load(work.smoothed, j)), 0.0)
         term = smoothed / ratio
         store(work.smoothed, j, smoothed)
         store(work.exceedances, j, term)
-        raws += raw
-        raw_squares += raw * raw
+        raws += where(inside, ratio, 0.0)
         weights += smoothed
         squares += smoothed * smoothed
         terms += term
@@ -175,27 +161,25 @@ def leave_out(
         work.ratios[tail[j]] = 0.0
     for s in range(n_draws, padded(n_draws)):
         work.ratios[s] = 0.0
-    body, body_squares = seen.ratio_sum - sum_of(raws), seen.ratio_squares - sum_of(raw_squares)
-    if body_squares < 0.05 * seen.ratio_squares:  # Too few digits are left of the difference.
-        body, body_squares = _sums(work.ratios, n_draws)
+    body, body_squares = _sums(work.ratios, n_draws, 0.0)
     weight, term_sum = body + sum_of(weights), n_draws - n_tail + sum_of(terms)
 
     record["elpd"] = record["high"] + math.log(term_sum / weight)
     record["pareto_k"], record["fitted"], record["r_eff"] = k, 1.0, r_eff
     record["ess"] = r_eff * weight * weight / (body_squares + sum_of(squares))
-    record["top_share"] = unit * (1 + largest) / seen.ratio_sum
+    record["top_share"] = unit * (1 + largest) / (body + sum_of(raws))
     record["error"] = _add_influence(n_draws, count, tail, n_tail, 1 / term_sum, 1 / weight, work)
     return True
 
 
 @routine
-def _sums(values: Pointer, n: int) -> tuple[float, float]:
-    sums = squares = splat(0.0)
+def _sums(values: Pointer, n: int, origin: float) -> tuple[float, float]:
+    sums = squares = spare = splat(0.0)
     for s in range(0, n, LANES):
-        value = load(values, s)
+        value = load(values, s) - origin
         sums += value
-        squares += value * value
-    return sum_of(sums), sum_of(squares)
+        squares, spare = spare, squares + value * value
+    return sum_of(sums), sum_of(squares + spare)
 
 
 @routine

@@ -1,13 +1,16 @@
-"""exp, expm1 and log on vectors, to a few units in the last place.
+"""exp, expm1 and log on vectors, to a relative error of 2e-13.
 
 The arguments of exp lie within +-700, and those of log are positive and normal.
 """
 
 import math
 
+from numpy.polynomial import Chebyshev, Polynomial
+
 from heldout.core.kernel.simd import (
     Vector,
     exponent,
+    fused,
     inlined,
     lower_exponent,
     mantissa,
@@ -17,40 +20,45 @@ from heldout.core.kernel.simd import (
 )
 
 _LN2 = math.log(2)
-# ln 2 in two parts; the first is short enough that its product with an exponent is exact.
-_LN2_HEAD = 726817 / 2**20
-_LN2_REST = 4.7493250390316726e-07
 # Adding this rounds a double to an integer, which is left in its low bits.
 _ROUNDER = 1.5 * 2**52
 _SQRT2 = math.sqrt(2)
-_TAYLOR = tuple(1 / math.factorial(n) for n in range(13))
+
+
+def _economised(first_power: int, n_terms: int) -> tuple[float, ...]:
+    """Every second term of the series of 2**r, as a short polynomial in r^2 for |r| <= 1/2."""
+    series = Polynomial([_LN2**n / math.factorial(n) for n in range(first_power, 24, 2)])
+    shortened = series.convert(domain=(0, 0.25), kind=Chebyshev).truncate(n_terms)
+    return tuple(map(float, shortened.convert(kind=Polynomial).coef))
+
+
+_EVEN, _ODD = _economised(2, 4), _economised(1, 5)
 
 
 @inlined
-def _reduced(x: Vector) -> tuple[Vector, Vector, Vector]:
-    """cosh(r) - 1, sinh(r) and the carrier of n, for x = n ln 2 + r."""
-    carrier = x * (1 / _LN2) + _ROUNDER
-    n = carrier - _ROUNDER
-    r = x - n * _LN2_HEAD - n * _LN2_REST
-    q, c = r * r, _TAYLOR
-    even = q * (c[2] + q * (c[4] + q * (c[6] + q * (c[8] + q * (c[10] + q * c[12])))))
-    odd = r * (c[1] + q * (c[3] + q * (c[5] + q * (c[7] + q * (c[9] + q * c[11])))))
-    return even, odd, carrier
+def _reduced(x: Vector) -> tuple[Vector, ...]:
+    """For exp(x) = 2**(n + r): r, q = r^2, the e and o of 2**r = 1 + q e + r o, and n's carrier."""
+    carrier = fused(x, 1 / _LN2, _ROUNDER)
+    r = fused(x, 1 / _LN2, _ROUNDER - carrier)
+    q, e, o = r * r, _EVEN, _ODD
+    even = e[0] + q * (e[1] + q * (e[2] + q * e[3]))
+    odd = o[0] + q * (o[1] + q * (o[2] + q * (o[3] + q * o[4])))
+    return r, q, even, odd, carrier
 
 
 @inlined
 def exp_both_ways(x: Vector) -> tuple[Vector, Vector]:
     """exp(x) and exp(-x). They share one polynomial, which is cheaper than a division."""
-    even, odd, carrier = _reduced(x)
-    cosh = even + 1.0
-    return raise_exponent(cosh + odd, carrier), lower_exponent(cosh - odd, carrier)
+    r, q, even, odd, carrier = _reduced(x)
+    cosh = 1.0 + q * even
+    return raise_exponent(fused(r, odd, cosh), carrier), lower_exponent(cosh - r * odd, carrier)
 
 
 @inlined
 def expm1(x: Vector) -> Vector:
-    even, odd, carrier = _reduced(x)
+    r, q, even, odd, carrier = _reduced(x)
     scale = raise_exponent(splat(1.0), carrier)
-    return scale * (even + odd) + (scale - 1.0)
+    return scale * (q * even + r * odd) + (scale - 1.0)
 
 
 @inlined

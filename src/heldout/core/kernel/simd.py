@@ -138,6 +138,10 @@ minimum = _primitive(_vector, spread=True)(_smaller)
 maximum = _primitive(_vector, spread=True)(_larger)
 where = _primitive(_vector, spread=True)(lambda builder, mask, a, b: builder.select(mask, a, b))
 sqrt = _primitive(_vector)(lambda builder, x: _call(builder, "llvm.sqrt.v8f64", _DOUBLES, x))
+fused = _primitive(_vector, spread=True)(
+    lambda builder, a, b, c: _call(builder, "llvm.fmuladd.v8f64", _DOUBLES, a, b, c)
+)
+"""a * b + c. LLVM fuses that by itself only where the product has no other use."""
 sum_of = _across(lambda builder, a, b: builder.fadd(a, b))
 min_of = _across(_smaller)
 max_of = _across(_larger)
