@@ -45,6 +45,18 @@ def test_a_file_per_chain(draws, tmp_path):
     assert "not named like chains" in refusal(tmp_path)
 
 
+def test_a_folder_of_numbered_models_is_not_one_model(draws, tmp_path):
+    for number, chain in enumerate(draws):
+        np.save(tmp_path / f"model{number}.npy", chain.reshape(150, 12))
+    assert "different models" in refusal(tmp_path)
+
+
+def test_an_unmarked_array_in_an_archive_is_taken_with_a_note(draws, tmp_path):
+    np.savez(path := tmp_path / "draws.npz", theta=draws)
+    assert [finding.code for finding in ho.read(path).findings] == ["assumed_variable"]
+    assert not ho.read(path, var="theta").findings
+
+
 @pytest.mark.parametrize(
     "chunks", [None, (1, 40, 1, 3), (1, 40, 2, 2), (2, 150, 3, 4), (1, 1, 3, 4)]
 )

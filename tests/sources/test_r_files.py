@@ -13,7 +13,8 @@ MATRIX = -np.arange(1, 121).reshape(20, 6, order="F") / 8
 
 
 def test_a_second_axis_is_not_always_the_chains():
-    assert_holds(ho.read(FILES / "rstan_extract.rds"), MATRIX.reshape(1, 20, 2, 3, order="F"))
+    for name in ("rstan_extract.rds", "rstan_extract_one.rds"):
+        assert_holds(ho.read(FILES / name), MATRIX.reshape(1, 20, 2, 3, order="F"))
     assert "chains or observations" in refusal(FILES / "sims_list.rds")
 
 
@@ -47,3 +48,14 @@ def test_one_of_several_results():
     assert {finding.code for finding in waic.findings} == {"high_p_waic", "few_draws"}
     with pytest.raises(ho.InputError, match="not a saved result"):
         ho.load(FILES / "chains.rds")
+
+
+def test_results_in_a_list_without_names_are_chosen_by_position():
+    with pytest.raises(ho.InputError, match="'1' and '2'"):
+        ho.load(FILES / "unnamed_results.rds")
+    assert ho.load(FILES / "unnamed_results.rds", var="1").criterion == "loo"
+
+
+def test_a_result_without_diagnostics_is_refused():
+    with pytest.raises(ho.InputError, match="without Pareto smoothing"):
+        ho.load(FILES / "unsmoothed.rds")

@@ -2,17 +2,22 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Collection
+from dataclasses import replace
 
 from heldout.results.finding import Finding
-from heldout.sources.loglik import Names
+from heldout.sources.joining import scaled
+from heldout.sources.loglik import LogLik, Names
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 _USUAL = re.compile(r"log[_. ]?lik(e|elihood)?", re.IGNORECASE)
 _WITH_PRIOR = frozenset({"lp__", "lp", "logjoint", "logprior", "lprior", "log_p__", "log_prior"})
+OTHER_GROUPS = ("posterior", "prior", "log_prior", "sample_stats", "warmup", "predictions")
+"""How the names start of ArviZ's groups that hold draws of something else."""
 
-HOW_TO_SAVE = {
+_HOW_TO_SAVE = {
     "stan": "In Stan, fill `vector[N] log_lik` in generated quantities; lp__ includes the prior "
     "and is no substitute.",
     "arviz": "In PyMC call pm.compute_log_likelihood(idata); in Bambi, "
@@ -33,11 +38,36 @@ def resembles_usual(name: str) -> bool:
     return _USUAL.search(name) is not None
 
 
+def is_deviance(name: str) -> bool:
+    return name.lower() == "deviance"
+
+
+def on_log_scale(loglik: LogLik, name: str) -> LogLik:
+    """BUGS's deviance is -2 times the log-likelihood, whatever format it is then saved in."""
+    return replace(loglik, fetch=scaled(loglik.fetch, -0.5)) if is_deviance(name) else loglik
+
+
+def check_scale_known(names: Collection[str], origin: str) -> None:
+    """For arrays that are given as the log-likelihood. Arithmetic in xarray keeps the name."""
+    if any(map(is_deviance, names)):
+        raise InputError(
+            f"The log-likelihood in {origin} is called 'deviance', so its scale is unknown. Give "
+            "-deviance / 2 under another name."
+        )
+
+
+def as_option(name: str) -> str:
+    """What to type, in Python and on the command line."""
+    return f"var={name[:60]!r} (--var {shlex.quote(name[:60])})"
+
+
 def quoted(names: Collection[str], conjunction: str = "and") -> str:
     return listing([repr(name[:60]) for name in names], conjunction, most=12)
 
 
 def check_named(names: Names, available: Collection[str], origin: str) -> None:
+    if len(names) > 1 and any(map(is_deviance, names)):
+        raise InputError(f"The deviance in {origin} cannot be joined to others. Leave it out.")
     for name in names:
         if name not in available:
             nearest = difflib.get_close_matches(name, list(available)[:1000], n=1)
@@ -72,7 +102,7 @@ def assumed(name: str, origin: str) -> Finding:
     return Finding(
         "assumed_variable",
         f"Nothing in {origin} marks {name!r} as a log-likelihood; it was taken as the only "
-        "candidate. Name it with var= (--var) to confirm.",
+        f"candidate. Pass {as_option(name)} to confirm.",
     )
 
 
@@ -83,9 +113,19 @@ def several(candidates: Collection[str], origin: str) -> InputError:
     )
 
 
+def unconfirmed(candidates: Collection[str], origin: str, reason: str) -> InputError:
+    """Only the user knows whether one of these is it."""
+    *_, last = candidates
+    which = f"it is {last[:60]!r}" if len(candidates) == 1 else f"it is {quoted(candidates, 'or')}"
+    return InputError(
+        f"{origin} has no pointwise log-likelihood called log_lik, and {reason}. If {which}, pass "
+        f"{'' if len(candidates) == 1 else 'its name, as in '}{as_option(last)}."
+    )
+
+
 def none_found(origin: str, present: Collection[str], sampler: str) -> InputError:
     found = f" It has {quoted(present)}; if one of those is it, name it with var= (--var)."
     return InputError(
         f"{origin} has no pointwise log-likelihood.{found if present else ''} "
-        + HOW_TO_SAVE[sampler]
+        + _HOW_TO_SAVE[sampler]
     )

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -11,13 +12,13 @@ import numpy as np
 from heldout.core.types import Indices
 from heldout.results.layout import Axis, Layout, Variable, as_coords
 from heldout.sources import choice
-from heldout.sources.joining import scaled
 from heldout.sources.loglik import LogLik, Names
 from heldout.support.errors import InputError
 
 _BRACKETS = re.compile(r"([^[]+)\[(.+)\]")
 # R's data.frame turns y[1, 2] into y.1..2.
 _DOTS = re.compile(r"(.{1,200}?)((?:\.{1,2}[0-9]{1,12}){1,32})\.?")
+_NUMBERED = re.compile(r"(.{1,200}?)[0-9]+")
 _WHOLE = re.compile(r"[0-9]{1,12}")
 
 
@@ -27,12 +28,12 @@ class Selection:
     """Of the chosen columns among all, in the layout's order."""
     layout: Layout
     only_total: bool = False
-    is_deviance: bool = False
+    name: str = ""
+    """The first of the variables."""
 
     def finish(self, loglik: LogLik) -> LogLik:
         """Apply what the names said about the values."""
-        fetch = scaled(loglik.fetch, -0.5) if self.is_deviance else loglik.fetch
-        return replace(loglik, fetch=fetch, only_total=self.only_total)
+        return choice.on_log_scale(replace(loglik, only_total=self.only_total), self.name)
 
 
 @dataclass
@@ -73,15 +74,12 @@ def select(header: Sequence[str | None], names: Names, origin: str, sampler: str
         return _by_pattern(header, names[0], origin)
     choice.check_named(names, variables, origin)
     names = names or (_find(variables, origin, sampler),)
-    deviances = [name.lower() == "deviance" for name in names]
-    if any(deviances) and len(names) > 1:
-        raise InputError(f"The deviance in {origin} cannot be joined to others. Leave it out.")
     parts = [_arrange(name, variables[name], origin) for name in names]
     return Selection(
         np.concatenate([positions for positions, _ in parts]),
         Layout(tuple(variable for _, variable in parts)),
         only_total=len(names) == 1 and variables[names[0]].is_scalar,
-        is_deviance=any(deviances),
+        name=names[0],
     )
 
 
@@ -93,34 +91,44 @@ def _find(variables: dict[str, _Columns], origin: str, sampler: str) -> str:
     likely = usual or [name for name in indexed if choice.resembles_usual(name)]
     if len(likely) > 1:
         raise choice.several(likely, origin)
-    # NIMBLE's logProb_ of a parameter is a prior term, and the file need not show which is which.
-    likely = likely or [name for name in indexed if name.startswith("logProb_")]
     if likely:
-        raise InputError(
-            f"{origin} has no variable called log_lik. If {choice.quoted(likely, 'or')} is the "
-            "pointwise log-likelihood of the data, name it with var= (--var)."
-        )
-    totals = [name for name in variables if choice.is_usual(name) or name.lower() == "deviance"]
+        raise choice.unconfirmed(likely, origin, "a similar name may be for other data")
+    if densities := [name for name in indexed if name.startswith("logProb_")]:
+        # A node that is monitored too is most likely a parameter.
+        densities.sort(key=lambda name: name.removeprefix("logProb_") not in variables)
+        raise choice.unconfirmed(densities, origin, "the logProb_ of a parameter is a prior term")
+    stems = Counter(match[1] for match in map(_NUMBERED.fullmatch, variables) if match)
+    for stem, count in stems.items():
+        if count > 1 and choice.is_usual(stem.rstrip("_ ")):
+            raise choice.unconfirmed([f"{stem}*"], origin, "numbered columns may be totals")
+    totals = [name for name in variables if choice.is_usual(name) or choice.is_deviance(name)]
     if totals:
-        return min(totals, key=lambda name: name.lower() == "deviance")
-    present = [name for name in variables if not name.endswith("__")]
-    error = choice.none_found(origin, present, sampler)
-    if sampler == "any":
-        raise InputError(f"{error} If every column is an observation, pass var='*'.")
-    raise error
+        return min(totals, key=choice.is_deviance)
+    error = choice.none_found(origin, [n for n in variables if not n.endswith("__")], sampler)
+    if sampler != "any":
+        raise error
+    if indexed and len(variables) == 1:
+        # As from Turing's pointwise_loglikelihoods, which names it after the data.
+        raise choice.unconfirmed(indexed, origin, "parameters or predictions would look the same")
+    raise InputError(f"{error} If every column is an observation, pass {choice.as_option('*')}.")
 
 
 def _by_pattern(header: Sequence[str | None], pattern: str, origin: str) -> Selection:
+    """Stan's own columns, which end in two underscores, are never observations."""
     matches = {
         position: name
         for position, name in enumerate(header)
-        if name is not None and fnmatchcase(name, pattern.replace("[", "[[]"))
+        if name is not None
+        and not name.endswith("__")
+        and fnmatchcase(name, pattern.replace("[", "[[]"))
     }
     if not matches:
         raise InputError(f"No column of {origin} matches {pattern!r}. Check the pattern.")
     labels = list(matches.values())
-    choice.check_named(tuple(labels), dict.fromkeys(labels), origin)
-    return Selection(np.array(list(matches)), Layout.of_labels(np.array(labels, dtype=object)))
+    variables = _by_variable(labels)
+    choice.check_named(tuple(variables), variables, origin)
+    layout = Layout.of_labels(np.array(labels, dtype=object))
+    return Selection(np.array(list(matches)), layout, name=next(iter(variables)))
 
 
 def _arrange(name: str, columns: _Columns, origin: str) -> tuple[Indices, Variable]:

@@ -4,7 +4,7 @@ To add a format, write a module with `read(source, names) -> LogLik` and give it
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping, Set
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -70,9 +70,16 @@ def _comes_from(source: object, *packages: str) -> bool:
 
 
 def module_of_object(source: object) -> ModuleType:
+    if type(source).__name__ == "ELPDData":
+        raise InputError(
+            "This is a result of ArviZ's loo or waic, not draws. Pass the ArviZ object that it was "
+            "computed from, or its pointwise values to Score.from_pointwise."
+        )
     for module, claims in OBJECTS:
         if claims(source):
             return import_module(f"heldout.sources.{module}")
+    if isinstance(source, Generator | Set):
+        raise InputError(f"A {type(source).__name__} has no fixed order. Pass sorted(...) of it.")
     if callable(source):
         raise InputError("To score a function, wrap it: LogLik.from_function(fn, n_obs).")
     raise InputError(

@@ -10,15 +10,16 @@ import numpy as np
 from heldout.core.types import Array, Indices
 from heldout.results.finding import Finding
 from heldout.results.layout import Axis, Layout, Variable, as_coords
+from heldout.sources import choice
 from heldout.sources.arrays import sample_shape
-from heldout.sources.choice import assumed, check_named, choose, is_usual, none_found, quoted
 from heldout.sources.grid import open_grid
 from heldout.sources.joining import join_variables, picked, reordered
 from heldout.sources.loglik import LogLik, Names
 from heldout.support.errors import InputError
 
-_DRAW_DIMS = ("draw", "sample", "__sample__", "iteration", "iter", "draws", "samples")
-_NOT_LIKELIHOODS = ("posterior", "prior", "log_prior", "sample_stats", "warmup", "predictions")
+_CHAIN_DIMS = ("chain", "walker")
+# "sample" comes last because it also names observations.
+_DRAW_DIMS = ("draw", "iteration", "iter", "step", "__sample__", "sample")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def read_tree(tree: Tree, names: Names) -> LogLik:
     observed = tree.group("observed_data")
     parts = []
     for name in chosen:
-        part = _read_field(group, name, tree.origin)
+        part = choice.on_log_scale(_read_field(group, name, tree.origin), name)
         parts.append(replace(part, y=_observed(observed, name, part.layout.variables[0])))
     joined = join_variables(parts, tree.origin)
     return replace(joined, findings=findings)
@@ -87,21 +88,23 @@ def read_tree_predictive(tree: Tree, names: Names) -> LogLik | None:
 def _locate(tree: Tree, names: Names) -> tuple[Group, Names, tuple[Finding, ...]]:
     group = tree.group("log_likelihood")
     if group is not None and group.variables:
-        return group, choose(names, group.variables, tree.origin, mixed=False), ()
+        chosen = choice.choose(names, group.variables, tree.origin, mixed=False)
+        choice.check_scale_known(chosen, tree.origin)
+        return group, chosen, ()
     root = tree.group("")
-    if root is not None and root.variables and not tree.name.startswith(_NOT_LIKELIHOODS):
-        chosen = choose(names, root.variables, tree.origin)
-        if names or is_usual(chosen[0]) or tree.name == "log_likelihood":
+    if root is not None and root.variables and not tree.name.startswith(choice.OTHER_GROUPS):
+        chosen = choice.choose(names, root.variables, tree.origin)
+        if names or choice.is_usual(chosen[0]) or tree.name == "log_likelihood":
             return root, chosen, ()
-        return root, chosen, (assumed(chosen[0], tree.origin),)
+        return root, chosen, (choice.assumed(chosen[0], tree.origin),)
     # PyMC3 kept it among the sampler's statistics, and Stan's may be left among the parameters.
     others = [g for g in (tree.group("sample_stats"), tree.group("posterior"), root) if g]
     for other in others:
-        chosen = names or tuple(filter(is_usual, other.variables))
+        chosen = names or tuple(filter(choice.is_usual, other.variables))
         if chosen and all(name in other.variables for name in chosen):
-            check_named(chosen, other.variables, tree.origin)
-            return other, choose(names, chosen, tree.origin, mixed=False), ()
-    raise none_found(tree.origin, (), "arviz")
+            choice.check_named(chosen, other.variables, tree.origin)
+            return other, choice.choose(names, chosen, tree.origin, mixed=False), ()
+    raise choice.none_found(tree.origin, (), "arviz")
 
 
 def _read_field(group: Group, name: str, origin: str) -> LogLik:
@@ -110,17 +113,17 @@ def _read_field(group: Group, name: str, origin: str) -> LogLik:
     if dims == tuple(f"dim_{axis}" for axis in range(len(dims))):
         sample_shape(field.shape, origin)
         dims = ("draw", dims[1]) if len(dims) == 2 else ("chain", "draw", *dims[2:])
-    draw = next((dim for dim in _DRAW_DIMS if dim in dims), None)
+    chain, draw = _find_dim(dims, _CHAIN_DIMS), _find_dim(dims, _DRAW_DIMS)
     if draw is None or len(set(dims)) < len(dims):
         raise InputError(
-            f"{name or 'The array'} in {origin} has the dimensions ({quoted(dims)}), "
+            f"{name or 'The array'} in {origin} has the dimensions ({choice.quoted(dims)}), "
             "so its draws cannot be found. Name the sampling dimensions 'chain' and 'draw'."
         )
-    sample_axes = tuple(dims.index(dim) for dim in ("chain", draw) if dim in dims)
+    sample_axes = tuple(dims.index(dim) for dim in (chain, draw) if dim)
     obs_axes = tuple(axis for axis in range(len(dims)) if axis not in sample_axes)
     fetch, block_size = open_grid(field.open(), sample_axes, obs_axes, origin)
     n_draws = math.prod(field.shape[axis] for axis in sample_axes)
-    n_chains = field.shape[sample_axes[0]] if "chain" in dims else None
+    n_chains = field.shape[sample_axes[0]] if chain else None
     if n_chains is None and (stacked := _unstacking(group, n_draws)):
         n_chains, rows = stacked
         fetch = reordered(fetch, rows, n_draws)
@@ -134,6 +137,14 @@ def _read_field(group: Group, name: str, origin: str) -> LogLik:
         origin=origin,
         block_size=block_size,
         only_total=not axes,
+    )
+
+
+def _find_dim(dims: tuple[str, ...], names: tuple[str, ...]) -> str | None:
+    """In any case and number, since a dimension that is missed would count as observations."""
+    spelled = {dim.lower().strip(".").removesuffix("s"): dim for dim in dims}
+    return next(
+        (name if name in dims else spelled[name] for name in names if name in spelled), None
     )
 
 
@@ -155,7 +166,9 @@ def _counterpart(group: Group, name: str) -> str | None:
     """The same variable in another group. Stan's log_lik is not named after its data."""
     if name in group.variables:
         return name
-    return next(iter(group.variables)) if is_usual(name) and len(group.variables) == 1 else None
+    return (
+        next(iter(group.variables)) if choice.is_usual(name) and len(group.variables) == 1 else None
+    )
 
 
 def _observed(group: Group | None, name: str, wanted: Variable) -> Array | None:

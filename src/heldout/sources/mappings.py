@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from heldout.sources import arrays
-from heldout.sources.choice import choose
+from heldout.sources.choice import OTHER_GROUPS, choose, is_usual, none_found, on_log_scale
 from heldout.sources.formats import reader_of_object
 from heldout.sources.joining import join_variables, named
 from heldout.sources.loglik import LogLik, Names, YieldsLogLik
@@ -16,7 +16,13 @@ def read(source: Mapping[Any, Any], names: Names) -> LogLik:
     if isinstance(group := source.get("log_likelihood"), Mapping):
         return reader_of_object(group)(group, names)
     chosen = choose(names, keys, "the dict")
-    parts = [named(_read_entry(source[keys[name]], f"variable {name!r}"), name) for name in chosen]
+    parts = []
+    for name in chosen:
+        value = source[keys[name]]
+        is_group = name.startswith(OTHER_GROUPS) and isinstance(value, Mapping)
+        if is_group and not any(is_usual(str(key)) for key in value):
+            raise none_found("the dict", (), "arviz")
+        parts.append(named(on_log_scale(_read_entry(value, f"variable {name!r}"), name), name))
     return join_variables(parts, "the dict")
 
 

@@ -2,17 +2,17 @@
 
 import math
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from heldout.results.layout import Layout
 from heldout.sources import limits
-from heldout.sources.arrays import sample_shape
-from heldout.sources.choice import choose
-from heldout.sources.grid import check_real, open_grid
+from heldout.sources.arrays import by_axes, sample_shape
+from heldout.sources.choice import assumed, choose, is_usual, on_log_scale
+from heldout.sources.grid import check_real
 from heldout.sources.joining import join_variables, named
 from heldout.sources.loglik import LogLik, Names
 from heldout.sources.opening import Unchanged, first_bytes, open_bytes, refusing_damage
@@ -39,13 +39,16 @@ def _read_archive(path: Path, names: Names) -> LogLik:
         for name in choose(names, members, str(path)):
             limits.check_expansion(str(path), path.stat().st_size, members[name].file_size)
             with archive.open(members[name]) as file:
-                parts.append(named(_read_array(file, None, str(path)), name))
+                part = named(on_log_scale(_read_array(file, None, str(path)), name), name)
+            # savez calls an array that was given no name arr_0.
+            marked = names or is_usual(name) or name == "arr_0"
+            parts.append(part if marked else replace(part, findings=(assumed(name, str(path)),)))
     return join_variables(parts, str(path))
 
 
 def _read_array(file: IO[bytes], in_place: Unchanged | None, origin: str) -> LogLik:
     shape, column_major, dtype = _read_header(file, origin)
-    n_chains, per_chain = sample_shape(shape, origin)
+    sample_shape(shape, origin)
     if in_place is None:
         unpacked = Unpacked(file)
         offset, found = 0, unpacked.size
@@ -59,17 +62,7 @@ def _read_array(file: IO[bytes], in_place: Unchanged | None, origin: str) -> Log
         )
     step = -1 if column_major else 1
     data = RawArray(in_place or unpacked, offset, shape[::step], dtype)
-    axes, split = tuple(range(len(shape)))[::step], 1 if len(shape) == 2 else 2
-    fetch, block_size = open_grid(data, axes[:split], axes[split:], origin)
-    return LogLik(
-        fetch=fetch,
-        layout=Layout.of_shape(*shape[split:]),
-        n_draws=n_chains * per_chain,
-        n_chains=n_chains,
-        has_chains=split == 2,
-        origin=origin,
-        block_size=block_size,
-    )
+    return by_axes(data, range(len(shape))[::step], origin)
 
 
 def _read_header(file: IO[bytes], origin: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

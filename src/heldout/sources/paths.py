@@ -11,6 +11,10 @@ from heldout.support.errors import InputError
 
 _DRAWS_SUFFIX = re.compile(r".*\.(csv|tsv|txt|ind|out|npy|npz|nc|parquet|rds|rda|rdata)(\.gz)?")
 
+# CmdStanPy and CmdStanR put the time of the run in its files' names.
+_RUN_TIME = re.compile(r"-(20\d{10,12})[-_]")
+_MODEL_NUMBER = re.compile(r"(?<![a-z])(?:m|mod|model)[-_ .]?(\d+)", re.IGNORECASE)
+
 
 def names_files(source: object) -> bool:
     items = source if isinstance(source, list | tuple) else [source]
@@ -52,16 +56,28 @@ def _draws_in(folder: Path) -> list[Path]:
     )
     formats = {path: format_of(path) for path in files}
     if sampler_files := [path for path in files if formats[path].together]:
+        _refuse_several(sampler_files, _RUN_TIME, "from different runs")
         return sampler_files
     if not files:
         raise InputError(f"The folder {folder} holds no files of draws. Name the files themselves.")
-    stems = {re.sub(r"\d+", "", path.name) for path in files}
-    if len(stems) > 1:
-        raise InputError(
-            f"The folder {folder} holds files that are not named like chains of one model, such as "
-            f"{files[0].name} and {files[-1].name}. Name the files themselves."
-        )
+    if len({re.sub(r"\d+", "", path.name) for path in files}) > 1:
+        raise _not_one_model(files[0], files[-1], "not named like chains of one model")
+    _refuse_several(files, _MODEL_NUMBER, "named like different models")
     return files
+
+
+def _refuse_several(files: list[Path], mark: re.Pattern[str], problem: str) -> None:
+    by_mark = {found.groups(): path for path in files if (found := mark.search(path.name))}
+    if len(by_mark) > 1:
+        a, b, *_ = by_mark.values()
+        raise _not_one_model(a, b, problem)
+
+
+def _not_one_model(a: Path, b: Path, problem: str) -> InputError:
+    return InputError(
+        f"The folder {a.parent} holds files that are {problem}, such as {a.name} and {b.name}. "
+        "Name the files themselves."
+    )
 
 
 def in_natural_order(paths: list[Path]) -> list[Path]:

@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from heldout.core.types import Array, Indices
-from heldout.results.layout import Layout
 from heldout.sources import choice
-from heldout.sources.columns import Selection
+from heldout.sources.arrays import by_axes
 from heldout.sources.draws_table import read_columns, weighted
 from heldout.sources.frames import as_floats
-from heldout.sources.grid import open_grid
 from heldout.sources.joining import join_chains, join_variables, named
 from heldout.sources.loglik import LogLik, Names
 from heldout.sources.opening import refusing_damage
@@ -100,15 +98,14 @@ def _read_members(value: RValue, names: Names, origin: str) -> LogLik:
                 return loglik
             return replace(loglik, findings=(*loglik.findings, choice.assumed(only, origin)))
         names = _choose_member(members, candidates, names, origin, value.is_workspace)
+    choice.check_named(tuple(name.partition("$")[0] for name in names), members, origin)
     parts = []
     for name in names:
         label, _, inner = name.partition("$")
-        choice.check_named((label,), members, origin)
         member = members[label]
-        if not value.is_workspace and _has_pooled_draws(member, value, f"{label} in {origin}"):
-            part = _read_grid(member.array, (0,), origin)
-        else:
-            part = _read_value(member, (inner,) if inner else (), origin, label)
+        if not value.is_workspace:
+            _refuse_unclear_axes(member, value, f"{label} in {origin}")
+        part = _read_value(member, (inner,) if inner else (), origin, label)
         parts.append(part if part.layout.variables[0].name else named(part, label))
     return join_variables(parts, origin)
 
@@ -135,25 +132,27 @@ def _choose_member(
         return (usual[0],)
     if len(candidates) > 1 and (workspace or likely):
         raise choice.several(candidates, origin)
-    if "deviance" in candidates:
-        return ("deviance",)
+    if deviances := [name for name in candidates if choice.is_deviance(name)]:
+        return (deviances[0],)
     raise choice.none_found(origin, list(members), "any")
 
 
-def _has_pooled_draws(member: RValue, parent: RValue, place: str) -> bool:
-    """rstan's extract and BUGS's sims.list give (draw, i, j), where loo's arrays have chains."""
+def _is_from_extract(value: RValue) -> bool:
+    """rstan's extract gives (draw, i, j), where loo's arrays have chains."""
+    return [name for name, _ in value.dimnames[:2]] == ["iterations", ""] and not value.last_names
+
+
+def _refuse_unclear_axes(member: RValue, parent: RValue, place: str) -> None:
+    """BUGS's sims.list has (draw, i, j) too, and only the vectors beside it hint at that."""
     shape = member.counts("dim")
-    if len(shape) < 3 or member.is_a("mcarray") or member.last_names:
-        return False
-    if [name for name, _ in member.dimnames[:2]] == ["iterations", ""]:
-        return True
+    if len(shape) < 3 or member.is_a("mcarray") or member.last_names or _is_from_extract(member):
+        return
     for _, other in parent.items:
         if other.array is not None and other.array.shape[0] == shape[0] and other.array.ndim == 1:
             raise InputError(
                 f"{place} is shaped {tuple(shape)}, and its second axis could be chains or "
                 "observations. Save it alone as iterations x chains x observations, or as a matrix."
             )
-    return False
 
 
 def _read_variable(value: RValue, origin: str, label: str) -> LogLik:
@@ -170,8 +169,8 @@ def _read_variable(value: RValue, origin: str, label: str) -> LogLik:
     else:
         rank = len(value.counts("dim"))
         loglik = _read_grid(value.array, (rank - 1, rank - 2), origin)
-    is_deviance = (label or "".join(value.text("varname"))) == "deviance"
-    return Selection(np.arange(0), loglik.layout, loglik.n_obs == 1, is_deviance).finish(loglik)
+    name = label or "".join(value.text("varname"))
+    return choice.on_log_scale(replace(loglik, only_total=loglik.n_obs == 1), name)
 
 
 def _check_chains(n_chains: int, n_draws: int, origin: str) -> None:
@@ -185,18 +184,10 @@ def _check_chains(n_chains: int, n_draws: int, origin: str) -> None:
 def _read_grid(array: Array | None, sample_axes: tuple[int, ...], origin: str) -> LogLik:
     assert array is not None
     obs_axes = tuple(axis for axis in range(array.ndim) if axis not in sample_axes)
-    fetch, _ = open_grid(array, sample_axes, obs_axes, origin)
-    layout = Layout.of_shape(*(array.shape[axis] for axis in obs_axes), first_index=1)
-    n_chains = array.shape[sample_axes[0]] if len(sample_axes) == 2 else 1
-    _check_chains(n_chains, array.size // layout.n_obs, origin)
-    return LogLik(
-        fetch=fetch,
-        layout=layout,
-        n_draws=array.size // layout.n_obs,
-        n_chains=n_chains,
-        has_chains=len(sample_axes) == 2,
-        origin=origin,
-    )
+    has_chains = len(sample_axes) == 2
+    loglik = by_axes(array, sample_axes + obs_axes, origin, has_chains=has_chains, first_index=1)
+    _check_chains(loglik.n_chains, loglik.n_draws, origin)
+    return loglik
 
 
 def _read_array(value: RValue, array: Array, names: Names, origin: str, label: str) -> LogLik:
@@ -205,13 +196,12 @@ def _read_array(value: RValue, array: Array, names: Names, origin: str, label: s
             f"{label or 'The object'} in {origin} is a vector, but a pointwise log-likelihood is a "
             "matrix of draws x observations."
         )
-    grid = _read_grid(array, (0,) if array.ndim == 2 else (1, 0), origin)
+    pooled = array.ndim == 2 or _is_from_extract(value)
+    grid = _read_grid(array, (0,) if pooled else (1, 0), origin)
     header = value.last_names
     if not header or array.ndim > 3:
-        is_deviance = label == "deviance"
-        return Selection(
-            np.arange(0), grid.layout, is_deviance and grid.n_obs == 1, is_deviance
-        ).finish(grid)
+        only_total = choice.is_deviance(label) and grid.n_obs == 1
+        return choice.on_log_scale(replace(grid, only_total=only_total), label)
     if len(header) != grid.n_obs:
         raise ValueError("its column names do not match its columns")
     n_chains = grid.n_chains if array.ndim == 3 or value.is_a("mcmc") else None

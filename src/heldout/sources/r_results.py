@@ -36,14 +36,18 @@ def read_result(path: Path, names: Names) -> Score | None:
 def _find(root: RValue, names: Names, path: Path) -> RValue | None:
     if is_result(root):
         return root
-    results = {name: member for name, member in root.items if is_result(member)}
-    if len(names) == 1 and names[0] in results:
-        return results[names[0]]
+    # R counts from 1, and a list from lapply has no names.
+    members = ((name or str(at), member) for at, (name, member) in enumerate(root.items, 1))
+    results = [(name, member) for name, member in members if is_result(member)]
+    named = [member for name, member in results if names == (name,)]
+    if len(named) == 1:
+        return named[0]
     if not results or any(holds_draws(member) for _, member in root.items):
         return None
     if len(results) > 1:
-        raise InputError(f"{path} has the results {quoted(results)}. Name one with var= (--var).")
-    return next(iter(results.values()))
+        labels = quoted([name for name, _ in results])
+        raise InputError(f"{path} has the results {labels}. Name one with var= (--var).")
+    return results[0][1]
 
 
 def _as_score(result: RValue, path: Path) -> Score:
@@ -51,6 +55,11 @@ def _as_score(result: RValue, path: Path) -> Score:
         raise InputError(
             f"{path} is a subsampled result, with values for only some observations. Save the "
             "result of loo() on all of them."
+        )
+    if result.is_a("sis_loo", "tis_loo"):
+        raise InputError(
+            f"{path} was computed without Pareto smoothing, so nothing shows whether it is "
+            "reliable. Save the result of loo() with the default is_method."
         )
     parts = dict(result.items)
     matrix = parts["pointwise"].array

@@ -1,6 +1,7 @@
 """The one way in: any source to a LogLik."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ def read(source: Any, var: Var = None) -> LogLik:
         return source.to_loglik()
     if names_files(source):
         return _read_files(find_files(source), names)
+    if isinstance(source, list | tuple) and any(map(_is_labelled, source)):
+        return _read_chains(source, var)
     return reader_of_object(source)(source, names)
 
 
@@ -46,6 +49,22 @@ def as_names(var: Var) -> Names:
     if len(set(names)) < len(names):
         raise InputError(f"var names a variable twice, which would count it twice: {var!r}.")
     return tuple(map(str, names))
+
+
+def _is_labelled(item: object) -> bool:
+    """Whether an item of a list has names of its own, which stacking it as an array would lose."""
+    has_axes = hasattr(item, "columns") or hasattr(item, "dims")
+    return isinstance(item, Mapping | LogLik) or (has_axes and getattr(item, "ndim", 2) > 1)
+
+
+def _read_chains(items: Sequence[Any], var: Var) -> LogLik:
+    parts = []
+    for number, item in enumerate(items):
+        part = read(item, var)
+        if part.conditional or part.log_correction is not None:
+            raise InputError(f"Item {number} of the list is not a plain chain. Score it alone.")
+        parts.append(replace(part, origin=f"item {number} of the list"))
+    return join_chains(parts, "the list")
 
 
 def _read_files(paths: list[Path], names: Names) -> LogLik:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Array
+from heldout.sources.choice import check_scale_known
 from heldout.sources.labelled import Field, Group, Tree, read_tree, read_tree_predictive
 from heldout.sources.loglik import LogLik, Names
 
@@ -26,6 +27,7 @@ def _is_data_array(source: Any) -> bool:
 def _tree(source: Any) -> Tree:
     origin = f"the {type(source).__name__}"
     if _is_data_array(source):
+        check_scale_known([str(source.name)], origin)
         root = _group({source.name or "": source}, source.coords)
         return Tree(origin, {"": root}.get, "log_likelihood")
     if hasattr(type(source), "children"):
