@@ -51,6 +51,15 @@ def test_text_as_people_save_it(tmp_path, dialect, top):
         ("# Birds, by site\nx,y\n1,2\n3,4\n", [2, 4]),
         ("y,x\n# 1,2\n# 2,3\n", ["# 1", "# 2"]),
         ("y,x\na,1\nb,\nc,\nd,2\n", ["a", "b", "c", "d"]),
+        ("x,y\n1,a;b\n2,c;d\n3,e;f\n", ["a;b", "c;d", "e;f"]),
+        ("```\n| x | y |\n|---|--:|\n| 1 | 2 |\n| 3 | 4 |\n```\n", [2, 4]),
+        ("x,y\n1,Caf\u00e9 a\n2,Cafe\u0301\u00a0a\n", ["Caf\u00e9 a"] * 2),
+        (f"x,y\n1,{10**20 + 1}\n2,{10**20 + 2}\n", [f"{10**20 + 1}", f"{10**20 + 2}"]),
+        ("x;y\n1;1,5\n2;2.5\n3;1.250\n", ["1,5", "2.5", "1.250"]),
+        ("x,y\n1,0\n2,5%\n", [0, 5]),
+        ("x,y\n1,$3\n2,5\n", [3, 5]),
+        ("y\n1\n2\n3\n", [1, 2, 3]),
+        ("y\nn\ny\nn\n", ["n", "y", "n"]),
     ],
 )
 def test_spellings(tmp_path, text, expected):
@@ -66,6 +75,13 @@ def test_spellings(tmp_path, text, expected):
         ("x,y\n1,2\n3\n4,5\n6,7\n", "line 3: expected 2 fields but found 1"),
         ("x,y\n1,2\n3,4,5\n4,5\n6,7\n", "line 3: expected 2 fields but found 3"),
         ("site,y\na,2\nb,3\nTotal,5\n", "line 4.*summary"),
+        ("site,y\na,2\nb,3\nMean (all),2.5\nSD,1\n", "line 4.*summary"),
+        ("g,x,y\n" + "a,1,2.5\n" * 4 + ",4,10\n", "line 6.*sum of the others"),
+        ("g,x,y\n,cm,kg\na,1,2\nb,2,3\nc,3,5\n", "line 2: 'cm' and 'kg'"),
+        ("x,y\n1,2\nx,y\n3,4\n", "line 3: the header comes again"),
+        ("x,y\n1,12%\n2,0.3\n", "'y'.*mixes units"),
+        ("x,y\n1,$12\n2,\u00a33\n", "'y'.*mixes units"),
+        ('x,y\n1.234,"1,5"\n', "'1.234' could be"),
         ("x,y,x\n1,2,3\n", "2 columns called 'x'"),
         ("1,2\n3,4\n", "column names"),
         ("x,y\n", "no rows"),
@@ -88,6 +104,12 @@ def test_a_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):
         TABLE.to_excel(writer, sheet_name="c")
     with pytest.raises(ho.InputError, match="several sheets: 'b', 'c'"):
         read_table(path)
+
+
+def test_a_workbooks_numbers_are_not_respelled(tmp_path):
+    table = pd.DataFrame({"x": [1.234, 2.125], "y": ["1,5", "2,25"]})
+    table.to_excel(path := tmp_path / "data.xlsx", index=False)
+    assert read_table(path).to_dict("list") == {"x": [1.234, 2.125], "y": [1.5, 2.25]}
 
 
 def test_parquet_polars_and_dicts(tmp_path):

@@ -55,6 +55,10 @@ def test_only_three_dimensions_have_chains(draws):
         ),
         ({"a": np.zeros((9, 3)), "b": np.zeros((9, 3))}, "'a' and 'b'"),
         ({}, "no variables"),
+        ({"posterior": {"theta": np.zeros((9, 3))}}, "no pointwise log-likelihood"),
+        (xr.DataArray(np.zeros((9, 3)), name="deviance"), "scale is unknown"),
+        (type("ELPDData", (pd.Series,), {})([1.0]), "Score.from_pointwise"),
+        ((name for name in ["a.csv"]), "sorted"),
         (None, "NoneType"),
         (len, "from_function"),
         ("no/such/file.csv", "No such file"),
@@ -82,6 +86,36 @@ def test_dimensions_are_found_by_name(draws):
     assert_holds(ho.read(stacked), draws)
     assert not ho.read(stacked.isel(sample=slice(1, None))).has_chains
     assert ho.read(array.sum(["site", "year"])).only_total
+
+
+@pytest.mark.parametrize(
+    "dims", [("Chain", "Draw"), ("chains", "iterations"), ("walker", "step"), (".chain", "iter")]
+)
+def test_other_names_for_the_sampling_dimensions(draws, dims):
+    assert_holds(ho.read(xr.DataArray(draws, dims=(*dims, "sample", "year"))), draws)
+
+
+@pytest.mark.parametrize("form", ["dict", "npz", "tree", "frame", "pattern"])
+def test_a_deviance_is_rescaled_in_any_container(draws, tmp_path, form):
+    source, var = {"deviance": -2 * draws}, "deviance"
+    if form == "npz":
+        np.savez(tmp_path / "draws.npz", **source)
+        source = tmp_path / "draws.npz"
+    elif form == "tree":
+        source = xr.DataTree.from_dict({"posterior": xr.Dataset({var: (DIMS, -2 * draws)})})
+    elif form != "dict":
+        draws = draws[:, :, :1]
+        source = frame_of(-2 * draws).rename(columns=lambda name: name.replace("log_lik", var))
+        var = "dev*" if form == "pattern" else var
+    assert_holds(ho.read(source, var=var), draws)
+
+
+def test_a_list_of_labelled_chains_keeps_their_names(draws):
+    frames = [chain for _, chain in frame_of(draws).groupby("chain")]
+    arrays = [xr.DataArray(chain, dims=DIMS[1:]).transpose(..., "draw") for chain in draws]
+    for chains in (frames, arrays, [array.to_dataset(name="y") for array in arrays]):
+        assert_holds(ho.read(chains), draws)
+    assert "same draws" in refusal([arrays[0]] * 2)
 
 
 @pytest.fixture
@@ -159,6 +193,9 @@ def test_columns_named_after_observations_must_be_asked_for(draws):
     assert "var='*'" in refusal(frame)
     assert ho.read(frame, var="*").labels.tolist() == [*frame.columns]
     assert_holds(ho.read(pd.DataFrame(frame.to_numpy())), draws[:1, :, 0])
+    assert_holds(ho.read(frame.assign(accept_stat__=0.9), var="*"), draws[:1, :, 0])
+    numbered = pd.DataFrame(draws[0].reshape(150, 12)).add_prefix("V")
+    assert ho.read(numbered, var="V1*").labels.tolist() == ["V1", "V10", "V11"]
 
 
 def test_a_cmdstanpy_fit_is_read_from_its_files(draws, tmp_path):

@@ -38,6 +38,7 @@ def test_a_stan_matrix_pairs_with_the_same_matrix_from_numpy(draws, tmp_path):
         gzip.compress,
         lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
         lambda text: b"My first model\n" + text.replace(b"\n", b"\n\n"),
+        lambda text: text.replace(b"lp__", b"My draws,,,\nlp__"),
         lambda text: text.replace(b"toy", b"caf\xe9"),
     ],
 )
@@ -63,6 +64,7 @@ def test_stan_files_saved_again(draws, tmp_path, resave):
         ),
         (lambda text: text.replace("log_lik.2.1", "log_lik.1.1"), "twice"),
         (lambda text: text.replace("log_lik.2.1", "log_lik.999999999999.9"), "absurdly large"),
+        (lambda text: text.replace("0.2\n0.5,0.5,0.5,", "0.2\n#NUM!,0.5,0.5,x"), "line 31"),
         (lambda text: text.replace(",", ";"), "another separator"),
     ],
 )
@@ -111,6 +113,7 @@ def test_coda(draws, tmp_path, tiny_blocks):
         ),
         (0, lambda text: text.replace("151 300", "150 299"), "same lines"),
         (0, lambda text: text.replace("151 300", "152 300"), "same iterations"),
+        (0, lambda text: "", "CODAindex.txt is empty"),
         (2, lambda text: text[:-3], "cut off"),
         (2, lambda text: "\n700  ".join(text.rsplit("\n600  ", 1)), "same iterations"),
     ],
@@ -147,11 +150,63 @@ def test_numpy_savetxt(draws, tmp_path):
     assert_holds(ho.read(path), draws[:1])
 
 
+@pytest.mark.parametrize("separator", [" ", ","])
+def test_a_header_that_savetxt_made_a_comment(draws, tmp_path, separator):
+    header = separator.join(["mu", *(f"log_lik[{i}]" for i in range(12))])
+    rows = np.c_[np.linspace(-1, 1, 150), draws[0].reshape(150, 12)]
+    np.savetxt(path := tmp_path / "draws.txt", rows, delimiter=separator, header=header)
+    assert_holds(ho.read(path), draws[:1])
+
+
+@pytest.mark.parametrize(
+    "header", ["1,1,2,2", '"-1.5","-0.5","0.5","1.5"', "0.0,0.5,1.0,1.5", "v1,v2,v3,v4"]
+)
+def test_numbers_that_name_columns_are_not_a_draw(draws, tmp_path, header):
+    path = tmp_path / "draws.csv"
+    np.savetxt(path, draws[0, :, 0], delimiter=",", header=header, comments="")
+    assert_holds(ho.read(path, var="*"), draws[:1, :, 0])
+
+
+def test_numbered_columns_beside_named_bookkeeping(draws, tmp_path):
+    index = pd.MultiIndex.from_product([range(2), range(150)], names=["chain", "draw"])
+    pd.DataFrame(draws.reshape(300, 12), index).to_csv(path := tmp_path / "draws.csv")
+    assert_holds(ho.read(path), draws)
+
+
+def test_row_names_in_any_order(draws, tmp_path):
+    frame = pd.DataFrame(draws[0].reshape(150, 12), index=np.arange(150)[::-1])
+    frame.to_csv(path := tmp_path / "draws.csv", header=False)
+    assert_holds(ho.read(path), draws[:1])
+
+
+def test_chains_that_r_wrote_side_by_side(draws, tmp_path):
+    flat = draws.reshape(2, 150, 12).transpose(1, 2, 0).reshape(150, 24)
+    np.savetxt(path := tmp_path / "draws.txt", flat)
+    assert "2 chains of one observation" in refusal(path)
+    assert ho.read(path, var="*").n_obs == 24
+    # Repeated observations share their distribution too, but also their draws.
+    np.savetxt(path, draws[0].reshape(150, 12).repeat(2, axis=1))
+    assert ho.read(path).n_obs == 24
+
+
+def test_a_folder_with_two_runs_of_a_model(draws, tmp_path):
+    for path, time in zip(write_stan(tmp_path, draws), ("0930", "1145"), strict=True):
+        path.rename(tmp_path / f"toy-20250101{time}00_1.csv")
+    assert "different runs" in refusal(tmp_path)
+    assert_holds(ho.read(tmp_path / "*.csv"), draws)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("", "empty"),
         ("V1,V2\n", "no draws"),
+        ("0,1\n-1.5,-2\n0,1\n-1,-2.5\n", "line 3: the header comes again"),
+        ("1,1,-1.5\n1,2,-2.5\n1,3,-2.25\n", "Column 1 of"),
+        ("-1.5,-2,4\n-2.5,-1,4\n-2.25,-3,4\n", "Column 3 of"),
+        ('"a","logProb_y[1]","logProb_a[1]"\n1,-1,-2\n', "var='logProb_y' (--var logProb_y)"),
+        ("iteration,chain,y[1],y[2]\n1,1,-1,-2\n", "var='y' (--var y)"),
+        ("mu,log_lik_1,log_lik_2\n1,-1,-2\n", "(--var 'log_lik_*')"),
         ("-1.5,oops,-2.5\n-1.25,-1.5,-2\n-1,-2.5,-3\n", "line 1: 'oops'"),
         ("-1.5,-2.5\n-1.25,-1.5,-2\n-1,-2.5,-3\n-1,-2.5,-3\n", "line 1: expected 3"),
         ("V1,V2,V3\n-1.5,-2,-3\n-1.5,-2\n-1,-2.5,-3\n", "line 3: expected 3 fields but found 2"),

@@ -102,6 +102,9 @@ def _find_set(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
         raise InputError(
             f"{paths[0]} holds monitors pooled over chains. Give the other CODA files."
         )
+    for path in given:
+        if not first_bytes(path).strip():
+            raise InputError(f"{path} is empty. Check that a monitor was set, and write it again.")
     indexes = [path for path in given if _is_index(path)]
     chains = [path for path in given if path not in indexes]
     if not indexes or not chains:

@@ -1,33 +1,26 @@
-"""How a text table was saved: its separator, its decimal mark and where it starts."""
+"""How a text table was saved: its separator and where it starts."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from heldout.sources import limits
+from heldout.sources.numerals import MISSING, is_number
 from heldout.support.errors import InputError
 
 Line = tuple[int, str]
 """A line's number, from 1, and its text."""
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "missing")
-
 # The comma comes late because it may be the decimal mark, and the space because it is in words.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_COMMENTS = ("# ", "#\n", "##")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 2**22
-_NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?", re.IGNORECASE)
-_BLANK = re.compile(r'[\s,;|"]*')
+# Markdown's fences and rules come along when a table is copied from a page.
+_BLANK = re.compile(r'(?:[\s,;|"]|:?-{2,}+:?|```\w*+)*+')
 _SPACED_FIELD = re.compile(r'"((?:[^"]|"")*)"|(\S+)')
-_DECIMALS = {
-    mark: re.compile(
-        rf"[-+\u2212]?(\d*|\d{{1,3}}([{other}\s'\u2019]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
-    )
-    for mark, other in ((".", ","), (",", "."))
-}
-_EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(frozen=True)
@@ -40,6 +33,8 @@ class Table:
     rest: Iterator[Line]
     sample: list[Line]
     """The first few of `rest`, which they are still part of."""
+    comment: Line | None
+    """The last comment above `first`, without its mark."""
 
     def fields(self, line: Line) -> list[str]:
         return split(line[1], self.separator)
@@ -55,6 +50,16 @@ class Table:
                 names.insert(0, "")
         return names
 
+    def below_header(self, origin: str) -> Iterator[Line]:
+        """`rest`, given that `first` is a header. Numbered columns would pass for a row."""
+        for number, text in self.rest:
+            if text == self.first[1] and self.width > 1:
+                raise InputError(
+                    f"{origin}, line {number}: the header comes again, as when files are pasted "
+                    "together. Remove that line, or keep the files apart."
+                )
+            yield number, text
+
 
 def wrong_width(origin: str, number: int, expected: int, found: int) -> InputError:
     return InputError(
@@ -65,7 +70,8 @@ def wrong_width(origin: str, number: int, expected: int, found: int) -> InputErr
 
 def open_table(lines: Iterable[str], origin: str, *, comments: bool) -> Table:
     """`comments`: whether lines that start with # are skipped. In data they may be values."""
-    content = _content(lines, origin, ("sep=", "# ", "#\n", "##") if comments else ("sep=",))
+    remarks: list[Line] = []
+    content = _content(lines, origin, remarks if comments else None)
     sample: list[Line] = []
     size = 0
     for line in content:
@@ -79,14 +85,19 @@ def open_table(lines: Iterable[str], origin: str, *, comments: bool) -> Table:
     rows = [(number, split(text, separator)) for number, text in sample]
     start = find_start(rows, width)
     after = sample[start + 1 :]
-    return Table(separator, width, sample[start], chain(after, content), after)
+    comment = max((line for line in remarks if line[0] < sample[start][0]), default=None)
+    return Table(separator, width, sample[start], chain(after, content), after, comment)
 
 
-def _content(lines: Iterable[str], origin: str, skipped: tuple[str, ...]) -> Iterator[Line]:
-    """Records without blank rows and comments. One may span lines within quotes."""
+def _content(lines: Iterable[str], origin: str, comments: list[Line] | None) -> Iterator[Line]:
+    """Records, which may span lines within quotes. Early comments are moved to `comments`."""
     numbered = enumerate(lines, 1)
     for number, text in numbered:
-        if _BLANK.fullmatch(text) or text.startswith(skipped):
+        if _BLANK.fullmatch(text) or text.startswith("sep="):
+            continue
+        if comments is not None and text.startswith(_COMMENTS):
+            if number <= _SAMPLE_LINES:
+                comments.append((number, text.strip("# \n")))
             continue
         if len(text) > limits.MAX_TEXT_COLUMNS:
             check_width(max(map(text.count, _SEPARATORS)), origin)
@@ -122,10 +133,6 @@ def split(text: str, separator: str) -> list[str]:
         return [text]
 
 
-def is_number(field: str) -> bool:
-    return _NUMBER.fullmatch(field.strip()) is not None
-
-
 def _find_separator(sample: Sequence[str]) -> tuple[str, int]:
     """The separator that splits most lines alike, and the number of fields that it gives."""
     candidates = []
@@ -136,8 +143,10 @@ def _find_separator(sample: Sequence[str]) -> tuple[str, int]:
         # A lone column of decimal commas, or of phrases, has a header that does not split.
         lone = counts[0] == 1 and _is_one_column(sample[1:], separator)
         if width > 1 and not lone:
-            candidates.append((agreeing >= len(sample) / 2, separator, width))
-    _, separator, width = max(candidates, key=lambda c: c[0], default=(True, "\t", 1))
+            # Every line counts most, since a semicolon or a bar may be part of some values.
+            always = separator != " " and agreeing == len(sample)
+            candidates.append((always + (agreeing >= len(sample) / 2), separator, width))
+    _, separator, width = max(candidates, key=lambda c: c[0], default=(0, "\t", 1))
     return separator, width
 
 
@@ -172,38 +181,3 @@ def find_start(rows: Sequence[tuple[int, Sequence[str]]], width: int) -> int:
         if fits and not is_title:
             return position
     return len(rows) - 1 if len(rows[0][1]) != width else 0
-
-
-@dataclass(frozen=True)
-class Marks:
-    """What some cells show of their decimal mark."""
-
-    certain: str | None
-    """From the first number that cannot have been grouped in thousands."""
-    doubtful: tuple[int, str] | None
-    """The line and text of the first that can, such as 1.234."""
-
-    @classmethod
-    def of(cls, cells: Iterable[tuple[int, str]]) -> "Marks":
-        doubtful = None
-        for number, cell in cells:
-            if _EITHER_WAY.fullmatch(cell):
-                doubtful = doubtful or (number, cell)
-            else:
-                for mark, pattern in _DECIMALS.items():
-                    if pattern.fullmatch(cell):
-                        return cls(mark, doubtful)
-        return cls(None, doubtful)
-
-    def decimal(self, separator: str, origin: str, elsewhere: Collection[str] = ()) -> str:
-        """`elsewhere` are the marks that the table's other columns are certain of."""
-        if self.certain or len(elsewhere) == 1:
-            return self.certain or next(iter(elsewhere))
-        usual = "," if separator == ";" else "."
-        if self.doubtful and (elsewhere or usual not in self.doubtful[1]):
-            raise InputError(
-                f"{origin}, line {self.doubtful[0]}: {self.doubtful[1]!r} could be a decimal or a "
-                "number in the thousands. Save the table with decimal points, commas between "
-                "fields and no thousands separators."
-            )
-        return usual

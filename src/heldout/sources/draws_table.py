@@ -10,7 +10,9 @@ from heldout.core.types import Array, Indices
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
 from heldout.sources import limits
+from heldout.sources.choice import as_option
 from heldout.sources.columns import Selection, select
+from heldout.sources.flattened import refuse_hidden_chains
 from heldout.sources.joining import (
     check_distinct_chains,
     check_same_length,
@@ -28,7 +30,7 @@ _ROLES = {
 }
 _ROW_NAMES = re.compile(r"|X|\.\.\.1|Unnamed: \d+|index|rows?|rowname|sample|__index_level_\d+__")
 # V1 from R, column_0 from Polars, Column1 from Julia and Excel, 0 from pandas, log_lik_1 by hand.
-_UNNAMED = re.compile(r"(?:V|X|(?i:col(?:umn)?|obs|log_?lik)[_ ]?)?([0-9]{1,12})")
+_UNNAMED = re.compile(r"(?:X|(?i:v|col(?:umn)?|obs|log_?lik)[_ ]?)?([0-9]{1,12})")
 _CHAIN_PREFIX = re.compile(r"(?:X|chain[.:]?)?([0-9]{1,4})\.([^0-9.].*)")
 _RESULTS = frozenset({"elpd_loo", "elpd_waic", "elpd_kfold", "pareto_k", "looic"})
 _APPROXIMATE = frozenset({"lp_approx__", "log_g__", "log_q__"})
@@ -44,6 +46,8 @@ class Plan:
     """The selection's columns; where chains lie side by side, one chain's after another's."""
     roles: dict[str, int]
     findings: tuple[Finding, ...]
+    unconfirmed: bool = False
+    """Whether nothing but their lack of names says that the columns are observations."""
 
     def assemble(
         self, fetch: Fetch, n_rows: int, extras: Mapping[str, Array], n_chains: int | None = None
@@ -74,11 +78,15 @@ class Plan:
         )
         owners = [f"chain {number + 1} of {self.origin}" for number in range(loglik.n_chains)]
         check_distinct_chains(loglik, owners)
+        if self.unconfirmed and not loglik.has_chains:
+            refuse_hidden_chains(loglik)
         return self.selection.finish(loglik)
 
 
-def plan_table(header: Sequence[str], first_column: Array, names: Names, origin: str) -> Plan:
-    """`first_column` holds that column's first few values, which may turn out to be row numbers."""
+def plan_table(
+    header: Sequence[str], peek: Callable[[int], Array], names: Names, origin: str
+) -> Plan:
+    """`peek` gives a column's first few values, which may turn out to be row numbers."""
     if ".log_weight" in header:
         raise weighted(origin)
     if found := _RESULTS.intersection(header):
@@ -100,8 +108,11 @@ def plan_table(header: Sequence[str], first_column: Array, names: Names, origin:
                 break
             candidates[position] = None
     findings = (uncorrected(),) if _APPROXIMATE.intersection(header) else ()
-    if selection := _all_unnamed(candidates, _counts_rows(first_column), names):
-        return Plan(origin, selection, selection.positions, roles, findings)
+    if selection := _all_unnamed(candidates, _counts_rows(peek(0)), names):
+        # `compare` gives all its models one name, which then says nothing about this table.
+        if unconfirmed := names != ("*",):
+            _refuse_numbering(selection.positions, peek, origin)
+        return Plan(origin, selection, selection.positions, roles, findings, unconfirmed)
     selections = [select(chain, names, origin, "any") for chain in _side_by_side(candidates)]
     if any(
         not np.array_equal(s.layout.labels, selections[0].layout.labels) for s in selections[1:]
@@ -122,14 +133,13 @@ def read_columns(
     """A table whose columns can be had in any order: `take` gives numbers, `column` anything."""
     if not header:
         raise InputError(f"{origin} is empty: it has no columns.")
-    first = column(0)
-    plan = plan_table(header, first[:100], names, origin)
+    plan = plan_table(header, lambda position: column(position)[:100], names, origin)
 
     def fetch(columns: Columns) -> Array:
         return take(plan.positions[columns])
 
     extras = {role: column(position) for role, position in plan.roles.items()}
-    return plan.assemble(fetch, len(first), extras, n_chains)
+    return plan.assemble(fetch, len(column(0)), extras, n_chains)
 
 
 def weighted(origin: str) -> InputError:
@@ -148,11 +158,28 @@ def uncorrected(method: str | None = None) -> Finding:
     )
 
 
+def _are_counts(values: Array) -> bool:
+    return values.dtype.kind in "iuf" and bool(((values >= 0) & (values == np.floor(values))).all())
+
+
 def _counts_rows(values: Array) -> bool:
+    """Whether these are row names, in any order."""
     if values.dtype.kind not in "iuf":
         return True
-    rising = len(values) > 2 and values[0] >= 0 and (values[1:] > values[:-1]).all()
-    return bool(rising and (values == np.floor(values)).all())
+    return _are_counts(values) and 2 < len(values) == len(np.unique(values))
+
+
+def _refuse_numbering(positions: Indices, peek: Callable[[int], Array], origin: str) -> None:
+    """Without names, chain and iteration numbers would be scored as observations."""
+    edges = {at: peek(at) for at in (*positions[:3].tolist(), *positions[-3:].tolist())}
+    counts = [at for at, values in edges.items() if _are_counts(values)]
+    if numbering := [at for at in counts if edges[at].any() and len(counts) < len(edges)]:
+        raise InputError(
+            f"Column {numbering[0] + 1} of {origin} holds whole numbers such as "
+            f"{edges[numbering[0]].max():.0f}, as chain or iteration numbers do. Remove it, or "
+            "call it 'chain' or 'draw' in a header. If it is an observation, pass "
+            f"{as_option('*')}."
+        )
 
 
 def _all_unnamed(header: list[str | None], counts_rows: bool, names: Names) -> Selection | None:
@@ -164,7 +191,7 @@ def _all_unnamed(header: list[str | None], counts_rows: bool, names: Names) -> S
                 return None
             numbers[position] = int(match[1])
     labels = list(numbers.values())
-    if not labels or set(names) & set(header):
+    if not labels or set(names) & set(header) or any("*" in n and n != "*" for n in names):
         return None
     if labels == list(range(labels[0], labels[0] + len(labels))) and labels[0] <= 1 + counts_rows:
         layout = Layout.of_shape(len(labels), first_index=min(labels[0], 1))

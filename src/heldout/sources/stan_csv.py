@@ -29,6 +29,8 @@ from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 _METHODS = ("sample", "generate_quantities", "variational", "laplace", "pathfinder")
+# A spreadsheet's #DIV/0! or #N/A is a spoilt value.
+_COMMENT = re.compile(r'"?#(?![A-Z/]{3})')
 _LOG_Q = {"variational": "log_g__", "laplace": "log_q__"}
 
 
@@ -146,7 +148,7 @@ def _draws(header: StanHeader, lines: Iterator[Line], place: str) -> Iterator[Li
     leading, expected = header.n_leading, header.n_draws
     count, finished = 0, False
     for number, text in lines:
-        if text.startswith(("#", '"#')):
+        if _COMMENT.match(text):
             finished = finished or "Elapsed Time" in text
             if "Adaptation terminated" in text and header.method == "sample" and count != leading:
                 raise InputError(

@@ -95,7 +95,10 @@ def read_header(path: Path, lines: Iterator[Line]) -> StanHeader:
                     f"{path} is Stan output saved again with another separator than the comma. "
                     "Use the file as Stan wrote it."
                 )
-            return StanHeader(path, settings, [name.strip(' "') for name in text.split(",")])
+            columns = [name.strip(' "') for name in text.split(",")]
+            # A spreadsheet pads a title with empty cells.
+            if len(columns) == 1 or sum(map(bool, columns)) > 1:
+                return StanHeader(path, settings, columns)
     if settings.get("method") == "diagnose":
         raise InputError(
             f"{path} is the output of Stan's gradient test (diagnose): comments only, no draws. "

@@ -11,8 +11,9 @@ import pandas as pd
 
 from heldout.sources import limits
 from heldout.sources.cells import frame_of_cells
-from heldout.sources.delimited import find_start, is_number, open_table, wrong_width
+from heldout.sources.delimited import find_start, open_table, wrong_width
 from heldout.sources.grid import package_of
+from heldout.sources.numerals import is_number
 from heldout.sources.opening import first_bytes, read_lines, refusing_damage
 from heldout.support.errors import InputError
 
@@ -94,7 +95,8 @@ def _read_file(path: Path) -> pd.DataFrame:
             raise wrong_width(str(path), line[0], len(header), len(fields))
         return line[0], fields[: len(header)]
 
-    return frame_of_cells(header, map(checked, table.rest), table.separator, str(path))
+    rows = map(checked, table.below_header(str(path)))
+    return frame_of_cells(header, rows, table.separator, str(path))
 
 
 def _read_workbook(path: Path) -> pd.DataFrame:
@@ -126,10 +128,16 @@ def _filled_rows(sheet: Any) -> list[tuple[int, list[str]]]:
     # Some programs record a wrong size for the sheet, which would cut its rows short.
     sheet.reset_dimensions()
     return [
-        (number, ["" if cell is None else str(cell) for cell in cells])
+        (number, [_as_text(cell) for cell in cells])
         for number, cells in enumerate(sheet.iter_rows(values_only=True), 1)
         if any(cell is not None and str(cell).strip() for cell in cells)
     ]
+
+
+def _as_text(cell: object) -> str:
+    text = "" if cell is None else str(cell)
+    # A fourth decimal keeps a true 1.234 from being taken for a number in the thousands.
+    return text + "0" * (isinstance(cell, float) and text[-4:-3] == "." and "e" not in text)
 
 
 def _holds_numbers(rows: list[tuple[int, list[str]]]) -> bool:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.sources.delimited import MISSING, Line, split, wrong_width
+from heldout.sources.delimited import Line, split, wrong_width
+from heldout.sources.numerals import MISSING
 from heldout.sources.spill import Spill
 from heldout.support.errors import InputError
 
