@@ -12,6 +12,7 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 from sources.writers import as_text, table_rows, write_coda, write_stan
 
 import heldout as ho
@@ -124,6 +125,37 @@ def test_mutated_r_objects(name, shared, tmp_path):
     path = tmp_path / "object.rds"
     path.write_bytes(gzip.decompress((shared / "corpus" / "r" / f"{name}.rds").read_bytes()))
     survive_mutation([path], read_all, 60)
+
+
+MUTATED_NETCDF = """
+import pathlib, sys, numpy as np, heldout
+path = pathlib.Path(sys.argv[1])
+original = np.frombuffer(path.read_bytes(), np.uint8)
+# The HDF5 library itself can loop for ever on a damaged global heap, which has no checksum.
+heap = original.tobytes().index(b"GCOL")
+places = np.setdiff1d(np.arange(len(original)), np.arange(heap, heap + 4096))
+rng, refused = np.random.default_rng(7), 0
+for _ in range(100):
+    content = original.copy()
+    content[rng.choice(places)] = rng.integers(256)
+    path.write_bytes(content)
+    try:
+        heldout.read(path).to_numpy()
+    except heldout.InputError:
+        refused += 1
+print(refused)
+"""
+
+
+def test_mutated_netcdf(draws, tmp_path):
+    """In a process of its own, since the parser is compiled code that Python cannot interrupt."""
+    array = xr.DataArray(draws[:, :6, 0], dims=("chain", "draw", "site"), name="y")
+    groups = {"log_likelihood": array.to_dataset(), "observed_data": array[0, 0].to_dataset()}
+    xr.DataTree.from_dict(groups).to_netcdf(path := tmp_path / "fit.nc", engine="h5netcdf")
+    command = [sys.executable, "-c", MUTATED_NETCDF, path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert 10 < int(done.stdout) < 100
 
 
 CAPPED = """
