@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from synthetic import codes, normal_data, normal_mean_log_lik
@@ -119,3 +120,43 @@ def test_refusals(models, message):
 def test_in_sample_criteria_never_rank(criterion):
     with pytest.raises(ho.InputError, match="cannot rank"):
         ho.compare({"a": A, "b": B}, criterion=criterion)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"by": np.arange(120) // 3}, {"counts": np.arange(120) % 4}, {"log_jacobian": Y.tolist()}],
+    ids=lambda option: next(iter(option)),
+)
+class TestOptionsPerObservation:
+    def test_follow_a_shuffled_model(self, option):
+        a, b = labelled(A, NAMES), labelled(B, NAMES)
+        expected = ho.compare({"a": a, "b": b}, **option).to_pandas()
+        found = ho.compare({"a": a, "b": b[..., SHUFFLE]}, **option).to_pandas()
+        pd.testing.assert_frame_equal(found, expected)
+
+    def test_go_by_their_own_labels(self, option):
+        ((name, values),) = option.items()
+        expected = ho.loo(A, **option)
+        series = pd.Series(values, pd.Index(NAMES, name="obs")).iloc[SHUFFLE]
+        grid = xr.DataArray(A.reshape(4, -1, 10, 12), dims=("chain", "draw", "u", "v"))
+        turned = xr.DataArray(np.reshape(values, (10, 12)), dims=("u", "v")).T
+        for source, given in (
+            (labelled(A, NAMES), series),
+            (labelled(A, NAMES), series.to_xarray()),
+            (grid, turned),
+            # The old row numbers of a sorted table are not labels.
+            (labelled(A, np.arange(120)), pd.Series(values, SHUFFLE)),
+        ):
+            score = ho.loo(source, **{name: given})
+            np.testing.assert_allclose(score.pointwise.elpd, expected.pointwise.elpd)
+            assert score.elpd == pytest.approx(expected.elpd)
+
+    def test_are_not_ignored_for_finished_scores(self, option):
+        with pytest.raises(ho.InputError, match="finished scores"):
+            ho.compare({"a": ho.loo(A), "b": ho.loo(B)}, **option)
+
+
+@pytest.mark.parametrize("option", [{"k": 5}, {"folds": np.arange(120) % 2}, {"start": 20}])
+def test_the_options_of_another_criterion_are_not_ignored(option):
+    with pytest.raises(ho.InputError, match="go with the criterion"):
+        ho.compare({"a": A, "b": B}, **option)

@@ -6,8 +6,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from heldout.comparison.batch import main_score, score_all
 from heldout.comparison.caveats import caveats
-from heldout.comparison.criteria import criteria_table, main_score, score_all
+from heldout.comparison.criteria import criteria_table
 from heldout.comparison.entries import attributed, lined_up, named_sources
 from heldout.core.logspace import softmax
 from heldout.core.pseudo_bma import bootstrapped_pseudo_bma
@@ -66,7 +67,8 @@ def compare(
         start: as for `lfo`.
         horizon: as for `lfo`.
         subsample: for LOO, score only this many observations in full, as `loo_subsample` does.
-        **options: those of `loo`, for every source.
+        **options: those of `loo`, for every source. Values per observation are in the order of
+            the first source, and follow each observation in the others.
 
     >>> import numpy as np, heldout as ho
     >>> rng = np.random.default_rng(1)
@@ -100,7 +102,6 @@ def compare(
     scorer = partial(
         scores_by,
         wanted,
-        request=request,
         k=k,
         stratify=stratify,
         folds=folds,
@@ -108,7 +109,7 @@ def compare(
         horizon=horizon,
         subsample=subsample,
     )
-    every = score_all(sources, request.var, scorer)
+    every = score_all(sources, request, scorer)
     scores = {name: main_score(own) for name, own in every.items()}
     _check_comparable(scores, criterion)
     entries, findings = lined_up(scores)

@@ -1,24 +1,19 @@
 """Every criterion side by side."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from heldout.comparison.entries import attributed, lined_up, named_sources, ready_score
+from heldout.comparison.batch import Scores, main_score, score_all
+from heldout.comparison.entries import attributed, lined_up, named_sources
 from heldout.results.criteria import CRITERIA_COLUMNS, Criteria, CriteriaRow
 from heldout.results.finding import Finding
-from heldout.results.score import Score
 from heldout.scoring.assembly import warn_of_doubts
 from heldout.scoring.every import every_score
 from heldout.scoring.request import Options, Request
-from heldout.support.errors import concerning
 from heldout.support.wording import listing
-
-Scores = dict[str, Score]
-"""One model's scores by criterion; the first is the one that was asked for."""
 
 _COLUMN = {"loo": "looic"} | {name: name for name in ("deviance", "aic", "bic", "dic", "waic")}
 
@@ -30,28 +25,12 @@ def criteria(models: Any, **options: Unpack[Options]) -> Criteria:
         models: a dict of sources by name.
         **options: those of `loo`.
     """
-    request = Request.of(options)
-    scorer = partial(every_score, request=request, criterion="loo", or_dic=True)
-    scores = score_all(named_sources(models), request.var, scorer)
+    scorer = partial(every_score, criterion="loo", or_dic=True)
+    scores = score_all(named_sources(models), Request.of(options), scorer)
     _, findings = lined_up({name: main_score(own) for name, own in scores.items()})
     table = criteria_table(scores, findings)
     warn_of_doubts(table.findings, "Some of these criteria are not reliable.")
     return table
-
-
-def score_all(
-    sources: dict[str, Any], var: Any, scorer: Callable[[Any], Scores]
-) -> dict[str, Scores]:
-    scores = {}
-    for name, source in sources.items():
-        with concerning(f"Model {name!r}"):
-            ready = ready_score(source, var)
-            scores[name] = {ready.criterion: ready} if ready else scorer(source)
-    return scores
-
-
-def main_score(scores: Scores) -> Score:
-    return next(iter(scores.values()))
 
 
 def criteria_table(scores: dict[str, Scores], findings: list[Finding]) -> Criteria:
@@ -68,9 +47,8 @@ def criteria_table(scores: dict[str, Scores], findings: list[Finding]) -> Criter
     )
     if len(set(variants.values())) > 1:
         classic = [repr(name) for name, variant in variants.items() if variant == "classic"]
-        assumptions[f"The DIC is classic only for {listing(classic)}; the two do not compare."] = (
-            None
-        )
+        mixed = f"The DIC is classic only for {listing(classic)}; the two do not compare."
+        assumptions[mixed] = None
     first = max((score for _, score in every), key=lambda score: score.n_obs)
     return Criteria(
         models=tuple(_row(name, own, lowest) for name, own in scores.items()),
@@ -94,13 +72,10 @@ def _row(name: str, scores: Scores, lowest_waic: float) -> CriteriaRow:
     if "loo" in scores:
         values["max_k"] = float(np.max(scores["loo"].pointwise.pareto_k))
     delta = values["delta"] = values["waic"] - lowest_waic
-    band = (
-        None
-        if math.isnan(delta)
-        else "equivalent"
-        if delta < 2
-        else "weak"
-        if delta <= 4
-        else "strong"
-    )
-    return CriteriaRow(name, values, errors, band)
+    return CriteriaRow(name, values, errors, _band(delta))
+
+
+def _band(delta: float) -> str | None:
+    if math.isnan(delta):
+        return None
+    return "equivalent" if delta < 2 else "weak" if delta <= 4 else "strong"

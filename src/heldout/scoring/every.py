@@ -35,6 +35,13 @@ def scores_by(
 ) -> dict[str, Score]:
     """The score by any criterion that can rank models, and the others that come with it."""
     check_choice("criterion", criterion, CRITERIA)
+    unused = {
+        "kfold": k != 10 or stratify is not None or folds is not None,
+        "lfo": start is not None or horizon != 1,
+    }
+    for other, options in (("kfold", "k, stratify and folds"), ("lfo", "start and horizon")):
+        if unused[other] and criterion != other:
+            raise InputError(f"{options} go with the criterion {other!r}, not {criterion!r}.")
     if subsample is not None:
         check_choice("With subsample, the criterion", criterion, ("loo",))
         return {criterion: subsampled_score(source, request, subsample)}

@@ -7,6 +7,7 @@ import numpy as np
 
 from heldout.core.types import Array, Floats, Indices
 from heldout.results.layout import Layout, as_coords
+from heldout.scoring.labelled_options import in_order_of
 from heldout.scoring.validity import check_finite, refusal
 from heldout.sources.loglik import Columns, LogLik, as_indices
 from heldout.support.errors import InputError
@@ -26,6 +27,7 @@ class Groups:
         """Check a user's label for each observation."""
         import pandas as pd
 
+        labels = in_order_of(layout, labels)
         values = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
         values = per_observation(values, layout, option)
         missing = np.flatnonzero(pd.isna(values))

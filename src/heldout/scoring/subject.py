@@ -10,6 +10,7 @@ from heldout.models.model import Model
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
 from heldout.scoring.groups import Groups, grouped, per_observation
+from heldout.scoring.labelled_options import in_order_of
 from heldout.scoring.request import Request
 from heldout.scoring.validity import refusal
 from heldout.sources.joining import picked
@@ -120,6 +121,7 @@ def prepare(source: Any, request: Request, *, zero_ok: bool = False) -> Subject:
     groups = None
     if request.by is not None:
         labels = labels_from(request.by, source if model is None else model, "by")
+        labels = in_order_of(layout, labels)
         labels = per_observation(np.asarray(labels, dtype=object), layout, "by")[kept]
         groups = Groups.of(labels, loglik.layout, "by").at_least_two("by")
         loglik = grouped(loglik, groups, counts, zero_ok=zero_ok)
@@ -225,7 +227,7 @@ def _per_draw(given: Any, loglik: LogLik, option: str) -> Floats:
 
 
 def _numbers(given: Any, layout: Layout, option: str, kept: Indices | slice) -> Floats:
-    values: Any = np.ma.asarray(given)
+    values: Any = np.ma.asarray(in_order_of(layout, given))
     if values.dtype.kind not in "biuf":
         raise InputError(f"{option} must be numbers, one per observation.")
     flat = values.astype(np.float64).filled(np.nan)
