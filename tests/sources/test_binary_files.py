@@ -45,6 +45,12 @@ def test_a_file_per_chain(draws, tmp_path):
     assert "not named like chains" in refusal(tmp_path)
 
 
+def test_a_glob_in_a_folder_with_brackets(draws, tmp_path):
+    (folder := tmp_path / "run [2]").mkdir()
+    np.save(folder / "draws.npy", draws)
+    assert_holds(ho.read(folder / "*.npy"), draws)
+
+
 def test_a_folder_of_numbered_models_is_not_one_model(draws, tmp_path):
     for number, chain in enumerate(draws):
         np.save(tmp_path / f"model{number}.npy", chain.reshape(150, 12))

@@ -59,6 +59,8 @@ def test_only_three_dimensions_have_chains(draws):
         (xr.DataArray(np.zeros((9, 3)), name="deviance"), "scale is unknown"),
         (type("ELPDData", (pd.Series,), {})([1.0]), "Score.from_pointwise"),
         ((name for name in ["a.csv"]), "sorted"),
+        (pd.DataFrame({"a": [1]}).groupby("a"), "DataFrameGroupBy"),
+        (pd.DataFrame({"log_lik": [[-1.0, -2.0]] * 3}), "plain numbers"),
         (None, "NoneType"),
         (len, "from_function"),
         ("no/such/file.csv", "No such file"),
@@ -161,7 +163,7 @@ def frame_of(draws):
     return frame.assign(chain=np.repeat(["one", "two"], 150), draw=[*range(150)] * 2, mu=0.5)
 
 
-@pytest.mark.parametrize("kind", ["pandas", "indexed", "polars", "arrow", "parquet"])
+@pytest.mark.parametrize("kind", ["pandas", "indexed", "polars", "arrow", "dask", "parquet"])
 def test_frames_in_any_row_order(draws, tmp_path, kind):
     source = frame_of(draws).sample(frac=1, random_state=1)
     if kind == "indexed":
@@ -170,6 +172,8 @@ def test_frames_in_any_row_order(draws, tmp_path, kind):
         source = pytest.importorskip("polars").DataFrame(source.to_dict("list")).lazy()
     elif kind == "arrow":
         source = pytest.importorskip("pyarrow").table(source.to_dict("list"))
+    elif kind == "dask":
+        source = pytest.importorskip("dask.dataframe").from_pandas(source, npartitions=2)
     elif kind == "parquet":
         source.to_parquet(source := tmp_path / "draws.parquet")
     assert_holds(ho.read(source), draws)
@@ -180,6 +184,8 @@ def test_frames_that_would_mislead(draws):
     assert "differ in length" in refusal(frame[:-1])
     with pytest.raises(ho.InputError, match="plain numbers"):
         ho.loo(frame.astype({"log_lik[2,2]": str}))
+    with pytest.raises(ho.InputError, match=r"'0'.*plain numbers"):
+        ho.loo(pd.DataFrame(draws[0, :, 0]).astype({0: str}))
     long = xr.DataArray(draws, dims=DIMS, name="log_lik").to_dataframe()
     assert "long format" in refusal(long)
     steps = np.tile([1, 0.3, 0.2, *[0.5] * 147], 2)

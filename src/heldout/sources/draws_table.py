@@ -138,6 +138,9 @@ def read_columns(
     def fetch(columns: Columns) -> Array:
         return take(plan.positions[columns])
 
+    if plan.selection.only_total:
+        # A column with a list in each row is no total, and `take` says so.
+        take(plan.positions)
     extras = {role: column(position) for role, position in plan.roles.items()}
     return plan.assemble(fetch, len(column(0)), extras, n_chains)
 
@@ -159,13 +162,16 @@ def uncorrected(method: str | None = None) -> Finding:
 
 
 def _are_counts(values: Array) -> bool:
-    return values.dtype.kind in "iuf" and bool(((values >= 0) & (values == np.floor(values))).all())
+    if values.dtype.kind not in "iuf":
+        return False
+    return bool(((values >= 0) & (values < np.inf) & (values == np.floor(values))).all())
 
 
 def _counts_rows(values: Array) -> bool:
     """Whether these are row names, in any order."""
     if values.dtype.kind not in "iuf":
-        return True
+        # Negative numbers stored as text are an observation, which is then refused by name.
+        return not any(re.match(r"-[\d.]", str(value)) for value in values)
     return _are_counts(values) and 2 < len(values) == len(np.unique(values))
 
 

@@ -53,9 +53,24 @@ FILES = (
     CODA,
 )
 
+
+def _comes_from(source: object, *packages: str) -> bool:
+    return any(kind.__module__.partition(".")[0] in packages for kind in type(source).__mro__)
+
+
+def _is_xarray(source: object) -> bool:
+    has_labels = hasattr(type(source), "coords") or isinstance(source, Mapping)
+    return has_labels and _comes_from(source, "xarray", "arviz", "datatree")
+
+
+def _is_frame(source: object) -> bool:
+    packages = ("pandas", "polars", "pyarrow", "dask", "dask_expr")
+    return hasattr(type(source), "columns") and _comes_from(source, *packages)
+
+
 OBJECTS: tuple[tuple[str, Callable[[Any], bool]], ...] = (
-    ("xarrays", lambda source: _comes_from(source, "xarray", "arviz", "datatree")),
-    ("frames", lambda source: _comes_from(source, "pandas", "polars", "pyarrow")),
+    ("xarrays", _is_xarray),
+    ("frames", _is_frame),
     (
         "cmdstanpy_fits",
         lambda source: hasattr(source, "runset") or _comes_from(source, "cmdstanpy"),
@@ -65,12 +80,8 @@ OBJECTS: tuple[tuple[str, Callable[[Any], bool]], ...] = (
 )
 
 
-def _comes_from(source: object, *packages: str) -> bool:
-    return any(kind.__module__.partition(".")[0] in packages for kind in type(source).__mro__)
-
-
 def module_of_object(source: object) -> ModuleType:
-    if type(source).__name__ == "ELPDData":
+    if type(source).__name__.startswith("ELPDData"):
         raise InputError(
             "This is a result of ArviZ's loo or waic, not draws. Pass the ArviZ object that it was "
             "computed from, or its pointwise values to Score.from_pointwise."

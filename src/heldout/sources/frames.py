@@ -1,11 +1,10 @@
-"""pandas, Polars and Arrow tables of draws."""
+"""pandas, Polars, Arrow and Dask tables of draws."""
 
 from typing import Any
 
 import numpy as np
 
 from heldout.core.types import Array, Indices
-from heldout.sources import arrays
 from heldout.sources.draws_table import read_columns
 from heldout.sources.loglik import LogLik, Names
 from heldout.support.errors import InputError
@@ -16,8 +15,8 @@ _ORIGIN = "the data frame"
 def read(frame: Any, names: Names) -> LogLik:
     if hasattr(type(frame), "collect"):
         frame = frame.collect()
-    if len(frame.shape) < 2:
-        return arrays.read(frame, names)
+    elif hasattr(type(frame), "compute"):
+        frame = frame.compute()
     if hasattr(type(frame), "iloc"):
         return _read_pandas(frame, names)
     is_arrow = hasattr(type(frame), "column_names")
@@ -34,7 +33,7 @@ def read(frame: Any, names: Names) -> LogLik:
 
 
 def as_floats(values: Array, name: str, origin: str) -> Array:
-    if values.dtype.kind not in "iuf":
+    if values.dtype.kind not in "iuf" or values.ndim > 1:
         raise _not_numbers(name, origin)
     return values.astype(np.float64, copy=False)
 

@@ -37,8 +37,10 @@ def _expand(text: str) -> list[Path]:
         if not path.is_dir():
             raise InputError(f"{path} is not a regular file. Save its content to one first.")
         return _draws_in(path)
-    matches = in_natural_order([Path(match) for match in glob.glob(str(path))]) if text else []  # noqa: PTH207
-    matches = [match for match in matches if match.is_file() or is_zarr(match)]
+    # Brackets in the name of a folder that exists are not a pattern.
+    folder = glob.escape(str(path.parent)) if path.parent.is_dir() else path.parent
+    found = map(Path, glob.glob(str(Path(folder, path.name))) if text else [])  # noqa: PTH207
+    matches = in_natural_order([match for match in found if match.is_file() or is_zarr(match)])
     if not matches:
         raise InputError(f"No such file: {text!r}. Check the path and the working folder.")
     return matches
