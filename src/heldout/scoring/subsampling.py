@@ -26,7 +26,8 @@ from heldout.support.wording import counted
 FEWEST_SAMPLED = 10
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 64
 _PIECE = 2**14
-_HIGHEST_PENALTY = 0.4
+_HIGHEST_PENALTY = 1
+"""Above the limit of WAIC itself, as a guess from a few draws is noisy."""
 _NO_PENALTY = 1e-12
 """Not 0, so that where none is known each observation gets an equal share of p."""
 _OTHER_SOURCE = "previous must be a result of loo_subsample for this same source and options."
