@@ -1,4 +1,5 @@
 import csv
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -32,6 +33,17 @@ def test_latex_escapes_names(awkward):
     assert [row.count(" & ") for row in rows] == [9] * 5
     assert rows[2].startswith(r"\$\textbackslash{}broken\{\$ \& 5\%\_\# & $-$")
     assert rows[4].startswith(r"{[}a{]}(b) \textbar{} {*}c{*}")
+
+
+def test_latex_compiles(awkward, tmp_path):
+    if (pdflatex := shutil.which("pdflatex")) is None:
+        pytest.skip("pdflatex is not on PATH")
+    greek = ho.compare({"y ~ x^2, σ = λ": awkward.models[0].score, "é": awkward.models[1].score})  # noqa: RUF001
+    body = awkward.to_latex() + greek.to_latex()
+    page = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "page.tex").write_text(page, encoding="utf-8")
+    command = [pdflatex, "-draftmode", "-halt-on-error", "-interaction=batchmode", "page.tex"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=60)
 
 
 def test_doubts_and_subsampling_errors_travel_with_the_table(hump, tmp_path):

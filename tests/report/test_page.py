@@ -12,6 +12,7 @@ import pytest
 
 import heldout as ho
 from heldout.report.methods import methods
+from heldout.report.page import render_page
 from heldout.scoring.predictions import predictions
 
 SECTIONS = ["conclusion", "tables", "plots", "observations", "findings", "methods"]
@@ -86,12 +87,8 @@ def test_methods_cite_what_was_used(hump, hump_fits):
     paragraph, references = methods(hump)
     assert f"heldout {ho.__version__}" in paragraph
     assert "seed 11" in paragraph
-    assert [text.partition(",")[0] for text in references] == [
-        "Sivula",
-        "Vehtari",
-        "Vehtari",
-        "Yao",
-    ]
+    assert [text[:3] for text in references] == ["Siv", "Veh", "Veh", "Yao"]
+    assert "Akaike, H." in hump.to_html()
     assert [text[:8] for text in methods(ho.waic(hump_fits[0])).references] == ["Watanabe"]
 
 
@@ -121,3 +118,31 @@ def test_long_names_are_shortened_and_given_in_full_once(thirty):
     assert max(thirty, key=len) in key
     assert max(thirty, key=len) not in before
     assert len(before.partition('id="conclusion"')[2].partition("</section>")[0]) < 600
+
+
+def test_long_names_keep_what_differs_and_one_number_throughout(hump_fits):
+    formula = "y ~ {} + treatment + senior + offset(log(exposure))".format
+    ranking = ho.compare({formula("x"): hump_fits[1], formula("sqrt(x)"): hump_fits[2]})
+    assert "'[2] y ~ sqrt(x) ...' predicts best" in str(ranking)
+    for text in (str(ranking), str(ranking.criteria)):
+        assert f"\n[2] {formula('sqrt(x)')}\n" in text
+        assert max(map(len, text.splitlines())) < 125
+    assert ranking.best == formula("sqrt(x)")
+
+
+def test_doubts_about_the_criteria_table_are_set_apart(hump):
+    finding = ho.Finding("high_p_waic", "Use LOO.")
+    criteria = replace(hump.criteria, findings=(finding,))
+    for page in (
+        replace(hump, criteria=criteria).to_html(),
+        render_page(hump.models[0].score, criteria),
+    ):
+        assert "a number in doubt" not in page
+        assert f">{criteria.models[0].values['bic']:.1f}</td>" in page
+        assert "values in this table are NOT reliable" in page
+        assert page.index("criteria only") < page.index("Use LOO.")
+
+
+def test_a_table_with_nothing_to_plot_still_has_a_page():
+    table = ho.criteria({"a": ho.Score.from_pointwise([-1, -2], criterion="kfold")})
+    assert "Criteria for 1 model" in table.to_html()

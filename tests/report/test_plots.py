@@ -108,6 +108,15 @@ def test_a_million_points_are_all_counted_and_the_worst_named(million):
     assert texts(ax)[0] == "123456"
 
 
+def test_totals_in_the_millions_are_written_out(hump):
+    rows = (
+        replace(r, values={n: v + 3e6 for n, v in r.values.items()}) for r in hump.criteria.models
+    )
+    ax = plot.criteria(replace(hump.criteria, models=tuple(rows)))
+    ax.figure.canvas.draw()
+    assert "3000240" in [label.get_text() for label in ax.get_yticklabels()]
+
+
 def test_bad_input(hump, awkward):
     for message, call in {
         "80 observations": lambda: plot.pareto_k(hump, x=[1, 2]),

@@ -22,14 +22,14 @@ class Drivers(NamedTuple):
 
 def of_differences(comparison: Comparison) -> list[Drivers]:
     best, *rest = comparison.models
-    if any(np.isnan(row.score.pointwise.elpd).all() for row in comparison.models):
+    if not all(row.score.pointwise.has_terms for row in comparison.models):
         return []
     return [_of_difference(best, row) for row in rest]
 
 
 def of_score(score: Score) -> list[Drivers]:
     points = score.pointwise
-    if np.isnan(points.elpd).all():
+    if not points.has_terms:
         return []
     worst = np.argsort(points.elpd, kind="stable")[: 2 * _SHOWN]
     columns = {
@@ -42,6 +42,13 @@ def of_score(score: Score) -> list[Drivers]:
     summary = f"The median {score.unit} scores {number(float(np.median(points.elpd)))}."
     summary += _SURROGATES * is_subsampled(score)
     return [Drivers("Predicted worst", summary, _table(score, worst, columns))]
+
+
+def numbering(score: Score) -> str:
+    """A reader who looks a row up in a file must know where the count starts."""
+    layout = score.pointwise.layout
+    from_0 = layout.labels.dtype.kind in "iu" and layout.labels.min() == 0
+    return f"The {score.unit}s are numbered from 0." if from_0 else ""
 
 
 def _of_difference(best: Row, row: Row) -> Drivers:
@@ -80,4 +87,4 @@ def _table(score: Score, chosen: Indices, columns: dict[str, list[str]]) -> Tabl
 def _observed(value: Array) -> str:
     items = np.ravel(value).tolist()
     shown = [f"{item:.6g}" if isinstance(item, float) else str(item) for item in items[:4]]
-    return ", ".join(shown) + ", …" * (len(items) > 4)
+    return ", ".join(shown) + ", ..." * (len(items) > 4)

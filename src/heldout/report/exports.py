@@ -1,6 +1,7 @@
 """A result's tables as Markdown, LaTeX and CSV, in which users' text stays text."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,17 +14,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|~^$&#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega"
+)
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"{{{mark}}}" for mark in "[]*-"}  # They would join the \\ before, or each other.
     | {
         "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
+        "~": r"\(\sim\)",
         "^": r"\textasciicircum{}",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
+    }
+    # pdfLaTeX has Greek only as mathematics.
+    | {
+        unicodedata.lookup(f"GREEK SMALL LETTER {n.replace('lambda', 'lamda')}"): rf"\(\{n}\)"
+        for n in _GREEK.split()
     }
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -38,7 +48,7 @@ def render_markdown(result: Result) -> str:
 def render_latex(result: Result) -> str:
     parts = outline(result)
     blocks = [*map(_latex_table, parts.tables), *map(_latex, _warnings(parts))]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n\\medskip\n".join(blocks) + "\n"
 
 
 def render_csv(frame: "pd.DataFrame") -> str:

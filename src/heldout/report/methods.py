@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout import __version__
-from heldout.report.outline import criterion_name
+from heldout.report.outline import criterion_name, draws_of
 from heldout.report.tables import REPAIRS, is_subsampled, repaired, threshold_of
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
@@ -43,13 +43,14 @@ REFERENCES = {
     "Silva and Zanella 2024": "Silva, L. A. and Zanella, G. (2024). Robust leave-one-out "
     "cross-validation for high-dimensional Bayesian models. Journal of the American Statistical "
     "Association 119, 2369-2381.",
-    "Sivula et al. 2020": "Sivula, T., Magnusson, M., Matamoros, A. A. and Vehtari, A. (2020). "
+    "Sivula et al. 2025": "Sivula, T., Magnusson, M., Matamoros, A. A. and Vehtari, A. (2025). "
     "Uncertainty in Bayesian leave-one-out cross-validation based model comparison. "
-    "arXiv:2008.10296.",
+    "Bayesian Analysis, doi:10.1214/25-BA1569.",
     "Spiegelhalter et al. 2002": "Spiegelhalter, D. J., Best, N. G., Carlin, B. P. and van der "
     "Linde, A. (2002). Bayesian measures of model complexity and fit. Journal of the Royal "
     "Statistical Society B 64, 583-639.",
-    "Tesso and Vehtari 2026": "Tesso and Vehtari (2026). Preprint, arXiv:2603.02928.",
+    "Tesso and Vehtari 2026": "Tesso, H. and Vehtari, A. (2026). LOO-PIT predictive model "
+    "checking. arXiv:2603.02928.",
     "Vehtari et al. 2017": "Vehtari, A., Gelman, A. and Gabry, J. (2017). Practical Bayesian model "
     "evaluation using leave-one-out cross-validation and WAIC. Statistics and Computing 27, "
     "1413-1432.",
@@ -64,6 +65,7 @@ REFERENCES = {
 _PSIS = "Pareto smoothed importance sampling (Vehtari et al. 2017; Vehtari et al. 2024)"
 _CRITERIA = {
     "loo": f"leave-one-out cross-validation with {_PSIS}",
+    "looic": "LOOIC (Vehtari et al. 2017)",
     "waic": "WAIC (Watanabe 2010)",
     "classic DIC": "DIC (Spiegelhalter et al. 2002)",
     "variance DIC": "DIC with half the variance of the deviance as penalty (Gelman et al. 2014)",
@@ -80,7 +82,8 @@ class Methods(NamedTuple):
     references: list[str]
 
 
-def methods(result: Result) -> Methods:
+def methods(result: Result, criteria: Criteria | None = None) -> Methods:
+    """`criteria` is a table that is shown beside the result."""
     seeds: list[int | None] = []
     if isinstance(result, Comparison):
         scores = [row.score for row in result.models]
@@ -92,9 +95,14 @@ def methods(result: Result) -> Methods:
         sentences, seeds = _predicting(result), [result.seed]
     else:
         assert isinstance(result, Criteria)
-        sentences = [_tabulating(result)]
-    doubts = dict.fromkeys(finding.code for finding in result.findings if finding.casts_doubt)
-    if doubts:
+        size = counted(result.n_obs, result.unit)
+        sentences = [f"We scored {counted(len(result.models), 'model')} on {size}."]
+        criteria = result
+    findings = result.findings
+    if criteria is not None:
+        sentences += _tabulating(criteria)
+        findings += criteria.findings
+    if doubts := dict.fromkeys(finding.code for finding in findings if finding.casts_doubt):
         sentences.append(f"Not every estimate passed the diagnostics ({', '.join(doubts)}).")
     paragraph = " ".join([*sentences, _software(seeds)])
     return Methods(paragraph, [text for key, text in REFERENCES.items() if key in paragraph])
@@ -105,8 +113,8 @@ def _scoring(scores: Sequence[Score]) -> list[str]:
     what = "The model" if len(scores) == 1 else f"Each of {len(scores)} models"
     size = "" if first.pointwise.method[0] == "total" else f" on {counted(first.n_obs, first.unit)}"
     sentence = f"{what} was scored{size} by {listing(list({_how(s): 0 for s in scores}), 'or')}"
-    if draws := sorted({score.n_draws for score in scores if score.n_draws}):
-        sentence += f", from {draws[0]:,}{f' to {draws[-1]:,}' * (len(draws) > 1)} draws"
+    if draws := draws_of(scores):
+        sentence += f", from {draws}"
     sentences = [f"{sentence}."]
     if first.criterion not in ("bic", "deviance", "lppd"):
         sentences.append("Scores estimate the expected log pointwise predictive density (elpd).")
@@ -163,7 +171,7 @@ def _comparing(comparison: Comparison) -> list[str]:
             f"Standard errors of differences come from the paired pointwise values{clustered}.",
             "A model was called worse if it trailed the best by at least 4 and by more than two "
             "standard errors, and similar if both the difference and its standard error were "
-            "under 4, where the normal approximation is poor (Sivula et al. 2020).",
+            "under 4, where the normal approximation is poor (Sivula et al. 2025).",
         ]
     if any(is_subsampled(row.score) for row in comparison.models):
         sentences.append("For that rule, the subsampling error was included in the standard error.")
@@ -187,18 +195,13 @@ def _predicting(result: Predictions) -> list[str]:
     ]
 
 
-def _tabulating(criteria: Criteria) -> str:
-    columns = {"aic": "aic", "bic": "bic", "dic": "dic", "waic": "waic", "looic": "loo"}
+def _tabulating(criteria: Criteria) -> list[str]:
     used = [
         _CRITERIA[name]
-        for column, name in columns.items()
-        if any(np.isfinite(row.values[column]) for row in criteria.models)
+        for name in ("aic", "bic", "dic", "waic", "looic")
+        if any(np.isfinite(row.values[name]) for row in criteria.models)
     ]
-    return (
-        f"We scored {counted(len(criteria.models), 'model')} on "
-        f"{counted(criteria.n_obs, criteria.unit)}, on the deviance scale"
-        + (f", by {listing(used)}." if used else ".")
-    )
+    return [f"The table on the deviance scale gives {listing(used)}."] if used else []
 
 
 def _software(seeds: Sequence[int | None]) -> str:

@@ -79,9 +79,8 @@ def _(comparison: Comparison) -> Outline:
     title = (
         f"{len(scores)} models ranked by {names}, on {_size(max(scores, key=lambda s: s.n_obs))}"
     )
-    if draws := sorted({score.n_draws for score in scores if score.n_draws is not None}):
-        span = f"{draws[0]:,}" if len(draws) == 1 else f"{draws[0]:,} to {draws[-1]:,}"
-        title += f", from {span} draws each"
+    if draws := draws_of(scores):
+        title += f", from {draws} each"
     notes = ["A higher elpd is better; differences are from the best model."]
     if comparison.weights is not None:
         notes.append(
@@ -109,7 +108,8 @@ def _(criteria: Criteria) -> Outline:
     title = f"Criteria for {counted(len(criteria.models), 'model')}, on {size}"
     notes = [
         "On this deviance scale, lower is better; the deviance itself is in-sample and cannot rank "
-        "models. delta and band are for WAIC, and ignore its standard error.",
+        "models. delta is the distance from the lowest WAIC, and band the textbook strength of "
+        "that evidence against a model, which ignores the standard error.",
         *criteria.assumptions,
     ]
     winners: dict[str, list[str]] = {}
@@ -120,6 +120,8 @@ def _(criteria: Criteria) -> Outline:
                 column.upper()
             )
     sentences = [f"{name!r} has the lowest {listing(won)}." for name, won in winners.items()]
+    if not criteria.reliable:
+        sentences.append("Some values in this table are NOT reliable; the findings say which.")
     return Outline(
         title, [tables.criteria_table(criteria)], notes, " ".join(sentences), criteria.findings
     )
@@ -156,6 +158,19 @@ def criterion_name(score: Score) -> str:
     return f"{score.variant} {name}" if score.variant else name
 
 
+def estimate(score: Score) -> str:
+    name, value, se = tables.score_table(score).rows[0][:3]
+    return f"The model's {name} is {value}" + ("." if se == tables.MISSING else f", with SE {se}.")
+
+
+def draws_of(scores: Sequence[Score]) -> str:
+    """'4,000 draws' or '400 to 2,000 draws'; empty where that is not known."""
+    draws = sorted({score.n_draws for score in scores if score.n_draws})
+    if len(draws) > 1:
+        return f"{draws[0]:,} to {draws[-1]:,} draws"
+    return counted(draws[0], "draw") if draws else ""
+
+
 def conclusion(comparison: Comparison) -> str:
     """The ranking in plain words."""
     best, *rest = comparison.models
@@ -176,15 +191,16 @@ def conclusion(comparison: Comparison) -> str:
             f"{_named(rows)} {'predicts' if len(rows) == 1 else 'predict'} about as well."
         )
         simplest = min([best, *rows], key=lambda row: row.score.p)
-        if not any(math.isnan(row.score.p) for row in (best, *rows)):
+        # A subsample's p may be too rough to order the models.
+        if not any(math.isnan(r.score.p) or tables.is_subsampled(r.score) for r in (best, *rows)):
             sentences.append(f"Of these, {simplest.name!r} has the fewest effective parameters.")
     if rows := by_verdict["unclear"]:
         sentences.append(f"The data cannot tell it from {_named(rows)}.")
     if rows := by_verdict["worse"]:
         sentences.append(f"{_named(rows)} {'is' if len(rows) == 1 else 'are'} clearly worse.")
     if comparison.reliable and (rows := [r for r in comparison.models if not r.score.reliable]):
-        whose = _named(rows, gaps=False)
-        sentences.append(f"These verdicts hold, though the elpd of {whose} is NOT reliable.")
+        whose = "each of " * (len(rows) > 1) + _named(rows, gaps=False)
+        sentences.append(f"The verdicts hold, though the elpd of {whose} is NOT reliable.")
     return " ".join(sentences)
 
 

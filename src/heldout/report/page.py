@@ -1,22 +1,22 @@
 """A result as one self-contained HTML page."""
 
 import base64
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import jinja2
 import numpy as np
 
 from heldout.report import drivers
 from heldout.report.methods import methods
-from heldout.report.outline import outline
+from heldout.report.names import with_short_names
+from heldout.report.outline import Outline, estimate, outline
 from heldout.report.plot import observations
-from heldout.report.plot.canvas import shortened
 from heldout.report.plot.files import Panel, main_panels, pareto_panels, picture
-from heldout.report.tables import Table, threshold_of
+from heldout.report.tables import MISSING, Table, threshold_of
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
+from heldout.results.finding import Finding
 from heldout.results.result import Result
 from heldout.results.score import Score
 from heldout.support.wording import plain
@@ -24,7 +24,6 @@ from heldout.support.wording import plain
 # The page stays small and readable however many models there are.
 _MOST_PLOTS_OF_A_KIND = 3
 _MOST_DRIVERS = 50
-_LONGEST_NAME = 64
 
 _GLOSSARY = {
     "elpd": "expected log predictive density for new data; higher is better",
@@ -35,23 +34,35 @@ _GLOSSARY = {
     "mcse_diff": "its Monte Carlo error, which more draws would shrink",
     "subsampling_se_diff": "its error from scoring only a sample of the observations",
     "p_worse": "approximate probability of predicting worse than the best",
+    "elpd_loo": "expected log predictive density for new data",
+    "p_loo": "effective number of parameters",
+    "looic": "-2 elpd_loo",
+    "SE": "standard error over data sets",
     "MCSE": "Monte Carlo error, which more draws would shrink",
 }
 
 
-def render_page(result: Result) -> str:
-    result, full_names = _with_short_names(result)
-    parts = outline(result)
-    panels, tables, findings = main_panels(result), [parts], list(result.findings)
-    driving = drivers.of_score(result) if isinstance(result, Score) else []
-    if isinstance(result, Comparison):
+def render_page(result: Result, criteria: Criteria | None = None) -> str:
+    """`criteria` is a table to show beside one score; a comparison brings its own."""
+    result, full_names = with_short_names(result)
+    parts, panels = outline(result), main_panels(result)
+    driving, numbering = [], ""
+    if isinstance(result, Score):
+        driving, numbering = drivers.of_score(result), drivers.numbering(result)
+        parts = parts._replace(conclusion=f"{estimate(result)} {parts.conclusion}")
+    elif isinstance(result, Comparison):
+        driving, numbering = (
+            drivers.of_differences(result),
+            drivers.numbering(result.models[0].score),
+        )
         panels = [*reversed(panels), *_observation_panels(result)]
-        driving = drivers.of_differences(result)
-        tables[0] = parts._replace(tables=[_verdict_first(table) for table in parts.tables])
-        if result.criteria is not None:
-            tables.append(outline(result.criteria))
-            findings += result.criteria.findings
+        parts = parts._replace(tables=[_verdict_first(table) for table in parts.tables])
+        criteria = result.criteria
     terms = {name for table in parts.tables for name in table.header}
+    terms |= {row[0] for row in parts.tables[0].rows if isinstance(result, Score)}
+    findings = _warnings_first(result.findings)
+    said = tuple(finding.message for finding in findings)
+    about_criteria = () if criteria is None else criteria.findings
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("heldout.report"),
@@ -64,47 +75,42 @@ def render_page(result: Result) -> str:
     return environment.get_template("page.html").render(
         main=parts,
         reliable=result.reliable,
-        n_doubts=sum(finding.casts_doubt for finding in set(findings)),
-        tables=tables,
+        full_names=full_names,
         glossary={term: meaning for term, meaning in _GLOSSARY.items() if term in terms},
+        criteria=None if criteria is None else _without_empty_columns(outline(criteria)),
         figures=[(_embedded(panel), panel.caption) for panel in panels],
         drivers=driving[:_MOST_DRIVERS],
         n_more_drivers=max(len(driving) - _MOST_DRIVERS, 0),
-        findings=sorted(dict.fromkeys(findings), key=lambda finding: not finding.casts_doubt),
-        methods=methods(result),
-        full_names=full_names,
+        numbering=numbering,
+        findings=findings,
+        n_doubts=sum(finding.casts_doubt for finding in findings),
+        criteria_findings=_warnings_first(
+            f for f in about_criteria if not f.message.endswith(said)
+        ),
+        methods=methods(result, criteria),
     )
 
 
-def _with_short_names(result: Result) -> tuple[Result, dict[str, str]]:
-    """Long formulas are numbered and shortened, and given in full once."""
-    if not isinstance(result, Comparison | Criteria):
-        return result, {}
-    short = {
-        name: f"[{number}] {shortened(name, _LONGEST_NAME - 20)}"
-        for number, name in enumerate([row.name for row in result.models], start=1)
-        if len(name) > _LONGEST_NAME
-    }
-
-    def renamed(table: Any) -> Any:
-        rows = (replace(row, name=short.get(row.name, row.name)) for row in table.models)
-        inner = getattr(table, "criteria", None)
-        return replace(table, models=tuple(rows), **{"criteria": renamed(inner)} if inner else {})
-
-    return renamed(result), {alias.partition(" ")[0]: name for name, alias in short.items()}
+def _warnings_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(dict.fromkeys(findings), key=lambda finding: not finding.casts_doubt)
 
 
 def _verdict_first(table: Table) -> Table:
     """A phone shows only the first few columns."""
     first = [table.header.index(name) for name in ("model", "verdict", "elpd_diff", "se_diff")]
-    order = first + [column for column in range(len(table.header)) if column not in first]
-    header, *rows = ([row[column] for column in order] for row in (table.header, *table.rows))
-    return Table(header, rows, (0, 1))
+    return table.only([*first, *(j for j in range(len(table.header)) if j not in first)])
+
+
+def _without_empty_columns(parts: Outline) -> Outline:
+    (table,) = parts.tables
+    columns = zip(*table.rows, strict=True)
+    filled = [j for j, cells in enumerate(columns) if j == 0 or set(cells) != {MISSING}]
+    return parts._replace(tables=[table.only(filled)])
 
 
 def _observation_panels(comparison: Comparison) -> list[Panel]:
     best, *rest = comparison.models
-    if any(np.isnan(row.score.pointwise.elpd).all() for row in comparison.models):
+    if not all(row.score.pointwise.has_terms for row in comparison.models):
         return []
     y = best.score.y
     x = "y" if y is not None and y.dtype.kind in "iuf" and np.isfinite(y).all() else None

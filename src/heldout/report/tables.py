@@ -28,6 +28,12 @@ class Table(NamedTuple):
     text_columns: Sequence[int] = (0,)
     """The columns that hold words, and so align left."""
 
+    def only(self, columns: Sequence[int]) -> "Table":
+        """These columns, in this order."""
+        header, *rows = ([row[j] for j in columns] for row in (self.header, *self.rows))
+        text = [place for place, j in enumerate(columns) if j in self.text_columns]
+        return Table(header, rows, text)
+
 
 def number(value: float, decimals: int = 2) -> str:
     if math.isnan(value):
@@ -136,6 +142,8 @@ def criteria_table(criteria: Criteria) -> Table:
         ]
         for row in criteria.models
     ]
+    if len(rows) == 1:
+        rows[0][-2:] = MISSING, MISSING  # It has no rival to be equivalent to.
     return Table(["model", *CRITERIA_COLUMNS, "band"], rows, (0, len(CRITERIA_COLUMNS) + 1))
 
 

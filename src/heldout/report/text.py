@@ -3,7 +3,8 @@
 import textwrap
 import unicodedata
 
-from heldout.report.outline import Outline, outline
+from heldout.report.names import with_short_names
+from heldout.report.outline import outline
 from heldout.report.tables import Table
 from heldout.results.result import Result
 from heldout.support.wording import plain
@@ -12,10 +13,8 @@ _WIDTH = 100
 
 
 def render_text(result: Result) -> str:
-    return outline_text(outline(result))
-
-
-def outline_text(parts: Outline) -> str:
+    result, full_names = with_short_names(result)
+    parts = outline(result)
     findings = [
         _wrapped(f"{'!' if finding.casts_doubt else '*'} {finding.code}: {finding.message}", "  ")
         for finding in parts.findings
@@ -23,6 +22,7 @@ def outline_text(parts: Outline) -> str:
     sections = [
         _wrapped(parts.title),
         *map(table_text, parts.tables),
+        "\n".join(f"{number} {plain(name)}" for number, name in full_names.items()),
         _wrapped(" ".join(parts.notes)),
         _wrapped(parts.conclusion),
         "\n".join(findings),

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from heldout.core.types import Flags, Floats
+from heldout.report.names import shortened
 from heldout.report.plot import canvas
 from heldout.report.plot.canvas import axes_for, expect, legend_above
 from heldout.report.plot.scatter import Abscissa, abscissa, cloud, label_points, largest, mark
@@ -29,7 +30,7 @@ def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> A
         # One outlier can reject a model and leave no trace on the curve.
         for finding in result.findings:
             if finding.code == "miscalibrated" and finding.observations:
-                names = canvas.shortened(result.layout.listing(finding.observations, 3), 40)
+                names = shortened(result.layout.listing(finding.observations, 3), 40)
                 label = f"PIT value\nfar out in a tail: {names}"
                 ax.set_xlabel(label, **canvas.LITERAL)
     else:

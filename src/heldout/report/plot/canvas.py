@@ -1,13 +1,11 @@
 """What all plots share: colours, axes, legends and users' text."""
 
-import textwrap
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from heldout.support.errors import InputError
-from heldout.support.wording import plain
 
 T = TypeVar("T")
 
@@ -41,6 +39,10 @@ def expect(result: object, kind: type[T], maker: str) -> T:
 
 def legend_above(ax: Axes, columns: int = 3) -> None:
     """Outside the axes, where it hides no data. Labels must be our own words."""
+    # A multiplier such as 1e6 would stand in the legend's place.
+    if isinstance(ax.yaxis.get_major_formatter(), ticker.ScalarFormatter):
+        ax.ticklabel_format(axis="y", scilimits=(-5, 9), useOffset=False)
+        ax.yaxis.get_offset_text().set_horizontalalignment("right")
     if ax.get_legend_handles_labels()[0]:
         ax.legend(
             loc="lower left",
@@ -53,25 +55,3 @@ def legend_above(ax: Axes, columns: int = 3) -> None:
             columnspacing=1.2,
             handletextpad=0.4,
         )
-
-
-def shortened(text: object, most: int) -> str:
-    """Formulas tend to differ at their ends, so the middle goes."""
-    whole = plain(text)
-    head = most // 3
-    return whole if len(whole) <= most else f"{whole[:head]}…{whole[head + 1 - most :]}"
-
-
-def name_labels(names: Sequence[object], width: int, lines: int) -> list[str]:
-    """Wrapped and shortened, and numbered if that would make two alike."""
-    labels = [_fitted(name, width, lines) for name in names]
-    if len(set(labels)) == len(labels):
-        return labels
-    return [_fitted(f"{number}. {name}", width, lines) for number, name in enumerate(names, 1)]
-
-
-def _fitted(name: object, width: int, lines: int) -> str:
-    room = width * lines
-    while len(wrapped := textwrap.wrap(shortened(name, room), width)) > lines:
-        room -= 1
-    return "\n".join(wrapped)

@@ -40,6 +40,8 @@ def main_panels(result: Result) -> list[Panel]:
         own = Panel(partial(ranking.compare, result), caption, ranking.compare_size(result))
         return [own] if result.criteria is None else [*main_panels(result.criteria), own]
     if isinstance(result, Criteria):
+        if not ranking.criteria_series(result):
+            return []
         caption = (
             "Each criterion across the models, with its lowest value ringed. The bars are the "
             "standard errors of the totals, which the models largely share."
@@ -59,7 +61,7 @@ def main_panels(result: Result) -> list[Panel]:
         ]
     assert isinstance(result, Score)
     panels = pareto_panels(result, "")
-    if not np.isnan(result.pointwise.elpd).all():
+    if result.pointwise.has_terms:
         caption = f"The score of each {result.unit}, with the worst predicted named."
         panels.append(Panel(partial(observations.pointwise, result), caption))
     return panels

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from heldout.comparison.entries import lined_up
+from heldout.report.names import shortened
 from heldout.report.plot.canvas import (
     GREEN,
     GREY,
@@ -14,9 +15,16 @@ from heldout.report.plot.canvas import (
     axes_for,
     expect,
     legend_above,
-    shortened,
 )
-from heldout.report.plot.scatter import abscissa, cloud, label_points, largest, local_means, mark
+from heldout.report.plot.scatter import (
+    MOST_MARKERS,
+    abscissa,
+    cloud,
+    label_points,
+    largest,
+    local_means,
+    mark,
+)
 from heldout.report.tables import is_subsampled, repaired, threshold_of
 from heldout.results.comparison import Comparison, Entry
 from heldout.results.score import Score
@@ -63,7 +71,7 @@ def pareto_k(
     across.draw(ax)
     worst = largest(np.where(known, k, -np.inf), 5 if high.any() else 3)
     label_points(ax, across.at, height, worst[known[worst]], points.layout)
-    legend_above(ax, 2 if high.any() else 3)
+    legend_above(ax, 2 if high.any() and score.n_obs > MOST_MARKERS else 3)
     return ax
 
 
@@ -87,7 +95,7 @@ def pointwise(
     first model that was passed to `compare`.
     """
     entries = _chosen(result, model, against)
-    if any(np.isnan(entry.score.pointwise.elpd).all() for entry in entries):
+    if not all(entry.score.pointwise.has_terms for entry in entries):
         raise InputError("This criterion has no pointwise values to plot. Use loo or waic.")
     every = result.models if isinstance(result, Comparison) else entries
     reference = next(entry.score for entry in every if entry.order is None)

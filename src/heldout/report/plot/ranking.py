@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from heldout.core.types import Floats
 from heldout.core.verdicts import SMALL_DIFFERENCE
+from heldout.report.names import name_labels
 from heldout.report.plot import canvas
-from heldout.report.plot.canvas import LITERAL, Size, axes_for, expect, legend_above, name_labels
+from heldout.report.plot.canvas import LITERAL, Size, axes_for, expect, legend_above
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
 from heldout.support.errors import InputError
@@ -75,14 +76,9 @@ def criteria(result: Criteria | Comparison, *, ax: Axes | None = None) -> Axes:
     `compare`. The in-sample deviance gets no ring, as it cannot rank models.
     """
     table = _criteria_of(result)
-    ax = axes_for(ax, criteria_size(table))
-    series = {
-        name: np.array([(row.values[name], row.errors.get(name, np.nan)) for row in table.models]).T
-        for name in _CRITERIA
-        if any(np.isfinite(row.values[name]) for row in table.models)
-    }
-    if not series:
+    if not (series := criteria_series(table)):
         raise InputError("These scores have no criterion on the deviance scale. Use plot.compare.")
+    ax = axes_for(ax, criteria_size(table))
     shown = np.sort(np.argsort([*series.values()][-1][0], kind="stable")[:MOST_MODELS])
     series = {name: both[:, shown] for name, both in series.items()}
     names = [table.models[place].name for place in shown]
@@ -102,6 +98,15 @@ def criteria(result: Criteria | Comparison, *, ax: Axes | None = None) -> Axes:
         ax.set_xlabel(title)
     legend_above(ax, 4 if across else 3)
     return ax
+
+
+def criteria_series(table: Criteria) -> dict[str, Floats]:
+    """The values and SEs of each criterion that any model has, as (2, model)."""
+    return {
+        name: np.array([(row.values[name], row.errors.get(name, np.nan)) for row in table.models]).T
+        for name in _CRITERIA
+        if any(np.isfinite(row.values[name]) for row in table.models)
+    }
 
 
 def compare_size(comparison: Comparison) -> Size:
