@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -58,13 +59,27 @@ def test_compare_names_models_by_stem_or_as_told():
     assert names("wide=b.npy", "a*.npy") == ["a", "wide"]
     assert names("a.npy", "other/a.npy") == ["a.npy", "other/a.npy"]
     assert names("a.npy", "sd=2.npy") == ["a", "sd=2"]
+    Path("other").rename("sd_0.5")
+    assert names("a.npy", "sd_0.5") == ["a", "sd_0.5"]
 
 
 def test_saved_scores_compare_with_draws():
     Path("saved.json").write_text(run("score", "b.npy", "--json").stdout)
     row = run_json("compare", "a.npy", "saved.json")["models"][1]
     assert row["se_diff"] == ho.compare({"a": A, "b": B})["b"].se_diff
-    assert run("score", "saved.json").stdout == run("score", "b.npy").stdout
+    assert run("score", "saved.json", "--criterion", "loo").stdout == run("score", "b.npy").stdout
+    for option in (["--criterion", "waic"], ["--r-eff", 0.5]):
+        assert option[0] in run("score", "saved.json", *option, status=2).stderr
+
+
+def test_ctrl_c_exits_as_a_shell_expects(monkeypatch):
+    monkeypatch.setattr(ho, "loo", Mock(side_effect=KeyboardInterrupt))
+    assert run("score", "a.npy", status=130).stderr.strip() == "heldout: interrupted"
+
+
+def test_a_name_outside_the_outputs_encoding_is_spelled_out():
+    result = CliRunner(charset="latin-1").invoke(main, ["compare", "模=a.npy", "b.npy"])
+    assert r"'\u6a21' predicts best" in result.stdout
 
 
 def test_labels_and_counts_come_from_a_table():

@@ -55,6 +55,8 @@ def _named(arguments: tuple[str, ...]) -> dict[str, str]:
 def _stem(source: str) -> str:
     """'linear' for linear.csv.gz, linear_*.csv and linear/*.csv alike."""
     path = Path(source.removesuffix(".gz"))
+    if Path(source).is_dir() and path.suffix != ".zarr":
+        return path.resolve().name
     if Path(source).exists():
-        return path.stem or path.resolve().name
+        return path.stem
     return re.split(r"[*?\[]", path.stem)[0].rstrip("-_. ") or path.parent.name or source

@@ -7,14 +7,22 @@ from heldout.cli.compare import compare
 from heldout.cli.fit import fit
 from heldout.cli.score import score
 
+_EPILOG = """\b
+From a table:  heldout fit counts.csv "y ~ x" "y ~ x + z" --family poisson
+From draws:    heldout compare linear.nc quadratic.nc --report report.html
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+Exit status: 0 on success, 2 for bad input, 3 under --strict for an unreliable result, and 130
+after Ctrl-C.
+"""
+
+
+@click.group(
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="heldout")
 def main() -> None:
-    """Which of my Bayesian models predicts new data best, and can I trust that answer?
-
-    Exit status: 0 on success, 2 for bad input, and 3 under --strict for an unreliable result.
-    """
+    """Which of my Bayesian models predicts new data best, and can I trust that answer?"""
 
 
 main.add_command(score)

@@ -23,7 +23,8 @@ def bundle(*options: Callable[[Command], Command]) -> Callable[[Command], Comman
 
 def criterion_option(*criteria: str, default: str | None = "loo") -> Callable[[Command], Command]:
     choice = click.Choice(criteria, case_sensitive=False)
-    return click.option("--criterion", type=choice, default=default, help="[default: loo]")
+    words = "How to score a model. [default: loo]"
+    return click.option("--criterion", type=choice, default=default, help=words)
 
 
 weights_option = click.option(
@@ -63,7 +64,7 @@ draws_options = bundle(
         "--engine",
         type=click.Choice(["auto", "numpy", "numba"]),
         default="auto",
-        help="[default: auto]",
+        help="auto loads Numba only for large inputs. [default: auto]",
     ),
     click.option("--scheduler", metavar="ADDRESS", help="Score on this Dask cluster."),
 )
@@ -71,8 +72,15 @@ log_jacobian_option = click.option(
     "--log-jacobian", metavar=_COLUMN, help="A table of terms to add, for a transformed response."
 )
 run_options = bundle(
-    click.option("--threads", type=click.IntRange(min=1), help="[default: one per core]"),
-    click.option("--seed", type=click.IntRange(min=0), help="For everything random."),
+    click.option(
+        "--threads",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="How many threads to use. [default: one per core]",
+    ),
+    click.option(
+        "--seed", type=click.IntRange(min=0), metavar="N", help="The seed of everything random."
+    ),
 )
 
 

@@ -17,7 +17,7 @@ from heldout.support.extras import MissingExtraError
 from heldout.support.files import write_atomically
 from heldout.support.wording import listing
 
-BAD_INPUT, UNRELIABLE = 2, 3
+BAD_INPUT, UNRELIABLE, INTERRUPTED = 2, 3, 130
 _ENDINGS = {"--plot": (".png", ".svg", ".pdf"), "--report": (".html", ".htm")}
 
 _output_options = bundle(
@@ -32,12 +32,15 @@ class Shown(NamedTuple):
     result: Any
     preamble: Sequence[str] = ()
     """Text to print above it."""
+    criteria: Any = None
+    """A table for the report of one score."""
 
 
 def presents_result(compute: Callable[..., Shown]) -> Command:
     """Turn a function that returns a result into the body of a command."""
 
     @functools.wraps(compute)
+    @_interruptible()
     def command(
         *, as_json: bool, report: str | None, plot: str | None, strict: bool, **arguments: Any
     ) -> None:
@@ -46,14 +49,14 @@ def presents_result(compute: Callable[..., Shown]) -> Command:
             _check_destination("--plot", plot)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", HeldoutWarning)
-                result, preamble = compute(**arguments)
+                result, preamble, criteria = compute(**arguments)
 
-        click.echo(result.to_json() if as_json else "\n\n".join([*preamble, str(result)]))
+        _echo(result.to_json() if as_json else "\n\n".join([*preamble, str(result)]))
         _echo_warnings(caught, findings_shown=not as_json)
         # The result is printed first, so that a full disk does not cost the work.
         with _refusing(), warnings.catch_warnings(record=True) as caught:
             if report is not None:
-                result.to_html(report)
+                _save_report(result, criteria, report)
             if plot is not None:
                 _save_plot(result, plot)
         _echo_warnings(caught, findings_shown=False)
@@ -64,12 +67,28 @@ def presents_result(compute: Callable[..., Shown]) -> Command:
 
 
 @contextmanager
+def _interruptible() -> Iterator[None]:
+    """Click would exit with 1, which a script cannot tell from a crash."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        click.echo("\nheldout: interrupted", err=True)
+        sys.exit(INTERRUPTED)
+
+
+@contextmanager
 def _refusing() -> Iterator[None]:
     try:
         yield
     except (InputError, MissingExtraError) as error:
         click.echo(f"heldout: error: {error}", err=True)
         sys.exit(BAD_INPUT)
+
+
+def _echo(text: str) -> None:
+    """A name that the output's encoding lacks is spelled out, and does not cost the result."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _echo_warnings(caught: list[warnings.WarningMessage], *, findings_shown: bool) -> None:
@@ -96,9 +115,15 @@ def _check_destination(option: str, given: str | None) -> None:
         raise InputError(f"{option} {given}: choose a file in a writable folder that exists.")
 
 
+def _save_report(result: Any, criteria: Any, path: str) -> None:
+    from heldout.report.page import render_page
+
+    write_atomically(path, render_page(result, criteria))
+
+
 def _save_plot(result: Any, path: str) -> None:
     from heldout.report.plot.files import main_panels, picture
 
     if not (panels := main_panels(result)):
-        raise InputError("This score is one total, with nothing to plot. Leave out --plot.")
+        raise InputError("This result is only a total, with nothing to plot. Leave out --plot.")
     write_atomically(path, picture(panels, Path(path).suffix[1:].lower()))

@@ -3,9 +3,11 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from heldout.cli import options as shared
 from heldout.cli.output import Shown, presents_result
+from heldout.support.errors import InputError
 
 
 @click.command()
@@ -27,4 +29,18 @@ def score(sources: tuple[str, ...], criterion: str, **given: Any) -> Shown:
     source = sources[0] if len(sources) == 1 else list(sources)
     with shared.library_options(given) as options:
         saved = saved_result(source, options["var"])
-        return Shown(getattr(heldout, criterion)(source, **options) if saved is None else saved)
+        if saved is None:
+            return Shown(getattr(heldout, criterion)(source, **options))
+    _refuse_rescoring(saved)
+    return Shown(saved)
+
+
+def _refuse_rescoring(saved: Any) -> None:
+    context = click.get_current_context()
+    for name in ("criterion", "r_eff", "by", "counts", "log_jacobian", "drop_nan", "correct"):
+        given = context.get_parameter_source(name) is not ParameterSource.DEFAULT
+        if given and context.params[name] != getattr(saved, name, None):
+            raise InputError(
+                f"A saved result cannot be scored again with --{name.replace('_', '-')}. Leave "
+                "that out, or pass the draws."
+            )
