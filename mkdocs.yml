@@ -1,4 +1,6 @@
 site_name: heldout
+use_directory_urls: false
+exclude_docs: doctests.py
 theme:
   name: material
   font: false
@@ -9,6 +11,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/doctests.py]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
