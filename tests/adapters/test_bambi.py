@@ -8,10 +8,17 @@ from synthetic import codes
 import heldout as ho
 
 bmb = pytest.importorskip("bambi")
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning:heldout")
 
 
-def fitted(model, draws=100, chains=1):
-    return model.fit(draws, tune=500, chains=chains, cores=1, random_seed=1, progressbar=False)
+def fitted(model, draws, chains):
+    return model.fit(draws, tune=400, chains=chains, cores=1, random_seed=1, progressbar=False)
+
+
+def few_draws(model):
+    """For checks that hold at any point."""
+    short = {"max_treedepth": 2, "early_max_treedepth": 2}
+    return model.fit(10, tune=10, chains=1, random_seed=1, progressbar=False, nuts=short)
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +30,9 @@ def table():
     return pd.DataFrame({"y": y, "n": y + rng.integers(1, 9, 48), "x": x, "g": group, "kind": kind})
 
 
-def test_the_draws_are_those_that_bambi_sampled(table):
+def test_the_draws_are_those_that_bambi_sampled(table, interpreted):
     model = bmb.Model("y ~ x + kind + (x|g)", table, family="poisson")
-    idata = fitted(model)
+    idata = few_draws(model)
     adapted = ho.from_bambi(model, idata)
     assert codes(adapted) == {"not_integrated"}
     assert_allclose(adapted.log_density(adapted.flat_points), idata["sample_stats"]["lp"][0])
@@ -46,9 +53,9 @@ def test_the_draws_are_those_that_bambi_sampled(table):
         ),
     ],
 )
-def test_a_random_intercept_is_integrated_out(table, formula, family, density):
+def test_a_random_intercept_is_integrated_out(table, interpreted, formula, family, density):
     model = bmb.Model(formula, table, family=family)
-    idata = fitted(model)
+    idata = few_draws(model)
     draw = {name: values[0, 7].to_numpy() for name, values in idata["posterior"].data_vars.items()}
 
     def marginal(rows):
@@ -66,16 +73,27 @@ def test_a_random_intercept_is_integrated_out(table, formula, family, density):
     assert loglik.joint(group.index.to_numpy())[7] == pytest.approx(marginal(group), abs=1e-5)
 
 
-def test_another_link_is_not_integrated_wrongly(table):
+def test_another_link_is_not_integrated_wrongly(table, interpreted):
     model = bmb.Model("p(y, n) ~ x + (1|g)", table, family="binomial", link="cloglog")
-    assert codes(ho.from_bambi(model, fitted(model))) == {"not_integrated"}
+    assert codes(ho.from_bambi(model, few_draws(model))) == {"not_integrated"}
 
 
-def test_new_groups_agree_with_refits(table):
+def test_dropped_rows_keep_their_labels(table, interpreted):
+    gappy = table.assign(x=table.x.where(table.index != 1), kind=None)
+    model = bmb.Model("y ~ x", gappy, family="poisson", dropna=True)
+    adapted = ho.from_bambi(model, few_draws(model))
+    assert adapted.layout.labels.tolist() == [0, *range(2, 48)]
+    assert_allclose(adapted.column("y"), adapted.y)
+
+
+def test_a_new_group_agrees_with_a_refit(table):
     model = bmb.Model("y ~ x + (1|g)", table, family="poisson")
-    adapted = ho.from_bambi(model, fitted(model, 1000, 2))
-    loo, refits = ho.loo(adapted, by="g", seed=1), ho.kfold(adapted, by="g", k=8)
-    assert loo.elpd == pytest.approx(refits.elpd, abs=4 * np.hypot(loo.mcse, refits.mcse))
+    adapted = ho.from_bambi(model, fitted(model, 600, 2))
+    points = adapted.refit(np.flatnonzero(table.g != 3), 1).reshape(-1, adapted.n_params)
+    refitted = np.log(np.exp(adapted.joint(points, np.flatnonzero(table.g == 3))).mean())
+    score = ho.loo(adapted, by="g", seed=1)
+    assert score.pointwise.elpd[3] == pytest.approx(refitted, abs=0.1)
+    assert score.pointwise.lppd[3] > refitted + 0.1
 
 
 def test_roaches_with_an_intercept_per_row(roaches):
@@ -88,7 +106,7 @@ def test_roaches_with_an_intercept_per_row(roaches):
         priors={"Intercept": normal, "common": normal, "1|row": effects},
         center_predictors=False,
     )
-    score = ho.loo(ho.from_bambi(model, fitted(model, 1000, 4)), seed=1)
+    score = ho.loo(ho.from_bambi(model, fitted(model, 1000, 2)), seed=1)
     print(f"Bambi {bmb.__version__}: {score.elpd:.2f}")
     assert score.elpd == pytest.approx(-878.55, abs=1)
     assert score.reliable

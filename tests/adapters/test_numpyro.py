@@ -2,6 +2,7 @@ import conjugate
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import heldout as ho
 
@@ -10,11 +11,11 @@ jax = pytest.importorskip("jax")
 dist = numpyro.distributions
 
 
-def run(model, *args, **kwargs):
+def run(model, *args, draws=1000, **kwargs):
     mcmc = numpyro.infer.MCMC(
         numpyro.infer.NUTS(model),
-        num_warmup=1000,
-        num_samples=1000,
+        num_warmup=draws // 2,
+        num_samples=draws,
         num_chains=4,
         chain_method="vectorized",
         progress_bar=False,
@@ -58,9 +59,24 @@ def test_the_data_must_be_passed_again(outlier):
     data, mcmc, _ = outlier
     with pytest.raises(ho.InputError, match="no observed variable"):
         ho.from_numpyro(mcmc, data.x)
-    with pytest.warns(ho.HeldoutWarning):
-        score = ho.loo(ho.from_numpyro(mcmc, data.x, y=3 * data.y), seed=1)
-    assert any("does not describe the draws" in finding.message for finding in score.findings)
+    with pytest.raises(ho.InputError, match="raised TypeError"):
+        ho.from_numpyro(mcmc)
+    with pytest.raises(ho.InputError, match="not the one that the sampler recorded"):
+        ho.from_numpyro(mcmc, data.x, y=data.y + 1)
+
+
+def test_masked_cells_are_no_observations():
+    y, seen = np.arange(6.0).reshape(2, 3), np.array([[1, 0, 1], [1, 1, 0]], dtype=bool)
+
+    def gappy():
+        mean = numpyro.sample("mean", dist.Normal(0, 5))
+        with numpyro.plate("site", 3), numpyro.plate("year", 2), numpyro.handlers.mask(mask=seen):
+            numpyro.sample("y", dist.Normal(mean, 9), obs=y)
+
+    model = ho.from_numpyro(run(gappy, draws=200))
+    assert_allclose(model.y, y[seen])
+    assert_allclose(ho.read(model).to_numpy(), stats.norm.logpdf(y[seen], model.points, 9))
+    assert ho.waic(model, by="site").n_obs == 3
 
 
 def test_roaches(roaches):

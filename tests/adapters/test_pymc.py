@@ -7,10 +7,18 @@ from scipy import stats
 import heldout as ho
 
 pm = pytest.importorskip("pymc")
+SEEDED = {"random_seed": 1, "progressbar": False}
+X, Y = np.array([-1.0, 0.5, 1.0, 2.0]), np.array([0.5, 1.2, 0.1, 2.0])
 
 
-def sample(model, draws=1000, chains=4):
-    return pm.sample(draws, chains=chains, cores=1, model=model, random_seed=1, progressbar=False)
+def sample(model, chains=4):
+    return pm.sample(1000, tune=400, chains=chains, cores=1, model=model, **SEEDED)
+
+
+def few_draws(model):
+    """For checks that hold at any point."""
+    short = {"max_treedepth": 2, "early_max_treedepth": 2}
+    return pm.sample(10, tune=10, chains=1, model=model, nuts=short, **SEEDED)
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +26,7 @@ def outlier():
     data = conjugate.with_outlier(size=300)
     with pm.Model(coords={"plot": [f"p{i}" for i in range(data.n)]}) as model:
         sigma = pm.math.sqrt(pm.InverseGamma("variance", conjugate.SHAPE, conjugate.RATE))
-        beta = pm.Normal("beta", 0, conjugate.PRIOR_SD * sigma, shape=3)
+        beta = pm.Normal("beta", 0, conjugate.PRIOR_SD * sigma, shape=3, initval=np.zeros(3))
         pm.Normal("y", data.x @ beta, sigma, observed=data.y, dims="plot")
     return data, ho.from_pymc(model, sample(model, chains=2))
 
@@ -40,32 +48,64 @@ def test_refits_leave_out_what_they_are_told_to(outlier):
         assert draws[:, 0].mean() / 2 == pytest.approx(exact[:, -1].mean(), abs=0.03)
 
 
-def test_constrained_parameters_and_several_variables():
-    counts, sizes = np.array([[3, 1, 6], [2, 2, 6], [5, 0, 5]]), np.array([0.5, 1.2, 0.1, 2.0])
+def test_constrained_parameters_and_several_variables(interpreted):
+    counts = np.array([[3, 1, 6], [2, 2, 6], [5, 0, 5]])
     with pm.Model() as model:
         pm.Multinomial("counts", 10, pm.Dirichlet("shares", np.ones(3)), observed=counts)
         upper = pm.Gamma("upper", 20, 4)
-        pm.Exponential("sizes", pm.Uniform("rate", 0, upper), observed=sizes)
-    idata = sample(model, chains=2)
+        pm.Exponential("sizes", pm.Uniform("rate", 0, upper), observed=Y)
+    idata = few_draws(model)
     with pytest.raises(ho.InputError, match="'counts' and 'sizes'"):
         ho.from_pymc(model, idata)
     both = ho.from_pymc(model, idata, var=["counts", "sizes"])
-    assert_allclose(both.log_density(both.flat_points), idata["sample_stats"]["lp"].values.ravel())
-    rate = idata["posterior"]["rate"].values[..., None]
-    assert_allclose(ho.read(both).to_numpy()[..., 3:], stats.expon.logpdf(sizes, scale=1 / rate))
+    assert_allclose(both.log_density(both.flat_points), idata["sample_stats"]["lp"][0])
+    shares, rate = (idata["posterior"][name].values[0, :, None] for name in ("shares", "rate"))
+    expected = stats.multinomial.logpmf(counts, 10, shares), stats.expon.logpdf(Y, scale=1 / rate)
+    assert_allclose(ho.read(both).to_numpy()[0], np.hstack(expected))
+    with pytest.raises(ho.InputError, match="several variables"):
+        ho.lfo(both, start=2)
 
-    score = ho.loo(ho.from_pymc(model, idata, var="counts"), seed=1)
-    exact = [stats.dirichlet_multinomial.logpmf(row, 1 + counts.sum(0) - row, 10) for row in counts]
-    assert_allclose(score.pointwise.elpd, exact, atol=0.15)
+
+def test_an_impossible_point_leaves_the_others_alone(interpreted):
+    with pm.Model() as model:
+        pm.Poisson("y", 3 + pm.Normal("slope", 0, 0.1) * X, observed=[2, 3, 5, 4])
+    adapted = ho.from_pymc(model, few_draws(model))
+    points = np.array([[0.0], [50.0]])
+    assert np.isfinite(adapted.log_density(points)).tolist() == [True, False]
+    assert_allclose(adapted.log_lik(points, [0])[:, 0], [stats.poisson.logpmf(2, 3), -np.inf])
 
 
-def test_refusals():
+def line(prior_sd=1):
+    with pm.Model(coords={"plot": list("abcd")}) as model:
+        mean = pm.Normal("slope", 0, prior_sd) * pm.Data("x", X)
+        pm.Normal("y", mean, 1, observed=np.where(X == 0.5, np.nan, Y), dims="plot")
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing values")
+def test_the_model_must_be_as_it_was_sampled(interpreted):
+    model = line()
+    idata = few_draws(model)
+    adapted = ho.from_pymc(model, idata)
+    with pytest.raises(ho.InputError, match="not the one that the sampler recorded"):
+        ho.from_pymc(line(prior_sd=0.1), idata)
+    pm.set_data({"x": -X}, model=model)
+    with pytest.raises(ho.InputError, match="'x' is not the data"):
+        ho.from_pymc(model, idata)
+
+    # What was adapted before keeps its data, and the rows beside the gap keep their labels.
+    slope = idata["posterior"]["slope"].values[..., None]
+    assert_allclose(ho.read(adapted).to_numpy(), stats.norm.logpdf(Y, slope * X)[..., [0, 2, 3]])
+    assert adapted.layout.labels.tolist() == ["a", "c", "d"]
+
+
+def test_refusals(interpreted):
     with pm.Model() as model:
         pm.Normal("y", pm.Bernoulli("switch", 0.5), observed=[0.2, 0.4])
     with pytest.raises(ho.InputError, match="no posterior group"):
         ho.from_pymc(model, {})
     with pytest.raises(ho.InputError, match="'switch' is discrete"):
-        ho.from_pymc(model, sample(model, 20, 1))
+        ho.from_pymc(model, pm.sample(10, tune=0, chains=1, model=model, **SEEDED))
 
 
 def test_roaches(roaches):

@@ -91,6 +91,11 @@ def lfo_score(source: Any, request: Request, *, start: Any, horizon: Any) -> Sco
         raise InputError("Leave-future-out predicts rows in order, not groups. Leave out by.")
     subject = model_subject(source, request, "Leave-future-out")
     model: Model = source
+    if len(model.layout.variables) > 1:
+        raise InputError(
+            "Leave-future-out needs one series in time order, and this model scores several "
+            "variables, one after another. Give it a single observed variable, with time first."
+        )
     _check_span(start, horizon, model.n_obs)
     seed = settled_seed(model.seed if request.seed is None else request.seed)
     rng, full = np.random.default_rng(seed), starting_draws(model, seed)

@@ -83,6 +83,11 @@ def common_measure(discrete: Sequence[bool]) -> str | None:
 
 
 def discrete_parameter(name: str) -> InputError:
+    if (whole := name.removesuffix("_unobserved")) != name:
+        return InputError(
+            f"The missing values of {whole!r} were imputed, and discrete draws cannot be moved. "
+            "Drop those rows and sample again, or score the pointwise log-likelihood itself."
+        )
     return InputError(
         f"The parameter {name!r} is discrete, so its draws cannot be moved. Marginalise it, or "
         "score the pointwise log-likelihood itself, which needs no model."

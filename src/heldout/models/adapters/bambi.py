@@ -1,6 +1,7 @@
 """`heldout.from_bambi`"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from heldout.models.adapters.adapted import Adapted, in_batches
 from heldout.models.adapters.pymc import PymcParts, posterior_of
 from heldout.models.families import family_named
 from heldout.models.families.family import Family, Terms
+from heldout.models.formula.rows import Rows
 from heldout.models.model import Model
 from heldout.models.multilevel.choice import intercepts_for
 from heldout.models.multilevel.intercepts import Grouping, Intercepts
@@ -45,7 +47,7 @@ def from_bambi(model: Any, idata: Any, *, integrate: bool = True) -> Model:
         raise InputError("from_bambi takes the bambi.Model first, and then what its fit returned.")
     if not model.built:
         model.build()
-    parts = PymcParts(model.backend.model, _as_sampled(model, posterior_of(idata)), None)
+    parts = PymcParts(model.backend.model, idata, _as_sampled(model, posterior_of(idata)), None)
     terms = _group_terms(model)
     marginal = _Marginal.of(model, parts, terms[0]) if integrate and len(terms) == 1 else None
     adapted = _BambiModel(model, parts, marginal)
@@ -62,8 +64,10 @@ def from_bambi(model: Any, idata: Any, *, integrate: bool = True) -> Model:
 class _BambiModel(Adapted):
     def __init__(self, model: Any, parts: PymcParts, marginal: "_Marginal | None") -> None:
         functions = marginal or parts
+        # With dropna, Bambi fits the rows that are complete in the columns it uses.
+        self._rows = Rows.of(model.data).complete(_main(model).design.response.data.columns)
         super().__init__(
-            layout=parts.layout,
+            layout=self._rows.layout(),
             draws=functions.points,
             log_density=functions.log_density,
             log_lik=functions.log_lik,
@@ -74,23 +78,17 @@ class _BambiModel(Adapted):
         )
         self.formula = model.formula.main
         self.blocks = None if marginal is None else marginal.grouping.codes
-        self._data, self._parts = model.data, parts
+        self._parts = parts
 
     def column(self, name: str) -> Array:
-        """A column of the model's table."""
-        if name not in self._data.columns or len(self._data) != self.n_obs:
-            raise InputError(
-                f"The model's table has no column {name!r} with a value for just the rows that "
-                "were fitted. Give a label for each observation."
-            )
-        return self._data[name].to_numpy(copy=True)
+        """A column of the model's table, on the rows that were fitted."""
+        return self._rows.column(name).to_numpy(copy=True)
 
     def conditional_terms(self) -> tuple[LogLik, Floats]:
         """The log-likelihood given the group effects, and its value at the posterior mean."""
         given = self._parts.adapted()
-        return given.to_loglik(), given.log_lik(
-            given.posterior_mean()[None], np.arange(self.n_obs)
-        )[0]
+        at_mean = given.log_lik(given.posterior_mean()[None], np.arange(self.n_obs))[0]
+        return replace(given.to_loglik(), layout=self.layout), at_mean
 
 
 class _Marginal:
@@ -120,18 +118,16 @@ class _Marginal:
         self.y = np.asarray(parts.y, dtype=np.float64)
         self.given = {}
         if self.family.given:
-            self.given["trials"] = np.asarray(model.response_component.term.data, dtype=float)[
-                None, :, 1
-            ]
+            counts = np.asarray(_main(model).design.response.design_matrix, dtype=np.float64)
+            self.given["trials"] = counts[None, :, 1]
 
     @classmethod
     def of(cls, model: Any, parts: PymcParts, term: Any) -> "_Marginal | None":
         """None unless this is a normal intercept in a likelihood that we can reproduce."""
-        parent = model.components[model.family.likelihood.parent]
         if not (
             model.family.name in _FAMILIES
             and term.kind == "intercept"
-            and term in parent.group_specific_terms.values()
+            and term in _main(model).group_specific_terms.values()
             and term.prior.name == "Normal"
             and np.all(term.prior.args.get("mu", 0) == 0)
             and "sigma" in term.prior.args
@@ -140,10 +136,8 @@ class _Marginal:
             return None
         marginal = cls(model, parts, term)
         # Another link, censoring, truncation or weights all show as a different likelihood.
-        probe, rows = (
-            parts.points[:, :: max(parts.points.shape[1] // 5, 1)][0],
-            np.arange(len(marginal.y)),
-        )
+        probe = parts.points[0, :: max(parts.points.shape[1] // 5, 1)]
+        rows = np.arange(len(marginal.y))
         _, sd, terms = marginal._unpacked(probe)
         with np.errstate(all="ignore"):
             ours = marginal.family.log_prob(*terms(slice(None), rows))
@@ -221,8 +215,13 @@ def _values(draws: Any) -> Floats:
 
 
 def _group_terms(model: Any) -> list[Any]:
-    components = model.distributional_components.values()
-    return [term for component in components for term in component.group_specific_terms.values()]
+    built = model.backend.distributional_components.values()
+    return [term for one in built for term in one.component.group_specific_terms.values()]
+
+
+def _main(model: Any) -> Any:
+    """The terms of the main formula. Only the backend names them alike in all versions."""
+    return model.backend.components[model.family.likelihood.parent].component
 
 
 def _names_of(term: Any) -> tuple[str, str]:

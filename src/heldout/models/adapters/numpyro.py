@@ -1,5 +1,6 @@
 """`heldout.from_numpyro`"""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Array, Floats, Indices
 from heldout.models.adapters.adapted import (
     Adapted,
     batch_size,
@@ -24,6 +25,7 @@ from heldout.support.extras import require
 
 # Batches are padded to one size, so that JAX compiles each function once.
 _LARGEST_BATCH = 500
+_SAME_ARGUMENTS = "After mcmc, pass the same data and arguments that run passed to the model."
 
 
 def from_numpyro(
@@ -101,30 +103,35 @@ class _Parts:
         with _running_the_model():
             first = {name: values[0, 0] for name, values in samples.items()}
             seeded = handlers.substitute(handlers.seed(self.model, 0), first)
-            trace = handlers.trace(seeded).get_trace(*args, **kwargs)
+            try:
+                trace = handlers.trace(seeded).get_trace(*args, **kwargs)
+            except Exception as error:  # The model's own code may raise anything.
+                raise InputError(
+                    f"The model raised {type(error).__name__}: {error}. {_SAME_ARGUMENTS}"
+                ) from error
             sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
             # numpyro.factor makes an observed site of its own.
-            observed = [
-                n for n, s in sites.items() if s["is_observed"] and not isinstance(s["fn"], Unit)
-            ]
-            self.names = chosen_variables(observed, var)
+            observed = {
+                name: _variable(site)
+                for name, site in sites.items()
+                if site["is_observed"] and not isinstance(site["fn"], Unit)
+            }
+            names = chosen_variables([name for name in observed if observed[name].n_obs], var)
             latent = [name for name, site in sites.items() if not site["is_observed"]]
             for name in latent:
                 if sites[name]["fn"].support.is_discrete:
                     raise discrete_parameter(name)
                 if name not in samples:
-                    raise InputError(
-                        f"The run has no draws of {name!r}. Pass the arguments given to run."
-                    )
+                    raise InputError(f"The run has no draws of {name!r}. {_SAME_ARGUMENTS}")
             self.points, self.shapes = self._unconstrained({name: samples[name] for name in latent})
-            shapes = [_log_prob(sites[name]).shape for name in self.names]
 
-        self.layout = Layout(
-            tuple(Variable(tuple(map(Axis, s)), n) for n, s in zip(self.names, shapes, strict=True))
+        self.layout = Layout(tuple(observed[name] for name in names))
+        self.y = observed_data(
+            [_values(sites[name], observed[name]) for name in names], self.layout
         )
-        self.y = observed_data([np.asarray(sites[n]["value"]) for n in self.names], self.layout)
-        self.measure = common_measure([sites[n]["fn"].support.is_discrete for n in self.names])
+        self.measure = common_measure([sites[name]["fn"].support.is_discrete for name in names])
         self.batch = min(batch_size(self.layout.n_obs + self.points.shape[-1]), _LARGEST_BATCH)
+        self._check_density(mcmc)
 
     def log_density(self, points: Floats) -> Floats:
         return self._evaluated(self._compiled[0], points, slice(None))
@@ -164,10 +171,31 @@ class _Parts:
                 results.append(np.asarray(function(padded))[: len(batch)][part])
         return np.concatenate(results, dtype=np.float64)
 
+    def _check_density(self, mcmc: Any) -> None:
+        """Each chain's last energy shows whether these are the data that it was run on."""
+        import jax
+
+        state = mcmc.last_state
+        if not hasattr(state, "potential_energy") or state.z.keys() != self.shapes.keys():
+            return
+        recorded = np.ravel(state.potential_energy)
+        last = np.hstack([np.reshape(state.z[name], (len(recorded), -1)) for name in self.shapes])
+        exact = self.log_density(last.astype(np.float64))
+        allowed = 0.01 + 1e-5 * np.abs(recorded)
+        if (np.abs(exact + recorded) <= allowed).all():
+            return
+        # Where large terms cancel, single precision alone can be far off.
+        rounding = np.abs(np.asarray(jax.jit(jax.vmap(self._density))(last)) - exact).max()
+        if not (np.abs(exact + recorded) <= allowed + 10 * rounding).all():
+            raise InputError(
+                "The model's log density at these draws is not the one that the sampler recorded. "
+                + _SAME_ARGUMENTS
+            )
+
     def _by_site(self, point: Any) -> dict[str, Any]:
         values, start = {}, 0
         for name, shape in self.shapes.items():
-            size = int(np.prod(shape))
+            size = math.prod(shape)
             values[name], start = point[start : start + size].reshape(shape), start + size
         return values
 
@@ -184,7 +212,11 @@ class _Parts:
         values = constrain_fn(self.model, self.args, self.kwargs, self._by_site(point))
         model = handlers.substitute(self.model, values)
         trace = handlers.trace(model).get_trace(*self.args, **self.kwargs)
-        return jnp.concatenate([_log_prob(trace[name]).ravel() for name in self.names])
+        terms = (
+            _log_prob(trace[one.name]).ravel()[slice(None) if one.cells is None else one.cells]
+            for one in self.layout.variables
+        )
+        return jnp.concatenate(list(terms))
 
     def _chain(self, density: Any, terms: Any, key: Any, start: Any, omitted: Any) -> Any:
         """NumPyro's NUTS on the posterior without the omitted observations, warm-up included."""
@@ -217,3 +249,23 @@ class _Parts:
 def _log_prob(site: Any) -> Any:
     values = site["fn"].log_prob(site["value"])
     return values if site["scale"] is None else site["scale"] * values
+
+
+def _variable(site: Any) -> Variable:
+    """Its axes are named after the plates. Cells that are masked out are no observations."""
+    from numpyro.distributions import MaskedDistribution
+
+    terms, law = np.asarray(_log_prob(site)), site["fn"]
+    while not isinstance(law, MaskedDistribution) and hasattr(law, "base_dist"):
+        law = law.base_dist
+    cells = np.flatnonzero(terms) if isinstance(law, MaskedDistribution) else None
+    plates = {frame.dim % max(terms.ndim, 1): frame.name for frame in site["cond_indep_stack"]}
+    axes = tuple(Axis(size, plates.get(place)) for place, size in enumerate(terms.shape))
+    return Variable(axes, site["name"], cells)
+
+
+def _values(site: Any, variable: Variable) -> Array:
+    values = np.broadcast_to(site["value"], variable.shape + site["fn"].event_shape)
+    if variable.cells is None:
+        return values
+    return values.reshape(math.prod(variable.shape), -1)[variable.cells]

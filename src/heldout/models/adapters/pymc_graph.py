@@ -10,11 +10,21 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pytensor.graph.replace import clone_replace, vectorize_graph
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.graph.replace import clone_replace, graph_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from heldout.core.types import Array, Floats, Indices
 from heldout.models.adapters.adapted import discrete_parameter, omitted_mask
 from heldout.support.errors import InputError
+
+_OTHER_SHAPES = (
+    "The posterior's variables have other shapes than the model's. Pass the result of sampling "
+    "this same model."
+)
 
 
 class Graph:
@@ -32,23 +42,25 @@ class Graph:
         ends = np.cumsum([0, *map(math.prod, self.shapes)])
         self.places = {v.name: slice(ends[i], ends[i + 1]) for i, v in enumerate(self.variables)}
         self.dim = int(ends[-1])
-        self._unconstrain: Any = None
 
     def compile(self, outputs: Sequence[Any]) -> Callable[[Floats], list[Array]]:
         """From graphs of the value variables to a function of (n, dim) points."""
-        points = pt.dmatrix("points")
-        parts = {
-            value: _like(value, points[:, place].reshape((-1, *shape)))
-            for value, shape, place in zip(
-                self.values, self.shapes, self.places.values(), strict=True
-            )
-        }
+        points, outputs = pt.dmatrix("points"), settled(outputs)
         # An output that depends on no parameter gets its axis of points here.
         stacked = [
             many if many.ndim > one.ndim else pt.repeat(many[None], points.shape[0], axis=0)
-            for one, many in zip(outputs, vectorize_graph(list(outputs), parts), strict=True)
+            for one, many in zip(outputs, vectorize_graph(outputs, self.parts(points)), strict=True)
         ]
         return _compiled([points], stacked)
+
+    def parts(self, points: Any) -> dict[Any, Any]:
+        """Each value variable, cut out of a symbolic point or a stack of them."""
+        stack = points.ndim - 1
+        parts = {}
+        for value, shape, place in zip(self.values, self.shapes, self.places.values(), strict=True):
+            part = points[..., place].reshape((-1,) * stack + shape).astype(value.dtype)
+            parts[value] = pt.specify_shape(part, (None,) * stack + value.type.shape)
+        return parts
 
     def in_values(self, graphs: Sequence[Any]) -> list[Any]:
         """Graphs of the random variables, rewritten in their value variables."""
@@ -70,11 +82,14 @@ class Graph:
                 values = values.transpose("chain", "draw", *order)
             draws.append(np.asarray(values, dtype=variable.dtype))
 
-        self._unconstrain = self._unconstrain or self._compile_transforms()
-        flat = self._unconstrain(*(values.reshape(-1, *values.shape[2:]) for values in draws))
+        unconstrain = self._compile_transforms()
+        try:
+            flat = unconstrain(*(values.reshape(-1, *values.shape[2:]) for values in draws))
+        except (TypeError, ValueError, AssertionError) as error:
+            raise InputError(_OTHER_SHAPES) from error
         points = np.concatenate([part.reshape(len(part), -1) for part in flat], axis=1)
         if points.shape[1] != self.dim:
-            raise InputError("The posterior's variables have other shapes than the model's.")
+            raise InputError(_OTHER_SHAPES)
         return points.astype(np.float64).reshape(*draws[0].shape[:2], self.dim)
 
     def _compile_transforms(self) -> Any:
@@ -93,10 +108,11 @@ class Graph:
 
 
 class Nuts:
-    """PyMC's own sampler, on a copy of the model in which observations can be switched off."""
+    """PyMC's own sampler, on the model's density less the terms that are switched off."""
 
-    def __init__(self, graph: Graph, names: Sequence[str], n_obs: int, start: Floats) -> None:
-        self.graph, self.names, self.n_obs, self.start = graph, names, n_obs, start
+    def __init__(self, graph: Graph, density: Any, terms: Any, start: Floats, n_obs: int) -> None:
+        self.graph, self.start, self.n_obs = graph, start, n_obs
+        self.outputs = settled([density, terms])
         self.prepared: tuple[Any, Any, Any] | None = None
 
     def __call__(self, kept: Indices, seed: int) -> Floats:
@@ -109,27 +125,39 @@ class Nuts:
                 chains=n_chains,
                 cores=1,
                 step=step,
+                initvals=[{"point": point} for point in self.start[:, -1]],
                 model=model,
                 random_seed=seed,
                 progressbar=False,
                 compute_convergence_checks=False,
             )
-        return self.graph.points(trace["posterior"].data_vars)
+        return trace["posterior"]["point"].to_numpy()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"prepared": None}
 
     def _prepare(self) -> tuple[Any, Any, Any]:
-        from pymc.model.fgraph import clone_model
-
-        with clone_model(self.graph.model) as model:
+        with pm.Model(model=None) as model:
+            parts = self.graph.parts(pm.Flat("point", shape=self.graph.dim))
+            density, terms = graph_replace(self.outputs, parts, strict=False)
             omitted = pytensor.shared(np.zeros(self.n_obs))
-            terms = [
-                pm.logp(model[name], model.rvs_to_values[model[name]], warn_rvs=False).ravel()
-                for name in self.names
-            ]
-            pm.Potential("heldout_omitted", -(omitted * pt.concatenate(terms)).sum())
+            pm.Potential("density", density - (omitted * terms).sum())
             return model, pm.NUTS(target_accept=0.9), omitted
+
+
+def end_to_end(graphs: Sequence[Any]) -> Any:
+    return pt.concatenate([graph.ravel() for graph in graphs])
+
+
+def settled(outputs: Sequence[Any]) -> list[Any]:
+    """Copies that a later set_data leaves alone, and in which a bad parameter gives -inf.
+
+    Left until after vectorising, one point's failed check would fail all the points beside it.
+    """
+    data = [given for given in graph_inputs(outputs) if isinstance(given, TensorSharedVariable)]
+    copies = clone_replace(list(outputs), {one: pt.constant(one.get_value()) for one in data})
+    switches = in2out(local_check_parameter_to_ninf_switch)
+    return rewrite_graph(copies, include=(), custom_rewrite=switches, clone=False)
 
 
 @contextmanager
@@ -143,10 +171,5 @@ def _quiet() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _like(value: Any, stack: Any) -> Any:
-    return pt.specify_shape(stack.astype(value.dtype), (None, *value.type.shape))
-
-
 def _compiled(inputs: list[Any], outputs: list[Any]) -> Any:
-    # PyMC's wrapper turns a failed parameter check into -inf, in place of an exception.
     return pm.pytensorf.compile(inputs, outputs, on_unused_input="ignore")
