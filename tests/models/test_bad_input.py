@@ -183,3 +183,18 @@ def test_text_is_read_as_what_it_is_compared_with(test, values):
     expected = ho.fit("y ~ x", TABLE.assign(x=np.arange(6) > 1), seed=1).maximum_log_lik()
     fit = ho.fit(f"y ~ I({test})", table, seed=1)
     np.testing.assert_allclose(fit.maximum_log_lik(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["{}%", "{},5 cm", "${}", "{}/05/2020"])
+def test_numbers_with_a_unit_are_not_silently_a_factor(form):
+    table = {"y": np.arange(24.0) % 5, "x": [form.format(1 + row // 2) for row in range(24)]}
+    with pytest.raises(ho.InputError, match=r"'x'.*12 values would be a category"):
+        ho.fit("y ~ x", table)
+    assert ho.fit("y ~ factor(x)", table, seed=1).n_params == 13
+
+
+@pytest.mark.parametrize("formula", ["y ~ site", "y ~ (1|site)"])
+def test_lookalike_labels_are_pointed_out(formula):
+    (finding,) = ho.fit(formula, with_cell("site", "B "), sigma=1, seed=1).findings
+    assert finding.code == "similar_levels"
+    assert "'b' and 'B ' in site" in finding.message

@@ -183,4 +183,5 @@ def test_a_test_table_is_scored_as_the_closed_form_says(rng):
     variance = 1 / (4 + sd**-2)
     mean = variance * (table[~held].groupby("g")["y"].sum().to_numpy() + mu / sd**2)
     expected = log_mean_exp(stats.norm(mean, np.sqrt(1 + variance)).logpdf(table["y"][held]))
-    np.testing.assert_allclose(ho.lppd(fit.log_lik_of(table[held])).pointwise.lppd, expected)
+    backwards = fit.log_lik_of(table[held][::-1])
+    np.testing.assert_allclose(ho.lppd(backwards).pointwise.lppd, expected[::-1])

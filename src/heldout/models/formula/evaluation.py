@@ -23,7 +23,7 @@ from heldout.models.formula.factors import (
 )
 from heldout.models.formula.functions import CONSTANTS, ROW_BY_ROW, SUMMARIES, Scaling
 from heldout.models.formula.parsing import Expression, function_of
-from heldout.models.formula.rows import Rows, looks_numeric
+from heldout.models.formula.rows import Rows, looks_measured, looks_numeric
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
@@ -83,6 +83,13 @@ class Evaluator:
         """Finite numbers, as (rows,) or (rows, k), or else the categories of a factor."""
         value = self._checked(expression)
         if self._is_category(value):
+            if isinstance(value, pd.Series) and looks_measured(value):
+                raise InputError(
+                    f"Column {value.name!r} of {self.rows.origin} holds text such as "
+                    f"{value.iloc[0]!r}, so each of its {value.nunique():,} values would be a "
+                    "category. For a quantity or a date, give plain numbers with no unit; for "
+                    f"labels, write factor({value.name})."
+                )
             return self.categories(expression)
         return self._finite(expression, value)
 

@@ -1,6 +1,7 @@
 """The rows of a table that a model uses, and how a message names them."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -12,6 +13,9 @@ from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.results.layout import Axis, Layout, Variable, as_coords
 from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
+
+_NUMBER_FIRST = re.compile(r"[\s<>~$€£+-]*[.,]?\d")
+_MOST_TREATMENTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +111,12 @@ def looks_numeric(column: pd.Series) -> Flags:
     codes, distinct = pd.factorize(column.astype(object))
     text = pd.Series(distinct, dtype=object).map(str).str.replace(",", ".")
     return pd.to_numeric(text, errors="coerce").notna().to_numpy()[codes]
+
+
+def looks_measured(column: pd.Series) -> bool:
+    """Whether a text column holds dates, or numbers with a unit, too varied to be treatments."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    distinct = column.unique()
+    starting_as_numbers = sum(bool(_NUMBER_FIRST.match(str(cell))) for cell in distinct)
+    return starting_as_numbers > max(_MOST_TREATMENTS, len(distinct) / 2)

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from heldout.core.optimising import Ellipsoid, find_mode
-from heldout.core.samplers.chains import Chains
 from heldout.core.smoothing import smooth
 from heldout.core.types import Array, Floats, Indices
 from heldout.models.formula.rows import Rows
@@ -17,9 +15,11 @@ from heldout.models.multilevel.choice import block_size
 from heldout.models.regression.export import to_arviz
 from heldout.models.regression.grouped import Grouped
 from heldout.models.regression.likelihood import Independent
+from heldout.models.regression.maximum import maximum_terms
 from heldout.models.regression.posterior import Posterior
 from heldout.models.regression.predictor import Predictor
-from heldout.models.regression.sampling import LEAST_ESS, WORST_R_HAT, Refit, mixing, sample
+from heldout.models.regression.running import refit_of, run, unconverged
+from heldout.models.regression.sampling import mixing
 from heldout.models.regression.settings import Settings
 from heldout.models.regression.specification import Outline, Specification, complete_rows
 from heldout.models.regression.summary import Summary, summarise
@@ -27,9 +27,8 @@ from heldout.results.finding import Finding
 from heldout.sources.loglik import LogLik
 from heldout.sources.table import read_table
 from heldout.support.errors import InputError, warn
-from heldout.support.progress import tracking
 from heldout.support.seeds import settled_seed
-from heldout.support.wording import listing, plain
+from heldout.support.wording import plain
 
 # A refit that evaluates fewer rows than this takes a fraction of a second.
 _CHEAP = 5e7
@@ -104,7 +103,7 @@ class Fit(Model):
         sampler: the one that `method` led to.
         acceptance: the share of its proposals that were accepted.
         r_hat, ess: rank-normalised split R-hat and bulk effective sample size, by parameter.
-        findings: rows that were left out, and chains that have not converged.
+        findings: rows that were left out, lookalike labels, and chains that have not converged.
     """
 
     built_in = True
@@ -119,14 +118,14 @@ class Fit(Model):
         grouped = specification.groups is not None
         likelihood = (Grouped if grouped else Independent)(outline.family, specification.data)
         self._posterior = posterior = Posterior(parameters, likelihood)
-        chains = _sample_with_progress(posterior, settings, f"Fitting {outline.text}")
+        chains = run(posterior, settings, f"Fitting {outline.text}")
         super().__init__(
             draws=chains.points,
             n_obs=len(specification.rows),
             log_density=posterior.log_density,
             log_lik=posterior.log_lik,
             joint=posterior.joint if grouped else None,
-            refit=_refit(posterior, chains, settings),
+            refit=refit_of(posterior, chains, settings),
             log_q=chains.log_q,
             y=specification.y,
             measure=outline.family.measure,
@@ -145,7 +144,11 @@ class Fit(Model):
         r_hats, sizes = mixing(self._reported())
         self.r_hat: dict[str, float] = dict(zip(self.draws, r_hats.tolist(), strict=True))
         self.ess: dict[str, float] = dict(zip(self.draws, sizes.tolist(), strict=True))
-        self.findings = (*findings, *self._convergence())
+        self.findings = (
+            *findings,
+            *specification.findings,
+            *unconverged(self.formula, self.method, self.r_hat, self.ess),
+        )
 
     @property
     def draws(self) -> dict[str, Floats]:
@@ -235,6 +238,11 @@ class Fit(Model):
 
         For a maximum at a boundary or at infinity, as under separation, they are the limit.
         """
+        if self._at_maximum is None:
+            raise InputError(
+                f"The likelihood of {self.formula} has no maximum, so it has no deviance, AIC or "
+                "BIC. The model has too many parameters for its data; LOO and WAIC still apply."
+            )
         return self._at_maximum.copy()
 
     def __repr__(self) -> str:
@@ -261,65 +269,5 @@ class Fit(Model):
         return np.exp(smooth(self.log_density(self.flat_points) - self.log_q.ravel()).log_weights)
 
     @cached_property
-    def _at_maximum(self) -> Floats:
-        # The default ranges: a user's bounded prior does not confine the likelihood.
-        parameters, likelihood = self._specification.parameters, self._posterior.likelihood
-        flat, start = Posterior(parameters, likelihood, flat=True), parameters.start()
-        typical = parameters.locate(np.median(self._reported(), axis=(0, 1)))
-        peaks = [find_mode(flat, Ellipsoid(typical, start.root), tolerance=1e-9)]
-        if not (peaks[0].found and likelihood.family.log_concave):
-            # There may be several peaks, and the likeliest draw is seldom under a low one.
-            some = self.flat_points[: max(int(_CHEAP / 10 / self.n_obs / likelihood.cost), 1)]
-            likeliest = some[self.joint(some, np.arange(self.n_obs)).argmax()]
-            other = parameters.locate(self._posterior.parameters.reported(likeliest[None])[0])
-            for centre in (start.centre, other):
-                peaks.append(find_mode(flat, Ellipsoid(centre, start.root), tolerance=1e-9))
-        best = max(peaks, key=lambda peak: peak.log_density)
-        saturated = self.measure == "density" and self.n_params > self.n_obs
-        if saturated or not best.found:
-            raise InputError(
-                f"The likelihood of {self.formula} has no maximum, so it has no deviance, AIC or "
-                "BIC. The model has too many parameters for its data; LOO and WAIC still apply."
-            )
-        with np.errstate(all="ignore"):
-            return likelihood.additive(parameters.values(best.shape.centre[None]))[0]
-
-    def _convergence(self) -> tuple[Finding, ...]:
-        faults = [
-            f"{name} has R-hat {r_hat:.2f} and {self.ess[name]:,.0f} effective draws"
-            for name, r_hat in self.r_hat.items()
-            if not (r_hat <= WORST_R_HAT and self.ess[name] >= LEAST_ESS)
-        ]
-        if not faults:
-            return ()
-        remedy = "use method='auto'" if self.method == "metropolis" else "give tighter priors"
-        message = (
-            f"The chains of {self.formula} have not converged: {listing(faults, most=3)} (wanted: "
-            f"at most {WORST_R_HAT}, and at least {LEAST_ESS}). Take more draws, or {remedy}."
-        )
-        return (Finding("not_converged", message),)
-
-
-def _sample_with_progress(posterior: Posterior, settings: Settings, description: str) -> Chains:
-    done = 0.0
-    with tracking(description, 100, settings.progress) as advance:
-
-        def advance_share(share: float) -> None:
-            nonlocal done
-            before, done = done, min(done + 100 * share, 100)
-            if round(done) > round(before):
-                advance(round(done) - round(before))
-
-        rng = np.random.default_rng(settings.seed)
-        chains = sample(posterior, settings.method, settings.plan, rng, advance_share)
-        advance_share(1)
-    return chains
-
-
-def _refit(posterior: Posterior, chains: Chains, settings: Settings) -> Refit:
-    plan = settings.plan._replace(warmup=None)
-    if settings.method == "metropolis":
-        # Its long chains hold few effective draws, which the automatic sampler soon matches.
-        plan = plan._replace(draws=max(plan.draws // 8, 1000))
-    centre = np.median(chains.points, axis=(0, 1))
-    return Refit(posterior, Ellipsoid(centre, posterior.parameters.start().root), plan)
+    def _at_maximum(self) -> Floats | None:
+        return maximum_terms(self._posterior, self._specification.parameters, self.flat_points)

@@ -99,6 +99,7 @@ class Predictor:
             fitted,
             fetch=fetch,
             joint=joint if fitted.conditional else None,
+            blocks=data.groups,
             layout=rows.layout(),
             y=y,
             findings=(*(one for one in fitted.findings if one.casts_doubt), *findings),
@@ -128,13 +129,14 @@ class Predictor:
             fetch=lambda columns: given_effects(values, effects, as_indices(columns)),
             conditional=False,
             joint=None,
+            blocks=None,
             block_size=None,
             n_params=points.shape[1] + len(groups.levels),
         )
-        everything = np.arange(len(data))
-        return loglik, given_effects(self._values(mean[None]), weights[None] @ effects, everything)[
-            0
-        ]
+        at_mean = given_effects(
+            self._values(mean[None]), weights[None] @ effects, np.arange(len(data))
+        )
+        return loglik, at_mean[0]
 
     @property
     def _groups(self) -> Groups:

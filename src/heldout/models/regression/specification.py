@@ -94,6 +94,20 @@ class Specification:
         data = Data(matrix, offset, given, codes, y, observed.log_jacobian)
         return cls(outline, rows, response, groups, observed.y, data, parameters)
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        sets = [
+            f"{listing([repr(level) for level in levels])} in {label}"
+            for label, levels in self.outline.design.lookalikes(self.groups)
+        ]
+        if not sets:
+            return ()
+        message = (
+            "Labels that differ only in capitals or spaces were fitted as separate levels: "
+            f"{listing(sets, most=3)}. If they mean the same, spell them alike."
+        )
+        return (Finding("similar_levels", message),)
+
     def predictors_of(self, rows: Rows) -> Data:
         """Other rows, without their response. Groups that were not fitted are numbered last."""
         design, evaluator = self.outline.design, Evaluator(rows, self.outline.design.learnt)

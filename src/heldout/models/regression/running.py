@@ -1,0 +1,55 @@
+"""Sampling as the user's settings ask, and what to say when the chains have not converged."""
+
+import numpy as np
+
+from heldout.core.optimising import Ellipsoid
+from heldout.core.samplers.chains import Chains
+from heldout.models.regression.posterior import Posterior
+from heldout.models.regression.sampling import LEAST_ESS, WORST_R_HAT, Refit, sample
+from heldout.models.regression.settings import Settings
+from heldout.results.finding import Finding
+from heldout.support.progress import tracking
+from heldout.support.wording import listing
+
+
+def run(posterior: Posterior, settings: Settings, description: str) -> Chains:
+    done = 0.0
+    with tracking(description, 100, settings.progress) as advance:
+
+        def advance_share(share: float) -> None:
+            nonlocal done
+            before, done = done, min(done + 100 * share, 100)
+            if round(done) > round(before):
+                advance(round(done) - round(before))
+
+        rng = np.random.default_rng(settings.seed)
+        chains = sample(posterior, settings.method, settings.plan, rng, advance_share)
+        advance_share(1)
+    return chains
+
+
+def refit_of(posterior: Posterior, chains: Chains, settings: Settings) -> Refit:
+    plan = settings.plan._replace(warmup=None)
+    if settings.method == "metropolis":
+        # Its long chains hold few effective draws, which the automatic sampler soon matches.
+        plan = plan._replace(draws=max(plan.draws // 8, 1000))
+    centre = np.median(chains.points, axis=(0, 1))
+    return Refit(posterior, Ellipsoid(centre, posterior.parameters.start().root), plan)
+
+
+def unconverged(
+    formula: str, method: str, r_hats: dict[str, float], sizes: dict[str, float]
+) -> tuple[Finding, ...]:
+    faults = [
+        f"{name} has R-hat {r_hat:.2f} and {sizes[name]:,.0f} effective draws"
+        for name, r_hat in r_hats.items()
+        if not (r_hat <= WORST_R_HAT and sizes[name] >= LEAST_ESS)
+    ]
+    if not faults:
+        return ()
+    remedy = "use method='auto'" if method == "metropolis" else "give tighter priors"
+    message = (
+        f"The chains of {formula} have not converged: {listing(faults, most=3)} (wanted: "
+        f"at most {WORST_R_HAT}, and at least {LEAST_ESS}). Take more draws, or {remedy}."
+    )
+    return (Finding("not_converged", message),)
