@@ -69,6 +69,12 @@ def fit(
     import heldout
     from heldout.models.regression.batch import fit_all
 
+    if not all("~" in formula for formula in formulas):
+        raise InputError(
+            'Give the table first, and then each formula in quotes, as in: counts.csv "y ~ x"'
+        )
+    if given["cluster"] is not None and len(formulas) == 1:
+        raise InputError("--cluster is for the differences between models. Give two formulas.")
     design = _design_options(given)
     sampling = {
         name: given.pop(name) for name in ("prior_sd", "method", "chains", "draws", "warmup")
@@ -97,7 +103,7 @@ def fit(
     said = tuple(finding.message for finding in result.findings)
     unsaid = tuple(f for f in criteria.findings if not f.message.endswith(said))
     summaries = [str(one.summary()) for one in fits if summary or len(fits) == 1]
-    return Shown(result, [*summaries, str(replace(criteria, findings=unsaid))])
+    return Shown(result, [*summaries, str(replace(criteria, findings=unsaid))], criteria)
 
 
 def _score(model: Any, criterion: str, design: dict[str, Any], given: dict[str, Any]) -> Any:
@@ -115,6 +121,8 @@ def _design_options(given: dict[str, Any]) -> dict[str, Any]:
     for name in design:
         if owners[name] != given["criterion"]:
             raise InputError(f"--{name} belongs to --criterion {owners[name]}. Add that.")
+    if "k" in design and "folds" in design:
+        raise InputError("--folds settles the number of folds. Leave out --k.")
     if given["criterion"] == "lfo" and "start" not in design:
         raise InputError("--criterion lfo needs --start, the number of rows in the first fit.")
     return design
