@@ -28,6 +28,52 @@ def se_of(ranking):
 
 
 @pytest.mark.parametrize(
+    "wrap", [pd.Series, lambda values, labels: xr.DataArray(values, {"obs": labels})]
+)
+def test_pointwise_values_bring_their_labels(wrap):
+    elpd = ho.loo(B).pointwise.elpd
+    given = ho.Score.from_pointwise(wrap(elpd[SHUFFLE], NAMES[SHUFFLE]))
+    assert se_of(ho.compare({"a": labelled(A, NAMES), "b": given})) == pytest.approx(SE)
+
+
+def test_byte_labels_need_not_be_utf8():
+    labels = np.array(["Åland".encode("latin-1"), "Öland".encode()])
+    assert ho.read(labelled(A[..., :2], labels)).labels.tolist() == ["Åland", "Öland"]
+
+
+def test_groups_of_other_data_are_noticed(tmp_path):
+    groups = np.arange(120) % 30
+    ho.loo(A, by=groups).to_json(tmp_path / "a.json")
+    fewer = ho.loo(B[..., :119], by=groups[:119])
+    with pytest.warns(ho.HeldoutWarning, match="different_groups"):
+        ho.compare({"a": tmp_path / "a.json", "b": fewer})
+    assert "different_groups" not in codes(ho.compare({"a": A, "b": B}, by=groups))
+
+
+def test_one_models_approximation_is_not_applied_to_another():
+    with pytest.raises(ho.InputError, match="belong to one model"):
+        ho.compare({"a": A, "b": B}, log_p=np.zeros(1000), log_q=np.zeros(1000))
+
+
+def test_dimensions_name_groups_and_clusters_whatever_the_source():
+    def grid(values):
+        cells = xr.DataArray(values.reshape(4, 250, 40, 3), dims=("chain", "draw", "site", "day"))
+        return xr.Dataset({"y": cells, "other": cells})
+
+    sites = np.arange(120) // 3
+    assert ho.loo(grid(A), var="y", by="site").elpd == ho.loo(A, by=sites).elpd
+    scores = {"a": ho.loo(grid(A), var="y"), "b": ho.loo(grid(B), var="y")}
+    expected = se_of(ho.compare({"a": A, "b": B}, cluster=sites))
+    assert se_of(ho.compare(scores, cluster="site")) == pytest.approx(expected)
+
+    padded = {
+        name: np.insert(values, 5, np.nan, axis=-1) for name, values in {"a": A, "b": B}.items()
+    }
+    ranking = ho.compare(padded, cluster=np.insert(sites, 5, 99), drop_nan=True)
+    assert se_of(ranking) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
     "labels",
     [NAMES, np.arange(120), np.arange(120) * 0.5, np.arange("2020-01", "2030-01", dtype="M8[M]")],
 )

@@ -59,6 +59,14 @@ def test_what_a_repair_changes_and_keeps():
     assert ho.loo(model, seed=3).to_json() == score.to_json()
 
 
+def test_a_p_loo_a_little_above_the_parameter_count_is_no_sign_of_misspecification():
+    data = conjugate.plain()
+    data.x[7, 1], data.y[7] = 12, 16
+    score = ho.loo(data.model(), seed=0)
+    assert 4 < score.p < 9
+    assert "may be sound" in message(score, "repaired")
+
+
 def test_a_sound_model_is_left_alone():
     data = conjugate.plain(n=200)
     assert set(ho.loo(data.model()).pointwise.method) == {"psis"}

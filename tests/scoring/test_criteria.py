@@ -171,3 +171,26 @@ def test_results_are_read_only_and_inputs_untouched():
     assert counts.flags.writeable
     with pytest.raises(ValueError, match="read-only"):
         score.pointwise.elpd[0] = 0
+
+
+def test_a_fit_that_never_saw_the_counts_refuses_them():
+    with pytest.raises(ho.InputError, match="saw each row once"):
+        ho.loo(ho.fit("y ~ 1", {"y": Y}, seed=0), counts=np.full(40, 3))
+
+
+def test_a_held_out_term_that_rests_on_one_draw_is_marked():
+    values = LOG_LIK[:, :250].copy()
+    values[..., 3] -= 50
+    values[0, 0, 3] += 50
+    with pytest.warns(ho.HeldoutWarning, match="dominant_draw"):
+        score = ho.lppd(values, held_out=True)
+    assert np.flatnonzero(~score.pointwise.reliable).tolist() == [3]
+
+
+def test_no_lowest_dic_is_named_among_two_variants():
+    fit = ho.fit("y ~ 1", {"y": normal_data(200)}, seed=0)
+    values = ho.read(fit).to_numpy()
+    mixed = ho.criteria({"fit": fit, "draws": values - 0.1})
+    assert "mixed_dic" in codes(mixed)
+    assert "lowest WAIC and LOOIC" in str(mixed)
+    assert "lowest DIC, WAIC and LOOIC" in str(ho.criteria({"a": values, "b": values - 0.1}))

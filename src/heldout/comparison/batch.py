@@ -22,6 +22,7 @@ Scores = dict[str, Score]
 """One model's scores by criterion; the first is the one that was asked for."""
 
 _PER_OBSERVATION = ("by", "counts", "log_jacobian", "r_eff")
+_PER_DRAW = ("log_p", "log_q")
 
 
 def score_all(
@@ -42,15 +43,21 @@ def score_all(
                 scores[name] = {ready.criterion: ready}
                 n_finished += 1
                 continue
+            if len(scores) > n_finished and not (request.log_p is None and request.log_q is None):
+                raise InputError(
+                    "log_p and log_q belong to one model's draws. Score each model with its own, "
+                    "and compare the scores."
+                )
             own = request
             if arrays:
                 source = source if isinstance(source, Model) else read(source, var=request.var)
                 first = first or source.layout
                 own = replace(request, **_carried(arrays, first, source.layout))
             scores[name] = scorer(source, own)
-    if given and n_finished == len(sources):
+    ignored = [*given, *(o for o in _PER_DRAW if getattr(request, o) is not None)]
+    if ignored and n_finished == len(sources):
         raise InputError(
-            f"These are finished scores, so {listing(list(given))} cannot be applied to them. "
+            f"These are finished scores, so {listing(ignored)} cannot be applied to them. "
             "Pass the draws, or give that option when scoring each model."
         )
     return scores

@@ -1,6 +1,7 @@
 """Ranking models by how well they predict."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -19,9 +20,11 @@ from heldout.core.verdicts import Contender, Difference, difference_from
 from heldout.results.comparison import Comparison, Entry, Row, shared_design
 from heldout.results.criteria import Criteria
 from heldout.results.finding import Finding
+from heldout.results.layout import Layout
 from heldout.results.score import Score
 from heldout.scoring.every import CRITERIA, FROM_ONE_FIT, scores_by
 from heldout.scoring.groups import Groups
+from heldout.scoring.labelled_options import in_order_of
 from heldout.scoring.request import Options, Request
 from heldout.scoring.subject import labels_from
 from heldout.support.errors import InputError, check_choice, warn
@@ -30,6 +33,7 @@ from heldout.support.wording import listing
 
 WEIGHTS = ("stacking", "pseudo-bma", "pseudo-bma+")
 
+_MISLEADING = ("mixed_measures", "different_groups")
 _IN_SAMPLE = (
     "{} on the data that the models were fitted to always favours the more flexible model, so it "
     "cannot rank them. Use loo; or, for a separate test set, heldout.lppd(..., held_out=True)."
@@ -114,15 +118,22 @@ def compare(
     _check_comparable(scores, criterion)
     entries, findings = lined_up(scores)
 
-    clusters = None
-    if cluster is not None:
-        labels = labels_from(cluster, next(iter(sources.values())), "cluster")
-        layout = entries[0].score.pointwise.layout
-        clusters = Groups.of(labels, layout, "cluster").at_least_two("cluster").codes
+    clusters = None if cluster is None else _clusters(cluster, sources[entries[0].name], entries[0])
     table = criteria_table(every, findings) if any(len(own) > 1 for own in every.values()) else None
     comparison = _ranked(entries, findings, weights, clusters, request.seed, table)
     _warn_about(comparison)
     return comparison
+
+
+def _clusters(cluster: Any, source: Any, first: Entry) -> Indices:
+    layout = first.score.pointwise.layout
+    labels = labels_from(cluster, source if hasattr(source, "column") else layout, "cluster")
+    variable, *others = layout.variables
+    # As for the other options, labels may cover the observations that drop_nan left out.
+    if not others and variable.cells is not None and np.size(labels) == math.prod(variable.shape):
+        whole = Layout((replace(variable, cells=None),))
+        labels = np.asarray(in_order_of(whole, labels), dtype=object).ravel()[variable.cells]
+    return Groups.of(labels, layout, "cluster").at_least_two("cluster").codes
 
 
 def _check_comparable(scores: dict[str, Score], criterion: str | None) -> None:
@@ -214,7 +225,7 @@ def _weights(
 
 
 def _warn_about(comparison: Comparison) -> None:
-    serious = [f for f in comparison.findings if f.casts_doubt or f.code == "mixed_measures"]
+    serious = [f for f in comparison.findings if f.casts_doubt or f.code in _MISLEADING]
     if not serious:
         return
     if not comparison.reliable:

@@ -36,7 +36,7 @@ def criteria(models: Any, **options: Unpack[Options]) -> Criteria:
 def criteria_table(scores: dict[str, Scores], findings: list[Finding]) -> Criteria:
     lowest = min((own["waic"].ic for own in scores.values() if "waic" in own), default=math.nan)
     every = [(name, score) for name, own in scores.items() for score in own.values()]
-    found = dict.fromkeys([*findings, *(f for pair in every for f in attributed(*pair))])
+    found = [*findings, *(f for pair in every for f in attributed(*pair))]
 
     variants = {name: own["dic"].variant for name, own in scores.items() if "dic" in own}
     assumptions = dict.fromkeys(
@@ -47,15 +47,18 @@ def criteria_table(scores: dict[str, Scores], findings: list[Finding]) -> Criter
     )
     if len(set(variants.values())) > 1:
         classic = [repr(name) for name, variant in variants.items() if variant == "classic"]
-        mixed = f"The DIC is classic only for {listing(classic)}; the two do not compare."
-        assumptions[mixed] = None
+        message = (
+            f"The DIC is classic only for {listing(classic)}, and the two variants do not "
+            'compare. For one that does, score each model by heldout.dic with variant="variance".'
+        )
+        found.append(Finding("mixed_dic", message))
     first = max((score for _, score in every), key=lambda score: score.n_obs)
     return Criteria(
         models=tuple(_row(name, own, lowest) for name, own in scores.items()),
         n_obs=first.n_obs,
         unit=first.unit,
         assumptions=tuple(assumptions),
-        findings=tuple(found),
+        findings=tuple(dict.fromkeys(found)),
     )
 
 

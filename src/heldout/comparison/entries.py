@@ -84,7 +84,7 @@ def lined_up(scores: dict[str, Score]) -> tuple[list[Entry], list[Finding]]:
                 "weights are wrong; give both the same labels.",
             )
         )
-    return list(entries.values()), findings + _measure_findings(scores)
+    return list(entries.values()), findings + _group_findings(anchors) + _measure_findings(scores)
 
 
 def attributed(name: str, score: Score) -> list[Finding]:
@@ -97,6 +97,22 @@ def _has_labels(score: Score) -> bool:
     return any(
         axis.name is not None or axis.coords is not None for v in variables for axis in v.axes
     )
+
+
+def _group_findings(entries: list[Entry]) -> list[Finding]:
+    """Not a refusal, as one model may hold in one term what another holds in several."""
+    sizes = [(e.name, e.aligned(s)) for e in entries if (s := e.score.pointwise.sizes) is not None]
+    others = [repr(name) for name, own in sizes[1:] if (own != sizes[0][1]).any()]
+    if not others:
+        return []
+    return [
+        Finding(
+            "different_groups",
+            f"The groups of {listing(others)} hold other numbers of observations than those of "
+            f"{sizes[0][0]!r}. Unless they are the same data, the differences mean nothing. Score "
+            "all on the same rows, with the same by and counts.",
+        )
+    ]
 
 
 def _measure_findings(scores: dict[str, Score]) -> list[Finding]:

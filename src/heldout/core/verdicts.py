@@ -91,7 +91,7 @@ def chance_lead(elpds: Floats) -> tuple[float, float]:
 
 
 def _chance_of_worse(difference: float, se: float) -> float:
-    # The normal approximation is not calibrated for small differences (Sivula et al. 2020).
+    # The normal approximation is not calibrated for small differences (Sivula et al. 2025).
     if abs(difference) < SMALL_DIFFERENCE or math.isnan(se):
         return math.nan
     return NormalDist().cdf(-difference / se) if se > 0 else 1.0

@@ -1,5 +1,6 @@
 """The repairs in order of cost, each tried only if the last was not good enough."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -14,15 +15,18 @@ from heldout.repair.affine import DRAWS_PER_DIMENSION
 from heldout.repair.bridging import bridge
 from heldout.repair.matching import NEGLIGIBLE_ERROR, match_moments
 from heldout.repair.shift import Cloud, Estimate, RepairError, Shift, evaluated
+from heldout.repair.stretching import falls_short
 from heldout.repair.tempering import Mover, UnmixedError, resampled, temper
 
 GOOD_ERROR = 0.1
 """A repair with a Monte Carlo error under this ends the climb."""
 TOLERABLE_ERROR = 0.3
 """Above this, the error estimate is itself in doubt, and the repair does not count."""
+UNREACHED = "new draws did not mix, or could not be bridged to the original ones"
+"""The failure that says something about the posterior, and not about the model's code."""
 _HIGHEST_R_HAT = 1.05
 _LIGHT_K, _FEW_MOVES = 0.3, 40
-_FEWEST_TRIED = 1000
+_FEWEST_TRIED, _PROBED = 1000, 200
 
 
 class Outcome(NamedTuple):
@@ -39,14 +43,16 @@ def climb(
     match: bool,
     sample: bool,
     sparing: bool = False,
+    wary: bool = True,
 ) -> Outcome:
     """Try moment matching if `match`, and new draws if `sample`; keep the best.
 
-    If `sparing`, matching uses only as many draws as the log ratio needs.
+    If `sparing`, matching uses only as many draws as the log ratio needs. Unless `wary`, it
+    does not look for mass beyond them.
     """
     best: Estimate | None = None
     rungs = chain(
-        _matched(shift, cloud, rng, sparing) if match else (),
+        _matched(shift, cloud, rng, sparing, wary) if match else (),
         _sampled(shift, cloud, rng) if sample else (),
     )
     try:
@@ -55,11 +61,13 @@ def climb(
                 best = estimate
             if best.error < GOOD_ERROR:
                 break
+    except UnmixedError:
+        return Outcome(None, UNREACHED)
     except Exception as error:  # The model's own code may raise anything.
         return Outcome(None, describe_failure(error))
     if best is not None and best.error < TOLERABLE_ERROR:
         return Outcome(best)
-    return Outcome(None, "the draws with and without it could not be bridged" if sample else None)
+    return Outcome(None, UNREACHED if sample else None)
 
 
 def describe_failure(error: Exception) -> str:
@@ -78,7 +86,7 @@ def refitted(refit: Callable[[int], Floats], dim: int, rng: np.random.Generator)
 
 
 def _matched(
-    shift: Shift, cloud: Cloud, rng: np.random.Generator, sparing: bool
+    shift: Shift, cloud: Cloud, rng: np.random.Generator, sparing: bool, wary: bool
 ) -> Iterator[Estimate]:
     n_draws, dim = cloud.points.shape
     stride = n_draws // _FEWEST_TRIED if sparing else 1
@@ -92,13 +100,25 @@ def _matched(
     worth_moving = k > _LIGHT_K and NEGLIGIBLE_ERROR < matched.error < GOOD_ERROR
     if worth_moving and shift.cheap and n_draws >= 2 * DRAWS_PER_DIMENSION * dim:
         points = matched.points[resampled(np.exp(matched.log_weights), rng)]
+        mover = Mover(shift, rng, _FEW_MOVES)
         with suppress(UnmixedError):
-            moved = Mover(shift, rng, _FEW_MOVES).settle(
-                Cloud(points, *shift.evaluate(points)), 1.0
-            )
+            moved = mover.settle(Cloud(points, *shift.evaluate(points)), 1.0)
             yield bridge(shift, cloud, moved.points, n_chains=1)
             return
-    yield matched
+        if mover.leaping:
+            return
+        # So awkward a posterior leaves the match further off than its weights show.
+        matched = matched._replace(
+            own_variance=GOOD_ERROR**2, error=math.hypot(matched.error, GOOD_ERROR)
+        )
+    if not (wary and _falls_short(shift, matched, rng)):
+        yield matched
+
+
+def _falls_short(shift: Shift, estimate: Estimate, rng: np.random.Generator) -> bool:
+    weights = np.exp(estimate.log_weights)
+    points = estimate.points[resampled(weights, rng, _PROBED)]
+    return falls_short(shift, Cloud(points, *shift.evaluate(points)), 1.0, rng)
 
 
 def _sampled(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[Estimate]:
@@ -109,4 +129,6 @@ def _sampled(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[E
         if not r_hat(tilt.reshape(len(draws), -1)) > _HIGHEST_R_HAT:
             yield bridge(shift, cloud, points, n_chains=len(draws))
     tempered = temper(shift, cloud, rng)
-    yield min(tempered, bridge(shift, cloud, tempered.points, n_chains=1), key=lambda e: e.error)
+    # The direct bridge rests on the last draws alone, which are checked hardest.
+    yield bridge(shift, cloud, tempered.points, n_chains=1)
+    yield tempered

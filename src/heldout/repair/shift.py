@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.mixing import relative_efficiency
-from heldout.core.types import Floats
+from heldout.core.types import Flags, Floats
 from heldout.models.model import Density
 
 
@@ -57,6 +57,13 @@ class Cloud(NamedTuple):
 
     def take(self, which: slice | np.ndarray) -> "Cloud":
         return Cloud(self.points[which], self.base[which], self.tilt[which])
+
+    def moved_to(self, other: "Cloud", accepted: Flags) -> "Cloud":
+        return Cloud(
+            np.where(accepted[:, None], other.points, self.points),
+            np.where(accepted, other.base, self.base),
+            np.where(accepted, other.tilt, self.tilt),
+        )
 
 
 class Estimate(NamedTuple):

@@ -5,6 +5,7 @@ resampled, and moved by Metropolis steps until they have forgotten where they we
 """
 
 import math
+from itertools import count
 
 import numpy as np
 
@@ -13,11 +14,15 @@ from heldout.core.types import Floats, Indices
 from heldout.repair.affine import Affine
 from heldout.repair.bridging import span
 from heldout.repair.shift import Cloud, Estimate, RepairError, Shift, halves, variance_of
+from heldout.repair.stretching import falls_short, leap
 
 MOST_MOVES = 1500
 """For one run. A move evaluates the model once at every draw."""
 _EFFECTIVE_SHARE = 0.4
 _TAIL_DEGREES = 8
+# Draws that take this many moves to forget start leaping, and are then watched round by round.
+_SLOW, _ROUND = 50, 40
+_PROBED = 1000
 # The correlation with their starting places at which draws move on, and at which they are final.
 _FORGOTTEN_ON_THE_WAY, _FORGOTTEN = 0.25, 0.05
 
@@ -57,9 +62,10 @@ def temper(shift: Shift, start: Cloud, rng: np.random.Generator) -> Estimate:
     )
 
 
-def resampled(weights: Floats, rng: np.random.Generator) -> Indices:
+def resampled(weights: Floats, rng: np.random.Generator, size: int | None = None) -> Indices:
     """Systematic resampling. Copies stay adjacent, where an ESS estimate sees them."""
-    marks = (np.arange(len(weights)) + rng.random()) / len(weights)
+    size = size or len(weights)
+    marks = (np.arange(size) + rng.random()) / size
     return np.minimum(np.searchsorted(np.cumsum(weights), marks), len(weights) - 1)
 
 
@@ -73,21 +79,43 @@ class Mover:
     def __init__(self, shift: Shift, rng: np.random.Generator, most_moves: int) -> None:
         self.shift, self.rng = shift, rng
         self.stride, self.moves_left = 1.0, most_moves
+        self.leaping = False
 
     def settle(self, cloud: Cloud, heat: float) -> Cloud:
         """Move the draws under base + heat * tilt until they forget where they began."""
         origin = np.column_stack([cloud.points, cloud.tilt])
         enough = _FORGOTTEN if heat == 1 else _FORGOTTEN_ON_THE_WAY
         noise = 3 / math.sqrt(len(origin))
-        while True:
-            if self.moves_left == 0:
-                raise UnmixedError("the built-in sampler did not mix")
-            self.moves_left -= 1
+        for n_moves in count(1):
             cloud = self._move(cloud, heat)
             if _memory(origin, np.column_stack([cloud.points, cloud.tilt])) < enough + noise:
-                return cloud
+                break
+            self.leaping |= n_moves > _SLOW
+        unsettled = (self.leaping and heat == 1) or self._fall_short(cloud, heat)
+        n_moves = _ROUND
+        while unsettled:
+            self.leaping, before = True, cloud.tilt
+            for _ in range(n_moves):
+                cloud = self._move(cloud, heat)
+            unsettled = _has_risen(before, cloud.tilt) or self._fall_short(cloud, heat)
+            n_moves *= 2  # Or a slow drift would pass for none.
+        return cloud
+
+    def _fall_short(self, cloud: Cloud, heat: float) -> bool:
+        """Over a hundred steps, one look would raise a false alarm; so a second must agree."""
+        stride = max(len(cloud.points) // _PROBED, 1)
+        parts = (cloud.take(slice(start, None, stride)) for start in (0, stride // 2))
+        return all(falls_short(self.shift, part, heat, self.rng) for part in parts)
 
     def _move(self, cloud: Cloud, heat: float) -> Cloud:
+        if self.moves_left == 0:
+            raise UnmixedError("the built-in sampler did not mix")
+        self.moves_left -= 1
+        if self.leaping and self.moves_left % 2:
+            return leap(self.shift, cloud, heat, self.rng)
+        return self._step(cloud, heat)
+
+    def _step(self, cloud: Cloud, heat: float) -> Cloud:
         rng, (n_draws, dim) = self.rng, cloud.points.shape
         proposed, log_odds = np.empty_like(cloud.points), np.empty(n_draws)
         for learn, use in halves(n_draws):
@@ -105,11 +133,7 @@ class Mover:
         log_odds += base - cloud.base + heat * (tilt - cloud.tilt)
         accepted = -rng.standard_exponential(n_draws) < log_odds
         self.stride = min(self.stride * math.exp(2 * (accepted.mean() - 0.3)), 1.0)
-        return Cloud(
-            np.where(accepted[:, None], proposed, cloud.points),
-            np.where(accepted, base, cloud.base),
-            np.where(accepted, tilt, cloud.tilt),
-        )
+        return cloud.moved_to(Cloud(proposed, base, tilt), accepted)
 
 
 def _next_rise(tilt: Floats, most: float) -> float:
@@ -121,6 +145,14 @@ def _next_rise(tilt: Floats, most: float) -> float:
     while not bearable(rise) and rise > 1e-12:
         rise *= 0.8
     return rise
+
+
+def _has_risen(before: Floats, after: Floats) -> bool:
+    """Whether more draws than chance allows have passed the earlier median or upper quantiles."""
+    shares = np.array([0.5, 0.1, 0.02])
+    marks = np.quantile(before, 1 - shares)
+    gained = (after[:, None] > marks).mean(axis=0) - (before[:, None] > marks).mean(axis=0)
+    return bool((gained > 2 * np.sqrt(2 * shares * (1 - shares) / len(after))).any())
 
 
 def _memory(before: Floats, after: Floats) -> float:

@@ -113,9 +113,10 @@ def _(criteria: Criteria) -> Outline:
         *criteria.assumptions,
     ]
     winners: dict[str, list[str]] = {}
+    mixed_dic = any(finding.code == "mixed_dic" for finding in criteria.findings)
     for column in ("aic", "bic", "dic", "waic", "looic"):
         values = [row.values[column] for row in criteria.models]
-        if len(values) > 1 and not np.isnan(values).any():
+        if len(values) > 1 and not np.isnan(values).any() and not (mixed_dic and column == "dic"):
             winners.setdefault(criteria.models[int(np.argmin(values))].name, []).append(
                 column.upper()
             )

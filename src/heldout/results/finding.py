@@ -5,12 +5,14 @@ from dataclasses import dataclass
 DOUBTS = frozenset(
     {
         "approximate_posterior",
+        "bounded_support",
         "dominant_draw",
         "few_draws",
         "high_k",
         "high_p_waic",
         "negative_pd",
         "not_converged",
+        "out_of_reach",
         "transposed",
     }
 )

@@ -82,6 +82,21 @@ class Layout:
     def of_labels(cls, labels: Any, *, axis: str | None = None) -> "Layout":
         return cls((Variable((Axis(len(labels), axis, as_coords(labels)),)),))
 
+    @classmethod
+    def of_values(cls, values: Any) -> "Layout":
+        """Of a value per observation, with the labels of a pandas Series or xarray DataArray."""
+        shape = np.shape(values)
+        if hasattr(values, "isel"):
+            coords = [values[d].values if d in values.coords else None for d in values.dims]
+            axes = (
+                Axis(size, str(name), None if labels is None else as_coords(labels))
+                for size, name, labels in zip(shape, values.dims, coords, strict=True)
+            )
+            return cls((Variable(tuple(axes)),))
+        if hasattr(values, "iloc") and len(shape) == 1:
+            return cls.of_labels(values.index.to_flat_index())
+        return cls.of_shape(*shape)
+
     @cached_property
     def starts(self) -> Indices:
         """The first column of each variable, and then the number of columns."""
@@ -149,5 +164,14 @@ def as_coords(labels: Any) -> Array:
     if values.dtype.kind == "M":
         # One spelling for a moment, whatever resolution it was stored at.
         values = np.datetime_as_string(values, unit="auto")
-    text = [item.decode() if isinstance(item, bytes) else str(item) for item in values.tolist()]
-    return np.array(text, dtype=object)
+    return np.array([_as_text(item) for item in values.tolist()], dtype=object)
+
+
+def _as_text(label: Any) -> str:
+    if not isinstance(label, bytes):
+        return str(label)
+    try:
+        return label.decode()
+    except UnicodeDecodeError:
+        # Latin-1 reads any bytes, and keeps distinct labels distinct.
+        return label.decode("latin-1")

@@ -41,6 +41,8 @@ class Pointwise:
     """For K-fold, the fold that held each one out."""
     surrogate: Floats | None = None
     """For a subsampled score, the cheap guess at each value."""
+    sizes: Floats | None = None
+    """For groups made by `by`, how many observations each holds."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -137,7 +139,10 @@ class Score(Result):
         criterion: str = "loo",
         unit: str = "observation",
     ) -> "Score":
-        """Wrap pointwise values that were computed elsewhere, so that they can be compared."""
+        """Wrap pointwise values that were computed elsewhere, so that they can be compared.
+
+        A pandas Series or xarray DataArray brings its own labels.
+        """
         values = np.asarray(elpd)
         if values.dtype.kind not in "iuf" or values.size == 0 or values.ndim == 0:
             raise InputError("Pointwise elpd must be an array of numbers, one per observation.")
@@ -146,9 +151,9 @@ class Score(Result):
                 f"There are {values.size:,} pointwise values but the labels are shaped "
                 f"{np.shape(labels)}. Give one label per value."
             )
-        layout = Layout.of_shape(*values.shape) if labels is None else Layout.of_labels(labels)
+        layout = Layout.of_values(elpd) if labels is None else Layout.of_labels(labels)
         flat = values.astype(np.float64).ravel()
-        bad = np.flatnonzero(~np.isfinite(flat) | np.ravel(getattr(elpd, "mask", False)))
+        bad = np.flatnonzero(~np.isfinite(flat) | np.ravel(np.ma.getmask(elpd)))
         if len(bad):
             raise InputError(
                 f"Pointwise elpd is missing or not finite at observation {layout.listing(bad)}. "

@@ -157,6 +157,7 @@ def _pointwise(stored: Json) -> Pointwise:
         counts=_optional(lambda counts: _column(counts, float, n_obs), stored["counts"]),
         fold=_optional(lambda fold: _column(fold, np.intp, n_obs), stored["fold"]),
         surrogate=_optional(lambda guess: _column(guess, float, n_obs), stored["surrogate"]),
+        sizes=_optional(lambda sizes: _column(sizes, float, n_obs), stored.get("sizes")),
     )
 
 

@@ -1,6 +1,7 @@
 """Putting a Score together, and warning about it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from heldout.results.finding import Finding
@@ -28,6 +29,8 @@ def assemble(
                 "this is the log-likelihood summed over the data, save one value per observation.",
             )
         )
+    if subject.groups is not None:
+        pointwise = replace(pointwise, sizes=subject.groups.sums(subject.source_counts))
     return Score.summing(
         pointwise,
         findings=tuple(found),

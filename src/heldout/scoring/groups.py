@@ -53,14 +53,15 @@ class Groups:
         order = np.argsort(self.codes, kind="stable")
         return np.split(order, np.cumsum(np.bincount(self.codes))[:-1])
 
-    def sums(self, values: Floats) -> Floats:
+    def sums(self, values: Floats | None) -> Floats:
+        """Of None, the number of members."""
         return np.bincount(self.codes, values, len(self)).astype(np.float64)
 
     def mean_response(self, y: Array | None) -> Floats | None:
         """It stands for the observed data, so that compare notices other data or groupings."""
         if y is None or y.ndim > 1 or y.dtype.kind not in "biuf":
             return None
-        return self.sums(y) / np.bincount(self.codes)
+        return self.sums(y) / self.sums(None)
 
 
 def per_observation(values: Array, layout: Layout, option: str) -> Array:

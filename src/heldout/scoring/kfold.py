@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -29,7 +28,7 @@ from heldout.scoring.subject import Subject, labels_from, prepare
 from heldout.scoring.sweep import sweep
 from heldout.sources.loglik import Columns, LogLik
 from heldout.support.errors import InputError, concerning
-from heldout.support.running import run_jobs
+from heldout.support.running import Submitter, run_jobs
 from heldout.support.seeds import settled_seed
 
 
@@ -44,7 +43,7 @@ def kfold(
     log_jacobian: ArrayLike | None = None,
     repair: bool | int = True,
     threads: int | None = None,
-    executor: Executor | None = None,
+    executor: Submitter | None = None,
     progress: bool | None = None,
     seed: int | None = None,
 ) -> Score:

@@ -1,7 +1,6 @@
 """Leave-one-out cross-validation by Pareto smoothed importance sampling."""
 
 import math
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +17,11 @@ from heldout.results.score import Pointwise, Score
 from heldout.scoring import tails
 from heldout.scoring.assembly import assemble, delivered, require_pointwise
 from heldout.scoring.convergence import draw_findings
-from heldout.scoring.repairing import Repairs, repair_units, worth_repairing
+from heldout.scoring.repairing import Repairs, bounding_units, repair_units, worth_repairing
 from heldout.scoring.request import Request
 from heldout.scoring.subject import Subject, prepare
 from heldout.scoring.sweep import Sweep, sweep
+from heldout.support.running import Submitter
 from heldout.support.seeds import settled_seed
 
 
@@ -41,7 +41,7 @@ def loo(
     repair: bool | int = True,
     engine: str = "auto",
     threads: int | None = None,
-    executor: Executor | None = None,
+    executor: Submitter | None = None,
     progress: bool | None = None,
     seed: int | None = None,
 ) -> Score:
@@ -103,6 +103,7 @@ def leave_out(swept: Sweep, *, keep_draws: bool = False) -> LeaveOut:
     original_k = swept.columns["pareto_k"].copy()
     repairs, seed = Repairs(), subject.loglik.seed
     findings: list[Finding | None] = []
+    bounding = np.arange(0)
     if model is not None and request.repair:
         # A fit's own seed makes its repaired score repeatable.
         settled = settled_seed(seed if request.seed is None else request.seed)
@@ -110,16 +111,21 @@ def leave_out(swept: Sweep, *, keep_draws: bool = False) -> LeaveOut:
             swept = _over_true_draws(swept, settled, findings)
         failing = np.logical_or(*_flagged(swept))
         units = worth_repairing(swept, failing)
-        current = swept.subject.model
+        bounding, current = bounding_units(swept), swept.subject.model
+        units = units[~np.isin(units, bounding)]
         if len(units) and current is not None and current.log_q is None:
             repairs = repair_units(swept, units, failing, settled, keep_draws=keep_draws)
         if len(units) or swept.subject is not subject:
             seed = settled
 
     heavy, dominated = _flagged(swept)
-    estimates = _improvements(repairs, heavy | dominated, swept.pointwise_mcse())
-    heavy[list(estimates)] = dominated[list(estimates)] = False
-    pointwise, mcse = _merged(swept, estimates, original_k, ~(heavy | dominated))
+    estimates = _improvements(repairs, heavy | dominated, swept)
+    for flags in (heavy, dominated):
+        flags[list(estimates)] = flags[bounding] = False
+    reliable = ~(heavy | dominated)
+    unreached = np.array([unit for unit in repairs.unreached() if reliable[unit]], dtype=np.intp)
+    reliable[bounding] = reliable[unreached] = False
+    pointwise, mcse = _merged(swept, estimates, original_k, reliable)
     findings += [
         *draw_findings(swept),
         tails.poor_approximation(swept.subject),
@@ -129,6 +135,8 @@ def leave_out(swept: Sweep, *, keep_draws: bool = False) -> LeaveOut:
             swept.subject, heavy, swept.columns["pareto_k"], pointwise.p, repairs.failures
         ),
         tails.dominant_draw(subject, dominated),
+        tails.bounded_support(subject, bounding),
+        tails.out_of_reach(subject, unreached),
     ]
     score = assemble(
         subject,
@@ -145,9 +153,8 @@ def leave_out(swept: Sweep, *, keep_draws: bool = False) -> LeaveOut:
 def _flagged(swept: Sweep) -> tuple[Flags, Flags]:
     """The units whose tail is too heavy, and the others that one draw dominates."""
     subject, columns = swept.subject, swept.columns
-    counted = True if subject.counts is None else subject.counts > 0
-    heavy = counted & (columns["pareto_k"] > k_threshold(subject.loglik.n_draws))
-    return heavy, counted & ~heavy & (columns["top_share"] > tails.DOMINANT_SHARE)
+    heavy = subject.counted & (columns["pareto_k"] > k_threshold(subject.loglik.n_draws))
+    return heavy, subject.counted & ~heavy & (columns["top_share"] > tails.DOMINANT_SHARE)
 
 
 def _over_true_draws(swept: Sweep, seed: int, findings: list[Finding | None]) -> Sweep:
@@ -167,14 +174,20 @@ def _over_true_draws(swept: Sweep, seed: int, findings: list[Finding | None]) ->
         "draws of the posterior itself. The Pareto k shown are those of the approximation."
     )
     findings.append(Finding("resampled", message))
-    return sweep(prepare(model.with_draws(draws), subject.request).only(subject.kept), "loo")
+    renewed = prepare(model.with_draws(draws), subject.request)
+    return sweep(renewed if renewed.groups else renewed.only(subject.kept), "loo")
 
 
-def _improvements(repairs: Repairs, failing: Flags, mcse: Floats) -> dict[int, Estimate]:
+def _improvements(repairs: Repairs, failing: Flags, swept: Sweep) -> dict[int, Estimate]:
+    """The repairs that are needed, or more precise than smoothing, or show that it flatters."""
+    mcse = swept.pointwise_mcse()
+    smoothed = swept.subject.log_jacobian() - swept.columns["elpd"]
     return {
         unit: estimate
         for unit, estimate in sorted(repairs.estimates.items())
-        if failing[unit] or estimate.error < mcse[unit]
+        if failing[unit]
+        or estimate.error < mcse[unit]
+        or estimate.log_ratio - smoothed[unit] > 2 * math.hypot(estimate.error, mcse[unit])
     }
 
 

@@ -1,7 +1,6 @@
 """Out-of-sample predictions, their accuracy and their calibration."""
 
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +20,7 @@ from heldout.scoring.predicting.outcomes import Predicts, observed, replicates_o
 from heldout.scoring.request import Request
 from heldout.scoring.subject import Subject, prepare
 from heldout.support.errors import InputError, warn
+from heldout.support.running import Submitter
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
@@ -48,7 +48,7 @@ def predictions(
     drop_nan: bool = False,
     repair: bool | int = True,
     threads: int | None = None,
-    executor: Executor | None = None,
+    executor: Submitter | None = None,
     progress: bool | None = None,
     seed: int | None = None,
 ) -> Predictions:

@@ -9,7 +9,7 @@ import numpy as np
 from heldout.core.logspace import softmax
 from heldout.core.types import Flags, Floats, Indices
 from heldout.models.model import Model
-from heldout.repair.ladder import GOOD_ERROR, Outcome, climb, describe_failure
+from heldout.repair.ladder import GOOD_ERROR, UNREACHED, Outcome, climb, describe_failure
 from heldout.repair.posterior import Omission, check_density_fits_draws, cloud_of
 from heldout.repair.shift import Estimate, evaluated
 from heldout.scoring.request import Request
@@ -29,12 +29,16 @@ _BIASED_K, _TOTAL_BIAS, _TOTAL_ERROR = 0.3, 0.04, 0.2
 # k is estimated to about 0.1, so one this near the threshold may be over it.
 _SUSPECT_K = 0.55
 _FAR_K = 1.5
+_PROBED_VALUES, _STEEP = 2**20, 15
 
 
 @dataclass
 class Repairs:
     estimates: dict[int, Estimate] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
+
+    def unreached(self) -> list[int]:
+        return [unit for unit, failure in self.failures.items() if failure == UNREACHED]
 
 
 def budget(model: Model, request: Request) -> tuple[int, int]:
@@ -54,7 +58,7 @@ def worth_repairing(swept: Sweep, failing: Flags) -> Indices:
     if model.cost > _CHEAP_WORK:
         return units
     # Smoothing a heavy tail flatters by nearly the error, and such biases add up.
-    biased = by_error[(~failing & (pareto_k > _BIASED_K))[by_error]]
+    biased = by_error[(~failing & swept.subject.counted & (pareto_k > _BIASED_K))[by_error]]
     left_after = np.cumsum(mcse[biased][::-1])[::-1]
     suspect = pareto_k[biased] > _SUSPECT_K
     if len(units) == 0 and not suspect.any() and mcse[biased].sum() < 3 * _TOTAL_BIAS:
@@ -116,10 +120,20 @@ def repair_units(
     except Exception as error:  # The model's own code may raise anything.
         return Repairs(failures=dict.fromkeys(units.tolist(), describe_failure(error)))
     omissions = dict(zip(units.tolist(), _omissions(subject, units), strict=True))
+    suspect = failing | ((swept.columns["pareto_k"] > _SUSPECT_K) & (model.cost <= _CHEAP_WORK))
 
     def attempt(which: list[int], description: str, *, sample: bool) -> None:
         jobs = [
-            partial(_repair, omissions[unit], draws, base, (seed, unit), sample, keep_draws)
+            partial(
+                _repair,
+                omissions[unit],
+                draws,
+                base,
+                (seed, unit),
+                sample=sample,
+                wary=bool(suspect[unit]),
+                keep_draws=keep_draws,
+            )
             for unit in which
         ]
         outcomes = run_jobs(
@@ -133,7 +147,9 @@ def repair_units(
             earlier = repairs.estimates.get(unit)
             if estimate is not None and (earlier is None or estimate.error < earlier.error):
                 repairs.estimates[unit] = estimate
-            elif failure is not None and earlier is None:
+            elif failure is not None:
+                # A rough match that new draws cannot confirm is often far off.
+                repairs.estimates.pop(unit, None)
                 repairs.failures[unit] = failure
 
     # Far from the draws, matching needs more passes than a quick sampler does.
@@ -142,7 +158,6 @@ def repair_units(
     errors = dict.fromkeys(units.tolist(), np.inf) | {
         u: e.error for u, e in repairs.estimates.items()
     }
-    suspect = failing | ((swept.columns["pareto_k"] > _SUSPECT_K) & (model.cost <= _CHEAP_WORK))
     left = [
         unit
         for unit in sorted(errors, key=lambda unit: (not failing[unit], -errors[unit]))
@@ -152,18 +167,52 @@ def repair_units(
     return repairs
 
 
+def bounding_units(swept: Sweep) -> Indices:
+    """The units that alone rule out points beside the draws, as the largest y of a uniform does.
+
+    No draw lies there, so k shows nothing; nor can a term of -inf be taken out of the density.
+    """
+    subject, model = swept.subject, swept.subject.model
+    assert model is not None
+    if model.built_in or model.conditional:
+        return np.arange(0)
+    points, rows = model.flat_points, np.arange(model.n_obs)[subject.kept]
+    some = points[:: math.ceil(len(points) / np.clip(_PROBED_VALUES // len(rows), 8, 200))]
+    centre = points.mean(axis=0)
+    try:
+        with np.errstate(all="ignore"):
+            beside = model.log_lik(centre - 1.5 * (some - centre), rows)
+    except Exception:  # The model's own code may raise anything.
+        return np.arange(0)
+    counts = np.ones(len(rows)) if subject.source_counts is None else subject.source_counts
+    owners = np.arange(len(rows)) if subject.groups is None else subject.groups.codes
+    ruled_out = (beside == -np.inf) & (counts > 0)
+    found = set()
+    for culprits in map(np.flatnonzero, ruled_out[ruled_out.any(axis=1)]):
+        whole = subject.groups is not None or counts[culprits[0]] == 1
+        if whole and len(set(owners[culprits])) == 1:
+            found.add(owners[culprits[0]])
+    units = np.array(sorted(found), dtype=np.intp)
+    # A term that already falls steeply over the draws may merely have underflowed.
+    return units[(swept.columns["high"] - swept.columns["low"])[units] < _STEEP]
+
+
 def _repair(
     omission: Omission,
     draws: Floats,
     base: Floats,
     seed: tuple[int, int],
+    *,
     sample: bool,
+    wary: bool,
     keep_draws: bool,
 ) -> Outcome:
     shift = omission.shift()
     rng = np.random.default_rng(seed)
     cloud = cloud_of(shift, draws, base)
-    outcome = climb(shift, cloud, rng, match=not sample, sample=sample, sparing=not keep_draws)
+    outcome = climb(
+        shift, cloud, rng, match=not sample, sample=sample, sparing=not keep_draws, wary=wary
+    )
     if outcome.estimate is None or keep_draws:
         return outcome
     return Outcome(outcome.estimate._replace(points=np.empty((0, draws.shape[-1]))))

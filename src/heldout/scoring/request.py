@@ -1,7 +1,6 @@
 """The options of the criteria, checked once."""
 
 import os
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypedDict
@@ -9,6 +8,7 @@ from typing import Any, TypedDict
 from numpy.typing import ArrayLike
 
 from heldout.support.errors import InputError, check_choice
+from heldout.support.running import Submitter
 
 ENGINES = ("auto", "numpy", "numba")
 
@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
     repair: bool | int
     engine: str
     threads: int | None
-    executor: Executor | None
+    executor: Submitter | None
     progress: bool | None
     seed: int | None
 
@@ -49,7 +49,7 @@ class Request:
     repair: bool | int = True
     engine: str = "auto"
     threads: int | None = None
-    executor: Executor | None = None
+    executor: Submitter | None = None
     progress: bool | None = None
     seed: int | None = None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Flags, Floats, Indices
 from heldout.models.model import Model
 from heldout.results.finding import Finding
 from heldout.results.layout import Layout
@@ -41,6 +41,11 @@ class Subject:
     def counts(self) -> Floats | None:
         """Of the units. A group's term already holds its members' counts."""
         return self.source_counts if self.groups is None else None
+
+    @property
+    def counted(self) -> Flags | bool:
+        """Which units were seen at all. The others cast no doubt."""
+        return True if self.counts is None else self.counts > 0
 
     def only(self, observations: Indices | slice) -> "Subject":
         """Some of the source's observations, in ascending order, for a subject that has all."""
@@ -95,6 +100,7 @@ def prepare(source: Any, request: Request, *, zero_ok: bool = False) -> Subject:
     model = source if isinstance(source, Model) else None
     if model is not None and (request.log_p is not None or request.log_q is not None):
         raise InputError("A Model knows its own log_p. Give log_q to the Model itself.")
+    fitted_here = model is not None and model.built_in
     assumptions: list[str] = []
     at_mean = None
     if model is not None and model.conditional and hasattr(model, "conditional_terms"):
@@ -114,19 +120,25 @@ def prepare(source: Any, request: Request, *, zero_ok: bool = False) -> Subject:
     counts = None
     if request.counts is not None:
         counts = _counts(request.counts, layout, kept)
+        if fitted_here and (counts != 1).any():
+            raise InputError(
+                "heldout.fit saw each row once, so its posterior is not that of these counts. "
+                "Repeat the rows in the table, and fit again."
+            )
         assumptions.append(f"The rows stand for {counted(int(counts.sum()), 'observation')}.")
     if request.log_jacobian is not None:
         assumptions.append("The log Jacobian was added to each observation.")
 
     groups = None
     if request.by is not None:
-        labels = labels_from(request.by, source if model is None else model, "by")
+        named = next((s for s in (model, source) if hasattr(s, "column")), layout)
+        labels = labels_from(request.by, named, "by")
         labels = in_order_of(layout, labels)
         labels = per_observation(np.asarray(labels, dtype=object), layout, "by")[kept]
         groups = Groups.of(labels, loglik.layout, "by").at_least_two("by")
         loglik = grouped(loglik, groups, counts, zero_ok=zero_ok)
-        named = f" of {request.by}" if isinstance(request.by, str) else ""
-        assumptions.append(f"Each group{named} is scored as a whole, and the SE is over groups.")
+        of = f" of {request.by}" if isinstance(request.by, str) else ""
+        assumptions.append(f"Each group{of} is scored as a whole, and the SE is over groups.")
     return Subject(
         loglik=loglik,
         request=request,
@@ -146,7 +158,7 @@ def labels_from(given: Any, source: Any, option: str) -> Any:
         return given
     if hasattr(source, "column"):
         return source.column(given)
-    layout = source.layout if isinstance(source, Model | LogLik) else read(source).layout
+    layout = source if isinstance(source, Layout) else read(source).layout
     variable = layout.variables[0]
     names = [axis.name for axis in variable.axes]
     if len(layout.variables) > 1 or given not in names:

@@ -72,6 +72,30 @@ def dominant_draw(subject: Subject, dominated: Flags) -> Finding | None:
     )
 
 
+def bounded_support(subject: Subject, units: Indices) -> Finding | None:
+    if len(units) == 0:
+        return None
+    return Finding(
+        "bounded_support",
+        f"The likelihood of {named_units(subject, units)} is zero right beside the draws, as when "
+        "a parameter bounds the data. Leaving that out frees a region that no draw covers, so elpd "
+        "is too high, whatever Pareto k says. Use K-fold (heldout.kfold) with the model's sampler.",
+        tuple(units.tolist()),
+    )
+
+
+def out_of_reach(subject: Subject, units: Indices) -> Finding | None:
+    if len(units) == 0:
+        return None
+    return Finding(
+        "out_of_reach",
+        f"Pareto k is just under the threshold for {named_units(subject, units)}, and new draws "
+        "failed to confirm the estimate, which may be too high. The posterior may have several "
+        "modes or a funnel. Take more draws, or reparameterise the model.",
+        tuple(units.tolist()),
+    )
+
+
 def rests_on_few_refit_draws(subject: Subject, failing: Flags) -> Finding | None:
     units = np.flatnonzero(failing)
     if len(units) == 0:
@@ -149,12 +173,15 @@ def _likely_cause(subject: Subject, p_loo: float) -> str:
             "such as group effects, integrate those out."
         )
     facts = f"p_loo is {p_loo:.1f} with {counted(n_params, 'parameter')}"
-    if p_loo < n_params and n_params > loglik.n_obs / 5:
+    # In a sound model each parameter adds at most a chi-square to p_loo. Its own SE will not do
+    # here, as one outlier makes that as large as p_loo itself.
+    margin = 2 * math.sqrt(2 * n_params)
+    if p_loo < n_params + margin and n_params > loglik.n_obs / 5:
         return (
             f"{facts} for {counted(loglik.n_obs, 'observation')}: some parameters, such as group "
             "effects, are informed by few observations each, and are best integrated out."
         )
-    if p_loo > n_params or p_loo < n_params / 2:
+    if not min(n_params / 2, n_params - margin) < p_loo < n_params + margin:
         return f"{facts}, which suggests a misspecified model: outliers or overdispersion."
     return f"{facts}, so the model may be sound and these observations merely influential."
 

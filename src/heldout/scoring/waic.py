@@ -5,12 +5,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from heldout.core.types import Flags
 from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, delivered, require_pointwise
 from heldout.scoring.convergence import draw_findings
 from heldout.scoring.request import Options, Request
-from heldout.scoring.subject import prepare
+from heldout.scoring.subject import Subject, prepare
 from heldout.scoring.sweep import Sweep, sweep
 from heldout.scoring.tails import named_units, poor_approximation
 from heldout.support.errors import InputError
@@ -50,9 +51,12 @@ def lppd(
     subject = require_pointwise(prepare(source, Request.of(options), zero_ok=True))
     swept = sweep(subject, "lppd")
     density = swept.columns["lppd"].copy()
+    # The error is the sum of squared shares of the mean likelihood, less 1/S.
+    dominated = ((swept.columns["error"] > 0.5) | (density == -np.inf)) & subject.counted
     pointwise = Pointwise.of(
         subject.loglik.layout,
         "lppd",
+        reliable=~dominated,
         counts=subject.counts,
         elpd=density,
         lppd=density,
@@ -68,7 +72,11 @@ def lppd(
         assemble(
             subject,
             pointwise,
-            (*draw_findings(swept), poor_approximation(subject), _rests_on_few_draws(swept)),
+            (
+                *draw_findings(swept),
+                poor_approximation(subject),
+                _dominant_draw(subject, dominated),
+            ),
             criterion="lppd",
             variant="held-out" if held_out else None,
             mcse=swept.mcse(swept.influence),
@@ -81,9 +89,7 @@ def waic_score(swept: Sweep) -> Score:
     """From any sweep; the Monte Carlo errors only from one made for WAIC."""
     subject = swept.subject
     density, penalty = swept.columns["lppd"].copy(), swept.columns["variance"].copy()
-    doubtful = penalty > _HIGHEST_PENALTY
-    if subject.counts is not None:
-        doubtful &= subject.counts > 0
+    doubtful = (penalty > _HIGHEST_PENALTY) & subject.counted
     own = swept.job.criterion == "waic"
     pointwise = Pointwise.of(
         subject.loglik.layout,
@@ -101,8 +107,8 @@ def waic_score(swept: Sweep) -> Score:
         finding = Finding(
             "high_p_waic",
             f"The penalty p_waic is above {_HIGHEST_PENALTY} for "
-            f"{named_units(subject, worst_first)}, at worst {penalty.max():.3g}. They sway the "
-            "posterior too much for WAIC's approximation to hold. Use LOO, which copes with more.",
+            f"{named_units(subject, worst_first)}, at worst {penalty[units].max():.3g}. They sway "
+            "the posterior too much for WAIC to hold. Use LOO, which copes with more.",
             tuple(units.tolist()),
         )
     return assemble(
@@ -118,10 +124,8 @@ def _pointwise_mcse(swept: Sweep) -> Any:
     return np.sqrt(swept.columns["error"] / swept.efficiency(swept.influence))
 
 
-def _rests_on_few_draws(swept: Sweep) -> Finding | None:
-    columns, subject = swept.columns, swept.subject
-    # The error is the sum of squared shares of the mean likelihood, less 1/S.
-    units = np.flatnonzero((columns["error"] > 0.5) | (columns["lppd"] == -np.inf))
+def _dominant_draw(subject: Subject, dominated: Flags) -> Finding | None:
+    units = np.flatnonzero(dominated)
     if len(units) == 0:
         return None
     return Finding(

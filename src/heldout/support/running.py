@@ -1,24 +1,30 @@
 """Running independent jobs, such as refits, here or on a user's executor."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 from heldout.support.progress import tracking
 
 T = TypeVar("T")
 
 
+class Submitter(Protocol):
+    """A `concurrent.futures` executor or a Dask client."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any: ...
+
+
 def run_jobs(
     jobs: Sequence[Callable[[], T]],
     description: str,
     *,
-    executor: Executor | None,
+    executor: Submitter | None,
     threads: int,
     progress: bool | None,
 ) -> list[T]:
-    """The jobs' results, in order. A Dask client serves as an executor too."""
+    """The jobs' results, in order."""
     results = []
     with ExitStack() as stack:
         advance = stack.enter_context(tracking(description, len(jobs), progress))

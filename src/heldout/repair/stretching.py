@@ -1,0 +1,71 @@
+"""Stretching draws about their centre, to reach mass that lies far beyond them.
+
+Without its one informative observation, a parameter may fall back on a wide prior. Affine maps and
+local moves then stop short, and nothing in the draws themselves shows it.
+"""
+
+import math
+
+import numpy as np
+
+from heldout.core.types import Flags, Floats
+from heldout.repair.shift import Cloud, Shift
+
+_WIDEST = math.log(50)
+# True draws leave about one draw's share of the mass beyond them, and seldom this many.
+_MOST_SHARES = 8
+# Beyond this, rounding leaves nothing of the sum of base and tilt.
+_LARGEST_TILT = 1e13
+
+
+def falls_short(shift: Shift, cloud: Cloud, heat: float, rng: np.random.Generator) -> bool:
+    """Whether base + heat * tilt has mass to speak of at higher tilts than these draws reach.
+
+    A stretch keeps the normalising constant, so the mean ratio at the stretched draws that pass
+    the highest tilt is a lower bound on the share of the mass there.
+    """
+    log_factors = rng.uniform(0, _WIDEST, len(cloud.points))
+    there, log_ratios = _stretched(shift, cloud, heat, log_factors, rng)
+    beyond = log_ratios[there.tilt > cloud.tilt.max()]
+    return bool(np.exp(np.minimum(beyond, 50)).sum() > _MOST_SHARES)
+
+
+def leap(shift: Shift, cloud: Cloud, heat: float, rng: np.random.Generator) -> Cloud:
+    """One Metropolis move by a random stretch, which crosses orders of magnitude."""
+    n_draws = len(cloud.points)
+    log_factors = rng.choice([0.7, 2.0], n_draws) * rng.standard_normal(n_draws)
+    there, log_odds = _stretched(shift, cloud, heat, log_factors, rng)
+    return cloud.moved_to(there, -rng.standard_exponential(n_draws) < log_odds)
+
+
+def _stretched(
+    shift: Shift, cloud: Cloud, heat: float, log_factors: Floats, rng: np.random.Generator
+) -> tuple[Cloud, Floats]:
+    """The stretched draws, and their log ratios. Some are stretched along one axis only."""
+    centre = np.median(cloud.points, axis=0)
+    offsets = cloud.points - centre
+    along: Flags = (rng.random((len(offsets), 1)) < 0.5) | _freest_axis(offsets, cloud.tilt)
+    log_scales = log_factors[:, None] * along
+    points = centre + offsets * np.exp(log_scales)
+    base, tilt = _leniently(shift, points)
+    log_ratios = base - cloud.base + heat * (tilt - cloud.tilt) + log_scales.sum(axis=1)
+    return Cloud(points, base, tilt), log_ratios
+
+
+def _freest_axis(offsets: Floats, tilt: Floats) -> Flags:
+    """The coordinate in which the draws of the highest tilt stand out most."""
+    squares = np.square(offsets)
+    highest = squares[tilt >= np.quantile(tilt, 0.9)].mean(axis=0)
+    usual = squares.mean(axis=0)
+    return np.arange(len(usual)) == np.argmax(highest / np.where(usual > 0, usual, 1))
+
+
+def _leniently(shift: Shift, points: Floats) -> tuple[Floats, Floats]:
+    """Both terms. So far out, a model that breaks down is taken to have no mass."""
+    try:
+        with np.errstate(all="ignore"):
+            base, tilt = (np.asarray(term(points), np.float64) for term in (shift.base, shift.tilt))
+    except Exception:  # The model's own code may raise anything.
+        base = tilt = np.full(len(points), np.nan)
+    usable = np.isfinite(base) & (np.abs(tilt) < _LARGEST_TILT)
+    return np.where(usable, base, -np.inf), np.where(usable, tilt, 0.0)
