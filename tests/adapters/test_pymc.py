@@ -61,7 +61,8 @@ def test_constrained_parameters_and_several_variables(interpreted):
     assert_allclose(both.log_density(both.flat_points), idata["sample_stats"]["lp"][0])
     shares, rate = (idata["posterior"][name].values[0, :, None] for name in ("shares", "rate"))
     expected = stats.multinomial.logpmf(counts, 10, shares), stats.expon.logpdf(Y, scale=1 / rate)
-    assert_allclose(ho.read(both).to_numpy()[0], np.hstack(expected))
+    # PyMC 5 takes log 10! in single precision.
+    assert_allclose(ho.read(both).to_numpy()[0], np.hstack(expected), atol=1e-6)
     with pytest.raises(ho.InputError, match="several variables"):
         ho.lfo(both, start=2)
 
