@@ -40,7 +40,10 @@ def fit_all(
             # An unknown column is refused here, where its formula can be named.
             columns += (own := outlines[-1].columns(Rows.of(table)))
             Rows.of(table).complete(own)
-    rows, findings = complete_rows(table, columns, "Every model is fitted to the same other rows.")
+    whose = (
+        "Every model is fitted to the same" if len(formulas) > 1 else "The model is fitted to the"
+    )
+    rows, findings = complete_rows(table, columns, f"{whose} other rows.")
 
     # Every model is checked before any is sampled.
     specifications = []
