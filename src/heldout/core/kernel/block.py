@@ -14,8 +14,8 @@ from numba.core import event
 from heldout.core.block import COLUMN, BlockStats, Job, per_draw_totals, score_columns
 from heldout.core.kernel.column import add_plain_influence, leave_out, survey
 from heldout.core.kernel.simd import LANES, offset, pointer_to
-from heldout.core.kernel.tile import WIDTH, fill_tile, lookahead
-from heldout.core.kernel.workspace import N_ROWS, row_length, workspace_at
+from heldout.core.kernel.tile import fill_tile, tile_width
+from heldout.core.kernel.workspace import ROWS_BEFORE_TILE, row_length, workspace_at
 from heldout.core.types import Array, Flags, Floats
 
 _CRITERIA = ("loo", "waic", "lppd")
@@ -33,9 +33,10 @@ def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> Block
     compiled = job.log_correction is None and n_draws > 1
     if compiled:
         values = _addressable(values)
-        stride = row_length(n_draws, job.n_chains)
-        memory = np.empty(N_ROWS * stride + LANES)
-        rows = memory[-memory.ctypes.data % 64 // 8 :][: N_ROWS * stride].reshape(N_ROWS, stride)
+        stride, most = row_length(n_draws, job.n_chains), min(tile_width(values), n_columns)
+        size = (ROWS_BEFORE_TILE + most) * stride
+        memory = np.empty(size + LANES)
+        rows = memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(-1, stride)
         rows[:2] = 0
         load_kernel()(
             values.ctypes.data,
@@ -48,6 +49,7 @@ def score_block(values: Array, counts: Floats, r_eff: Floats, job: Job) -> Block
             np.array(r_eff),
             rows.ctypes.data,
             stride,
+            most,
             stats.columns,
             done,
         )
@@ -96,12 +98,13 @@ def _compile() -> Any:
         r_eff: Floats,
         scratch: int,
         stride: int,
+        most: int,
         records: Array,
         done: Flags,
     ) -> int:
         work = workspace_at(scratch, stride)
-        for start in range(0, len(records), WIDTH):
-            width = min(WIDTH, len(records) - start)
+        for start in range(0, len(records), most):
+            width = min(most, len(records) - start)
             corner = address + start * column_step * item_bytes
             own_counts = offset(pointer_to(counts.ctypes.data, np.float64), start)
             layout = (
@@ -119,11 +122,12 @@ def _compile() -> Any:
             else:
                 fill_tile(pointer_to(corner, np.float64), *layout)
 
-            row_bytes, column_bytes = row_step * item_bytes, column_step * item_bytes
             for j in range(start, start + width):
                 column, record = offset(work.tile, (j - start) * stride), records[j]
-                ahead = lookahead(corner + WIDTH * column_bytes, row_bytes, column_bytes, j - start)
-                seen = survey(column, n_draws, ahead, work, record)
+                ahead = offset(column, stride)
+                if row_step == 1:  # Its place in the next tile.
+                    ahead = pointer_to(address + (j + most) * column_step * item_bytes, np.float64)
+                seen = survey(column, n_draws, ahead, criterion == _LOO, work, record)
                 if not seen.usable:
                     continue
                 if criterion == _LOO:
@@ -138,7 +142,7 @@ def _compile() -> Any:
 
     whole, floats = numba.int64, numba.float64[::1]
     signature = (
-        *(whole, whole, whole, whole, whole, whole, whole, floats, floats, whole, whole),
+        *(whole, whole, whole, whole, whole, whole, whole, floats, floats, whole, whole, whole),
         *(numba.from_dtype(COLUMN)[::1], numba.boolean[::1]),
     )
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(kernel)

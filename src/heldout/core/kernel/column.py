@@ -18,13 +18,14 @@ from heldout.core.kernel.simd import (
     lane_numbers,
     load,
     offset,
+    prefetch,
     routine,
     splat,
     store,
     sum_of,
     where,
 )
-from heldout.core.kernel.tile import Lookahead, fetch_ahead, padded
+from heldout.core.kernel.tile import padded
 from heldout.core.kernel.workspace import Workspace
 from heldout.core.pareto import SHORTEST_TAIL
 
@@ -46,8 +47,10 @@ def tail_length(n_draws: int, r_eff: float) -> int:
 
 
 @routine
-def survey(column: Pointer, n_draws: int, ahead: Lookahead, work: Workspace, record: Any) -> Survey:
-    """Record the range, moments and lppd, and fill `likelihoods`, `ratios` and `minima`.
+def survey(
+    column: Pointer, n_draws: int, ahead: Pointer, for_loo: bool, work: Workspace, record: Any
+) -> Survey:
+    """Record the range, moments and lppd, and fill `likelihoods`, `minima` and LOO's `ratios`.
 
     A column that is not finite, is constant or is too wide is not usable.
     """
@@ -65,11 +68,12 @@ def survey(column: Pointer, n_draws: int, ahead: Lookahead, work: Workspace, rec
     # Sums have loops of their own, so that this one fits sixteen registers.
     likelihoods = splat(0.0)
     for s in range(0, n_draws, LANES):
-        # It waits on arithmetic, so memory is free to bring the next tile.
-        fetch_ahead(ahead, s)
+        # It waits on arithmetic, so memory is free to bring what is read next.
+        prefetch(ahead, s)
         likelihood, ratio = exp_both_ways(load(column, s) - high)
         store(work.likelihoods, s, likelihood)
-        store(work.ratios, s, ratio)
+        if for_loo:
+            store(work.ratios, s, ratio)
         likelihoods += likelihood
 
     total, squares = _sums(column, n_draws, high)

@@ -1,9 +1,5 @@
 """Copying a few columns into a tile that fits the cache, each column contiguous and in float64."""
 
-from typing import NamedTuple
-
-import numpy as np
-
 from heldout.core.kernel.simd import (
     LANES,
     Pointer,
@@ -11,15 +7,14 @@ from heldout.core.kernel.simd import (
     inlined,
     load,
     offset,
-    pointer_to,
     prefetch,
     routine,
     store,
     transposed,
 )
+from heldout.core.types import Array
 
-WIDTH = 16
-_ROWS_AHEAD = 24
+_TILE_VALUES = 2**18
 
 
 @inlined
@@ -28,28 +23,11 @@ def padded(n: int) -> int:
     return (n + LANES - 1) & -LANES
 
 
-class Lookahead(NamedTuple):
-    """One column's share of the next tile, as addresses in bytes."""
-
-    start: int
-    step: int
-    """From one pair of cache lines to the next."""
-
-
-@inlined
-def lookahead(next_tile: int, row_bytes: int, column_bytes: int, j: int) -> Lookahead:
-    """Column j fetches the next tile's column j or, where rows are contiguous, each 16th row."""
-    if row_bytes < column_bytes:
-        return Lookahead(next_tile + j * column_bytes, 2 * LANES * row_bytes)
-    return Lookahead(next_tile + j * row_bytes, WIDTH * row_bytes)
-
-
-@inlined
-def fetch_ahead(ahead: Lookahead, s: int) -> None:
-    """Ask for one cache line, for the vector of draws that starts at s."""
-    pair = pointer_to(ahead.start + s // (2 * LANES) * ahead.step, np.float64)
-    # A vector's last element: its first may share a line with the tile at hand.
-    prefetch(pair, (s & LANES) + LANES - 1)
+def tile_width(values: Array) -> int:
+    """Where rows are contiguous, each visit to one is slow and should bring many columns."""
+    if values.strides[0] == values.itemsize:
+        return LANES
+    return LANES * min(max(_TILE_VALUES // len(values) // LANES, 2), 8)
 
 
 @routine
@@ -72,10 +50,10 @@ def fill_tile(
     for s in range(0, whole_rows, LANES):
         if row_step != 1:
             # Rows lie too far apart for the processor to foresee.
-            for row in range(s + _ROWS_AHEAD, s + _ROWS_AHEAD + LANES):
-                prefetch(source, row * row_step)
-                prefetch(source, row * row_step + LANES)
-                prefetch(source, row * row_step + WIDTH - 1)
+            for row in range(s + LANES, s + 2 * LANES):
+                for j in range(0, width, LANES):
+                    prefetch(source, row * row_step + j)
+                prefetch(source, row * row_step + width - 1)
         total = load(totals, s)
         for j in range(0, whole_columns, LANES):
             corner = offset(source, s * row_step + j * column_step)

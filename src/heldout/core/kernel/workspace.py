@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.kernel.simd import LANES, Pointer, inlined, offset, pointer_to
-from heldout.core.kernel.tile import WIDTH, padded
+from heldout.core.kernel.tile import padded
 
 
 class Workspace(NamedTuple):
@@ -32,7 +32,7 @@ class Workspace(NamedTuple):
     tile: Pointer
 
 
-N_ROWS = len(Workspace._fields) - 1 + WIDTH
+ROWS_BEFORE_TILE = len(Workspace._fields) - 1
 
 
 def row_length(n_draws: int, n_chains: int) -> int:
