@@ -60,6 +60,18 @@ def test_an_observation_that_bounds_the_parameter(tied):
     assert score.pointwise.pareto_k[7] < 0.5
     assert "bounded_support" in codes(score)
     assert np.flatnonzero(~score.pointwise.reliable).tolist() == [7]
+    with pytest.raises(ho.InputError, match="observation 7 is zero right beside"):
+        ho.kfold(model, k=4)
+
+    def refit(kept, seed):
+        grid = np.log(y[kept].max()) + (np.arange(10_000) + 0.5) / 1000
+        weights = softmax(stats.norm(0, 3).logpdf(grid) - len(kept) * grid)
+        return np.random.default_rng(seed).choice(grid, (4, 1000, 1), p=weights)
+
+    model.refit = refit
+    with pytest.warns(ho.HeldoutWarning):
+        folded = ho.kfold(model, k=8, seed=0)
+    assert folded.pointwise.elpd[7] < exact[7] + 3
 
 
 def test_a_k_just_under_the_threshold_that_hides_a_second_mode(monkeypatch):

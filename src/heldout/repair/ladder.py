@@ -50,6 +50,8 @@ def climb(
     If `sparing`, matching uses only as many draws as the log ratio needs. Unless `wary`, it
     does not look for mass beyond them.
     """
+    if cloud.base.min() == -math.inf:
+        return Outcome(None, "log_density is -inf at some of the draws that it starts from")
     best: Estimate | None = None
     rungs = chain(
         _matched(shift, cloud, rng, sparing, wary) if match else (),
@@ -125,9 +127,11 @@ def _sampled(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[E
     if shift.refit is not None:
         draws = refitted(shift.refit, cloud.points.shape[1], rng)
         points = draws.reshape(-1, draws.shape[-1])
-        tilt = np.nan_to_num(evaluated(shift.tilt, points), posinf=1e300, neginf=-1e300)
-        if not r_hat(tilt.reshape(len(draws), -1)) > _HIGHEST_R_HAT:
+        tilt = evaluated(shift.tilt, points).reshape(len(draws), -1)
+        if not r_hat(np.clip(tilt, -1e300, 1e300)) > _HIGHEST_R_HAT:
             yield bridge(shift, cloud, points, n_chains=len(draws))
+        if tilt.max() == math.inf:
+            return  # The target has mass where the base has none, and tempering cannot go there.
     tempered = temper(shift, cloud, rng)
     # The direct bridge rests on the last draws alone, which are checked hardest.
     yield bridge(shift, cloud, tempered.points, n_chains=1)

@@ -111,7 +111,7 @@ def leave_out(swept: Sweep, *, keep_draws: bool = False) -> LeaveOut:
             swept = _over_true_draws(swept, settled, findings)
         failing = np.logical_or(*_flagged(swept))
         units = worth_repairing(swept, failing)
-        bounding, current = bounding_units(swept), swept.subject.model
+        bounding, current = bounding_units(swept.subject), swept.subject.model
         units = units[~np.isin(units, bounding)]
         if len(units) and current is not None and current.log_q is None:
             repairs = repair_units(swept, units, failing, settled, keep_draws=keep_draws)

@@ -8,6 +8,7 @@ from heldout.core.types import Floats
 from heldout.models.model import Model
 from heldout.repair.posterior import check_density_fits_draws, true_draws
 from heldout.repair.shift import RepairError
+from heldout.scoring.repairing import bounding_units
 from heldout.scoring.request import Request
 from heldout.scoring.subject import Subject, prepare
 from heldout.support.errors import InputError
@@ -21,7 +22,14 @@ def model_subject(source: Any, request: Request, method: str) -> Subject:
         )
     if request.counts is not None or request.conditional:
         raise InputError(f"{method} takes neither counts nor conditional. Leave them out.")
-    return prepare(source, request)
+    subject = prepare(source, request)
+    if source.refit is None and len(bounding := bounding_units(subject)):
+        raise InputError(
+            f"The likelihood of {subject.loglik.unit} {subject.loglik.layout.listing(bounding)} is "
+            "zero right beside the draws, so it cannot be taken out of log_density. "
+            f"{method} needs the model's own sampler here: give the Model a refit function."
+        )
+    return subject
 
 
 def starting_draws(model: Model, seed: int) -> Floats:

@@ -167,12 +167,12 @@ def repair_units(
     return repairs
 
 
-def bounding_units(swept: Sweep) -> Indices:
+def bounding_units(subject: Subject) -> Indices:
     """The units that alone rule out points beside the draws, as the largest y of a uniform does.
 
     No draw lies there, so k shows nothing; nor can a term of -inf be taken out of the density.
     """
-    subject, model = swept.subject, swept.subject.model
+    model = subject.model
     assert model is not None
     if model.built_in or model.conditional:
         return np.arange(0)
@@ -193,8 +193,10 @@ def bounding_units(swept: Sweep) -> Indices:
         if whole and len(set(owners[culprits])) == 1:
             found.add(owners[culprits[0]])
     units = np.array(sorted(found), dtype=np.intp)
+    if len(units) == 0:
+        return units
     # A term that already falls steeply over the draws may merely have underflowed.
-    return units[(swept.columns["high"] - swept.columns["low"])[units] < _STEEP]
+    return units[np.ptp(subject.loglik.fetch(units), axis=0) < _STEEP]
 
 
 def _repair(
