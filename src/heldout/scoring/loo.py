@@ -16,8 +16,9 @@ from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring import tails
 from heldout.scoring.assembly import assemble, delivered, require_pointwise
+from heldout.scoring.bounds import bounding_units
 from heldout.scoring.convergence import draw_findings
-from heldout.scoring.repairing import Repairs, bounding_units, repair_units, worth_repairing
+from heldout.scoring.repairing import Repairs, repair_units, worth_repairing
 from heldout.scoring.request import Request
 from heldout.scoring.subject import Subject, prepare
 from heldout.scoring.sweep import Sweep, sweep

@@ -8,7 +8,7 @@ from heldout.core.types import Floats
 from heldout.models.model import Model
 from heldout.repair.posterior import check_density_fits_draws, true_draws
 from heldout.repair.shift import RepairError
-from heldout.scoring.repairing import bounding_units
+from heldout.scoring.bounds import bounding_units
 from heldout.scoring.request import Request
 from heldout.scoring.subject import Subject, prepare
 from heldout.support.errors import InputError

@@ -1,4 +1,4 @@
-"""Copying a few columns into a tile that fits the cache, each column contiguous and in float64."""
+"""Copying a few columns into a tile that stays in the cache, each contiguous and in float64."""
 
 from heldout.core.kernel.simd import (
     LANES,
@@ -27,7 +27,8 @@ def tile_width(values: Array) -> int:
     """Where rows are contiguous, each visit to one is slow and should bring many columns."""
     if values.strides[0] == values.itemsize:
         return LANES
-    return LANES * min(max(_TILE_VALUES // len(values) // LANES, 2), 8)
+    most = min(_TILE_VALUES, values.size // 8) // len(values)
+    return LANES * min(max(most // LANES, 2), 8)
 
 
 @routine
