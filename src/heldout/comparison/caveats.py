@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from heldout.core.totals import Design, standard_error, total
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Indices
 from heldout.core.verdicts import MANY_MODELS, chance_lead, judge
 from heldout.results.comparison import Row
 from heldout.results.finding import Finding
@@ -76,15 +76,20 @@ def _few_decide(row: Row, best: Row, design: Design) -> Iterator[Finding]:
     """Whether the verdict rests on the handful of observations where the models differ most."""
     if row.verdict not in ("worse", "unclear") or design.lags or design.sampled:
         return
-    gaps = row.aligned(row.score.pointwise.elpd) - best.aligned(best.score.pointwise.elpd)
-    n = len(gaps) if design.counts is None else design.counts.sum()
-    sizes = np.abs(gaps) if design.counts is None else np.abs(gaps) * (design.counts > 0)
-    largest = _largest(sizes, int(min(_MOST_DECIDING, max(n // 20, 1), len(gaps) - 2)))
-    # Dropping independent rows raises an SE only by its factor n / (n - 1).
-    narrowest = judge(row.elpd_diff + np.abs(gaps[largest]).sum(), 1.2 * row.se_diff)
-    if narrowest == "worse" and design.clusters is None:
+    n = best.score.n_obs if design.counts is None else design.counts.sum()
+    most = int(min(_MOST_DECIDING, max(n // 20, 1), best.score.n_obs - 2))
+    if most < 1:
         return
+    # The SE bounds how far a few independent rows can lie from the mean, and barely grows without
+    # them.
+    nearest = row.elpd_diff * (1 - most / n) + math.sqrt(most) * row.se_diff
+    if design.clusters is None and judge(nearest, 1.2 * row.se_diff) == "worse":
+        return
+    gaps = row.aligned(row.score.pointwise.elpd) - best.aligned(best.score.pointwise.elpd)
     counts = np.ones(len(gaps)) if design.counts is None else design.counts.copy()
+    sizes = np.abs(gaps) * (counts > 0)
+    largest = np.argpartition(-sizes, most)[:most]
+    largest = largest[np.argsort(-sizes[largest], kind="stable")]
     for n_removed, unit in enumerate(largest, start=1):
         counts[unit] = max(counts[unit] - 1, 0)
         difference, se = total(gaps, counts), standard_error(gaps, design._replace(counts=counts))
@@ -99,15 +104,6 @@ def _few_decide(row: Row, best: Row, design: Design) -> Iterator[Finding]:
                 tuple(own.tolist()),
             )
             return
-
-
-def _largest(sizes: Floats, n: int) -> list[int]:
-    """Where the n largest are, in order. `sizes` is used up."""
-    places = []
-    for _ in range(n):
-        places.append(int(sizes.argmax()))
-        sizes[places[-1]] = -1
-    return places
 
 
 def _more_draws(rows: Sequence[Row]) -> Iterator[Finding]:

@@ -12,7 +12,9 @@ _PILOT_SIZE = 3000
 _MARGIN = 5e-6
 
 
-def stacking(elpd: Sequence[Floats], counts: Floats | None = None) -> tuple[Floats, float]:
+def stacking(
+    elpd: Sequence[Floats], counts: Floats | None = None, tolerance: float = _TOLERANCE
+) -> tuple[Floats, float]:
     """Weights for each model's pointwise elpd, and a bound on the mean log score's shortfall.
 
     A model's gain is the mean ratio of its density to the mixture's. At the optimum none is above
@@ -26,7 +28,7 @@ def stacking(elpd: Sequence[Floats], counts: Floats | None = None) -> tuple[Floa
     weights, working = np.full(n_models, 1 / n_models), np.ones(n_models, dtype=bool)
     if (stride := n_obs // _PILOT_SIZE) > 3:
         # Most models get no weight. A sample tells which, and they then need only be checked.
-        weights = stacking([values[::stride] for values in elpd], shares[::stride])[0]
+        weights = stacking([values[::stride] for values in elpd], shares[::stride], 1e-5)[0]
         working = weights > 0
     while True:
         densities = np.array([values for values, used in zip(elpd, working, strict=True) if used])
@@ -34,7 +36,7 @@ def stacking(elpd: Sequence[Floats], counts: Floats | None = None) -> tuple[Floa
         np.exp(np.subtract(densities, peaks, out=densities), out=densities)
         # No observation may start out with a density of 0.
         start = np.maximum(weights[working], 1 / n_obs)
-        weights[working], shortfall = _maximised(densities, shares, start / start.sum())
+        weights[working], shortfall = _maximised(densities, shares, start / start.sum(), tolerance)
         if working.all():
             return weights, shortfall
         log_base = peaks + np.log(weights[working] @ densities / shares)
@@ -53,18 +55,20 @@ def _would_gain(elpd: Sequence[Floats], log_base: Floats, asked: Flags) -> Flags
     return gains > 1 - _MARGIN
 
 
-def _maximised(densities: Floats, shares: Floats, weights: Floats) -> tuple[Floats, float]:
+def _maximised(
+    densities: Floats, shares: Floats, weights: Floats, tolerance: float
+) -> tuple[Floats, float]:
     """Newton's method for mean log(w P) - sum(w) over w >= 0, whose solution sums to 1."""
     roots, scaled = np.sqrt(shares), np.empty_like(densities)
     for _ in range(500):
         inverse = 1 / (weights @ densities)
         gains = densities @ (shares * inverse)
         shortfall = float(gains.max() - 1)
-        if shortfall < _TOLERANCE:
+        if shortfall < tolerance:
             break
         np.multiply(densities, roots * inverse, out=scaled)
         curvature = scaled @ scaled.T
-        curvature[np.diag_indices(len(weights))] += 1e-9 * np.maximum(curvature.diagonal(), 1e-3)
+        curvature += np.diag(1e-9 * np.maximum(curvature.diagonal(), 1e-3))
         step = _bounded_newton_step(curvature, gains - 1, weights)
 
         # log(1 + x) > x - 0.9 x^2 above -0.6, so a step that costs no density more than 60% gains.
@@ -81,7 +85,7 @@ def _bounded_newton_step(curvature: Floats, gradient: Floats, weights: Floats) -
     for _ in range(10 * len(weights)):
         move = np.zeros_like(step)
         pull = gradient - curvature @ step
-        move[free] = np.linalg.solve(curvature[np.ix_(free, free)], pull[free])
+        move[free] = np.linalg.solve(curvature[free][:, free], pull[free])
         room = np.divide(weights + step, -move, out=np.full_like(step, np.inf), where=move < 0)
         if room.min() < 1:
             blocked = room.argmin()

@@ -50,7 +50,7 @@ def standard_error(values: Floats, design: Design = INDEPENDENT) -> float:
         residuals = np.bincount(clusters, weighted).astype(np.float64)
         counts, n = None, len(residuals)
     with np.errstate(over="ignore"):
-        squares = total(np.square(residuals), counts)
+        squares = residuals @ residuals if counts is None else total(residuals**2, counts)
     if sampled is not None:
         # The surrogates lack some of the true values' spread; the sample shows how much.
         lacking = values[sampled.indices].var(ddof=1) - sampled.surrogate.var(ddof=1)

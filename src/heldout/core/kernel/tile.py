@@ -14,7 +14,7 @@ from heldout.core.kernel.simd import (
 )
 from heldout.core.types import Array
 
-_TILE_VALUES = 2**18
+_TILE_VALUES, _ROW_BYTES = 2**18, 256
 
 
 @inlined
@@ -28,7 +28,7 @@ def tile_width(values: Array) -> int:
     if values.strides[0] == values.itemsize:
         return LANES
     most = min(_TILE_VALUES, values.size // 8) // len(values)
-    return LANES * min(max(most // LANES, 2), 8)
+    return min(LANES * max(most // LANES, 2), _ROW_BYTES // values.itemsize)
 
 
 @routine
