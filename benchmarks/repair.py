@@ -65,9 +65,13 @@ print(time.perf_counter() - start, matched.elpd)
 
 
 def timed(model, **options):
-    start = time.perf_counter()
-    elpd = ho.loo(model, threads=2, seed=0, **options).elpd
-    return time.perf_counter() - start, elpd
+    """The better of two runs, as R gets."""
+    times = []
+    for _ in range(2):
+        start = time.perf_counter()
+        elpd = ho.loo(model, threads=2, seed=0, **options).elpd
+        times.append(time.perf_counter() - start)
+    return min(times), elpd
 
 
 def main(table):
@@ -78,12 +82,11 @@ def main(table):
         bare = ho.Model(
             draws=fit.points, n_obs=fit.n_obs, log_density=fit.log_density, log_lik=fit.log_lik
         )
-        timed(fit, repair=1)  # Loads what is imported on first use.
-        run = {
-            "PSIS alone": timed(fit, repair=False),
-            "heldout, Fit": timed(fit),
-            "heldout, bare Model": timed(bare),
-        }
+        run = {"PSIS alone": timed(fit, repair=False)}
+        for name, model in (("heldout, Fit", fit), ("heldout, bare Model", bare)):
+            # The peers are timed from a finished PSIS result too.
+            seconds, elpd = timed(model)
+            run[name] = seconds - timed(model, repair=False)[0], elpd
         with tempfile.TemporaryDirectory() as folder:
             draws = Path(folder, "draws.csv")
             np.savetxt(

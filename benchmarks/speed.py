@@ -167,7 +167,7 @@ def stacking(folder):
         return (np.log(np.exp(elpd - peaks) @ weights / np.sum(weights)) + peaks[:, 0]).sum()
 
     scores = {str(j): ho.Score.from_pointwise(values) for j, values in enumerate(elpd.T)}
-    seconds, ranking = best_of(lambda: ho.compare(scores), 5)
+    seconds, ranking = best_of(lambda: ho.compare(scores))
     ours = objective([ranking[name].weight for name in scores])
     show("heldout", seconds)
     for peer in PYTHONS:

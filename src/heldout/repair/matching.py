@@ -1,8 +1,8 @@
 """Moment matching: move the draws at hand toward the tilted posterior (Paananen et al. 2021)."""
 
 import math
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +17,9 @@ NEGLIGIBLE_ERROR = 0.006
 _MOST_MAPS = 30
 # With this share of the draws effective, the weighted moments are good enough to finish on.
 _GOOD_SHARE = 0.25
+# With less than this, the weighted mean is little more than the farthest draw.
+_POOR_SHARE = 0.05
+_DRAWS_PER_PARAMETER, _FEWEST_DRAWS = 70, 1000
 
 
 def match_moments(shift: Shift, cloud: Cloud, first: slice | None = None) -> tuple[Estimate, float]:
@@ -70,17 +73,25 @@ def _estimate(
 def _best_map(shift: Shift, cloud: Cloud) -> Affine:
     """Keep each map that evens out the weights, until none does or they are even enough."""
     points, log_ratios, dim = cloud.points, cloud.tilt, cloud.points.shape[1]
-    whole = Affine.identity(dim)
+    whole, sizes = Affine.identity(dim), (dim, 2 * dim, dim * (dim + 3) // 2)
+    enough = max(_DRAWS_PER_PARAMETER * sizes[-1], _FEWEST_DRAWS)
     for _ in range(_MOST_MAPS):
         weights = softmax(log_ratios)
         if _GOOD_SHARE * len(weights) * (weights @ weights) > 1:
             weights = np.exp(smooth(log_ratios).log_weights)
         ess = 1 / (weights @ weights)
         # A map with few parameters for its effective draws can be taken on trust.
-        n_trusted = sum(10 * size < ess for size in (dim, 2 * dim, dim * (dim + 3) / 2))
+        n_trusted = sum(10 * size < ess for size in sizes)
+        maps = _matching_maps(points, weights)
         if ess > _GOOD_SHARE * len(weights) and n_trusted:
-            return whole.then(list(islice(_matching_maps(points, weights), n_trusted))[-1])
-        for step in _matching_maps(points, weights):
+            return whole.then(maps[:n_trusted][-1]())
+        if (stride := len(points) // enough) > 1:
+            # From here on each draw costs evaluations of the model.
+            return _best_map(shift, cloud.take(slice(None, None, stride)))
+        if np.isfinite(log_ratios).all() and ess < _POOR_SHARE * len(weights):
+            maps.insert(0, partial(_regression_map, points, log_ratios))
+        for make in maps:
+            step = make()
             moved = step(points)
             proposed = shift.tilted(moved) - cloud.base
             if _unevenness(proposed) < _unevenness(log_ratios) - 0.02:
@@ -103,22 +114,38 @@ def _unevenness(log_ratios: Floats) -> float:
     return mean_ratio - float(inside.mean()) + math.log(len(log_ratios) / len(inside))
 
 
-def _matching_maps(points: Floats, weights: Floats) -> Iterator[Affine]:
+def _regression_map(points: Floats, log_ratios: Floats) -> Affine:
+    """The shift that is exact for a normal cloud and a linear log ratio, however steep.
+
+    Weights cannot carry the mean beyond the farthest draw; this can.
+    """
+    covariance = (log_ratios - log_ratios.mean()) @ (points - points[0]) / len(points)
+    return Affine(np.ones(points.shape[1]), covariance)
+
+
+def _matching_maps(points: Floats, weights: Floats) -> list[Callable[[], Affine]]:
     """Maps that match the weighted mean, then also the variances, then the covariance."""
     n_draws, dim = points.shape
-    mean, target = points.mean(axis=0), weights @ points
-    yield Affine(np.ones(dim), target - mean)
-
-    # A few dominant draws would give a spread near zero, so lean on the present one.
+    mean, target = np.full(n_draws, 1 / n_draws) @ points, weights @ points
     ess = 1 / (weights @ weights)
-    centred, around_target = points - mean, points - target
-    trust, variances = ess / (ess + 10), centred.var(axis=0)
-    wanted = trust * (weights @ np.square(around_target)) + (1 - trust) * variances
-    scales = np.sqrt(positive(wanted) / positive(variances))
-    yield Affine(scales, target - mean * scales)
 
-    if n_draws >= DRAWS_PER_DIMENSION * dim:
-        trust, covariance = ess / (ess + 10 * dim), centred.T @ centred / n_draws
-        wanted = trust * (around_target.T * weights) @ around_target + (1 - trust) * covariance
+    def location() -> Affine:
+        return Affine(np.ones(dim), target - mean)
+
+    def scale() -> Affine:
+        # A few dominant draws would give a spread near zero, so lean on the present one.
+        trust, variances = ess / (ess + 10), np.square(points - mean).mean(axis=0)
+        wanted = trust * (weights @ np.square(points - target)) + (1 - trust) * variances
+        scales = np.sqrt(positive(wanted) / positive(variances))
+        return Affine(scales, target - mean * scales)
+
+    def shape() -> Affine:
+        centred, around_target = (
+            np.subtract(points.T, m[:, None], order="C") for m in (mean, target)
+        )
+        trust, covariance = ess / (ess + 10 * dim), centred @ centred.T / n_draws
+        wanted = trust * (around_target * weights) @ around_target.T + (1 - trust) * covariance
         whiten = Affine(covariance_root(covariance), mean).inverse()
-        yield whiten.then(Affine(covariance_root(wanted), target))
+        return whiten.then(Affine(covariance_root(wanted), target))
+
+    return [location, scale, shape] if n_draws >= DRAWS_PER_DIMENSION * dim else [location, scale]

@@ -28,7 +28,7 @@ _CHEAP_WORK = 2e7
 _BIASED_K, _TOTAL_BIAS, _TOTAL_ERROR = 0.3, 0.04, 0.2
 # k is estimated to about 0.1, so one this near the threshold may be over it.
 _SUSPECT_K = 0.55
-_FAR_K = 1.5
+_FAR_K = 3.0
 
 
 @dataclass
