@@ -47,7 +47,8 @@ def test_lake_huron(shared):
     table = pd.DataFrame({f"lag{lag}": level.shift(lag) for lag in range(5)}).dropna()
     fit = ho.fit("lag0 ~ lag1 + lag2 + lag3 + lag4", table, seed=1)
     score = ho.lfo(fit, start=16)
-    assert (score.n_obs, score.elpd) == (78, pytest.approx(-93.0, abs=0.6))
+    # The closed form for a prior flat in sigma, as ours nearly is. Flat in log sigma, it is -93.00.
+    assert (score.n_obs, score.elpd) == (78, pytest.approx(-92.68, abs=0.15))
 
 
 @pytest.mark.parametrize(
