@@ -169,6 +169,8 @@ def test_a_mean_that_does_not_exist_is_flagged_and_its_quantiles_are_not():
         result = predictions(log_lik, **given)
     assert np.flatnonzero(~result.mean_reliable).tolist() == [4]
     assert result.interval_reliable(0.9).all()
+    assert result.quantile_reliable(0.5).all()
+    assert not result.quantile_reliable(0.99995).any()
     with pytest.warns(ho.HeldoutWarning, match="99.99% interval is not reliable"):
         result.interval(0.9999)
 

@@ -168,10 +168,5 @@ def as_coords(labels: Any) -> Array:
 
 
 def _as_text(label: Any) -> str:
-    if not isinstance(label, bytes):
-        return str(label)
-    try:
-        return label.decode()
-    except UnicodeDecodeError:
-        # Latin-1 reads any bytes, and keeps distinct labels distinct.
-        return label.decode("latin-1")
+    # Escapes keep labels distinct that are not UTF-8.
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)

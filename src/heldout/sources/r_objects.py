@@ -70,7 +70,7 @@ class RValue:
             return self._inner.strings if self._compact.startswith("wrap") else []
         if self._node.info.type.name != "STR":
             return []
-        return [(item.value or b"").decode(errors="replace") for item in self._node.value]
+        return [(item.value or b"").decode(errors="backslashreplace") for item in self._node.value]
 
     @cached_property
     def items(self) -> list[tuple[str, "RValue"]]:
@@ -119,7 +119,7 @@ def _followed(node: Any) -> Any:
 
 
 def _symbol(node: Any) -> str:
-    return _followed(node).value.value.decode(errors="replace")
+    return _followed(node).value.value.decode(errors="backslashreplace")
 
 
 def _pairs(node: Any) -> list[tuple[str, RValue]]:

@@ -53,7 +53,7 @@ def group_of(arrays: Mapping[str, Stored], attributes: Mapping[str, Any]) -> Gro
 
 
 def text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def check_chunks(origin: str, chunks: tuple[int, ...], itemsize: int) -> None:
