@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.mixing import relative_efficiency
-from heldout.core.smoothing import smooth
+from heldout.core.smoothing import posterior_weights, smooth
 from heldout.core.types import Array, Floats
 
 COLUMN = np.dtype(
@@ -81,12 +81,7 @@ def score_columns(
     values: Array, which: Iterable[int], counts: Floats, r_eff: Floats, job: Job, stats: BlockStats
 ) -> None:
     """Score some columns of a block into `stats`, all but for the totals."""
-    n_draws = len(values)
-    if job.log_correction is None:
-        posterior = np.full(n_draws, 1 / n_draws)
-    else:
-        posterior = np.exp(smooth(job.log_correction).log_weights)
-
+    posterior = posterior_weights(job.log_correction, len(values))
     for j in which:
         column, record = values[:, j].astype(np.float64), stats.columns[j]
         low, high = record["low"], record["high"] = column.min(), column.max()

@@ -9,6 +9,8 @@ import numpy as np
 from heldout.core.types import Floats
 
 SHORTEST_HALF_CHAIN = 3
+HIGHEST_R_HAT = 1.05
+"""Above this, chains have not converged."""
 
 
 def relative_efficiency(draws: Floats) -> float:

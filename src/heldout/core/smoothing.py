@@ -39,6 +39,13 @@ def smooth(log_ratios: Floats, r_eff: float = 1.0) -> Smoothed:
     return Smoothed(log_weights, 0.0 if tame else math.inf, fitted=False)
 
 
+def posterior_weights(log_correction: Floats | None, n_draws: int) -> Floats:
+    """Of the draws: equal, unless they come from an approximation with this log p - log q."""
+    if log_correction is None:
+        return np.full(n_draws, 1 / n_draws)
+    return np.exp(smooth(log_correction).log_weights)
+
+
 def _smooth_tail(log_weights: Floats, log_ratios: Floats, n_tail: int) -> float | None:
     """Overwrite the tail of `log_weights`, whose maximum is 0, and return k."""
     # Among tied draws the later counts as larger, so that every engine picks the same ones.

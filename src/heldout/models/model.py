@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from heldout.core.smoothing import smooth
+from heldout.core.smoothing import posterior_weights
 from heldout.core.types import Array, Floats, Indices
 from heldout.models.checks import check_functions, checked_draws
 from heldout.results.finding import Finding
@@ -103,10 +103,7 @@ class Model:
 
     def posterior_mean(self) -> Floats:
         """The point at which the classic DIC evaluates the likelihood, as (dim,)."""
-        if self.log_q is None:
-            return self.flat_points.mean(axis=0)
-        ratios = self.log_density(self.flat_points) - self.log_q.ravel()
-        return np.exp(smooth(ratios).log_weights) @ self.flat_points
+        return self._weights() @ self.flat_points
 
     def with_draws(self, draws: Floats) -> "Model":
         """The same posterior, represented by other true draws from it."""
@@ -123,7 +120,6 @@ class Model:
         def joint(indices: Indices) -> Floats:
             return self.joint(points, indices)
 
-        correction = None if self.log_q is None else self.log_density(points) - self.log_q.ravel()
         return LogLik(
             fetch=fetch,
             layout=self.layout,
@@ -133,12 +129,20 @@ class Model:
             measure=self.measure,
             n_params=self.n_params,
             seed=self.seed,
-            log_correction=correction,
+            log_correction=self._log_correction(),
             conditional=self.conditional,
             joint=joint if self.conditional else None,
             blocks=self.blocks,
             findings=self.findings,
         )
+
+    def _log_correction(self) -> Floats | None:
+        if self.log_q is None:
+            return None
+        return self.log_density(self.flat_points) - self.log_q.ravel()
+
+    def _weights(self) -> Floats:
+        return posterior_weights(self._log_correction(), len(self.flat_points))
 
     def _summed_log_lik(self, points: Floats, indices: Indices) -> Floats:
         width = max(_PIECE // len(points), 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heldout.core.mixing import r_hat
+from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.pareto import k_threshold
 from heldout.core.types import Floats
 from heldout.repair.affine import DRAWS_PER_DIMENSION
@@ -24,7 +24,6 @@ TOLERABLE_ERROR = 0.3
 """Above this, the error estimate is itself in doubt, and the repair does not count."""
 UNREACHED = "new draws did not mix, or could not be bridged to the original ones"
 """The failure that says something about the posterior, and not about the model's code."""
-_HIGHEST_R_HAT = 1.05
 _LIGHT_K, _FEW_MOVES = 0.3, 40
 _FEWEST_TRIED, _PROBED = 1000, 200
 
@@ -128,7 +127,7 @@ def _sampled(shift: Shift, cloud: Cloud, rng: np.random.Generator) -> Iterator[E
         draws = refitted(shift.refit, cloud.points.shape[1], rng)
         points = draws.reshape(-1, draws.shape[-1])
         tilt = evaluated(shift.tilt, points).reshape(len(draws), -1)
-        if not r_hat(np.clip(tilt, -1e300, 1e300)) > _HIGHEST_R_HAT:
+        if not r_hat(np.clip(tilt, -1e300, 1e300)) > HIGHEST_R_HAT:
             yield bridge(shift, cloud, points, n_chains=len(draws))
         if tilt.max() == math.inf:
             return  # The target has mass where the base has none, and tempering cannot go there.

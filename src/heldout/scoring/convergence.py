@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from heldout.core.mixing import effective_size, r_hat
+from heldout.core.mixing import HIGHEST_R_HAT, effective_size, r_hat
 from heldout.core.smoothing import FEWEST_DRAWS
 from heldout.core.types import Floats
 from heldout.results.finding import Finding
@@ -12,7 +12,6 @@ from heldout.scoring.sweep import Sweep
 from heldout.sources.loglik import LogLik
 from heldout.support.wording import counted, listing
 
-_HIGHEST_R_HAT = 1.05
 _WARM_UP_SDS = 5
 
 
@@ -86,7 +85,7 @@ def _not_converged(chains: Floats, loglik: LogLik) -> Finding | None:
             "(burn-in) seems to have been left in. Drop those draws.",
         )
     statistic = r_hat(chains)
-    if not statistic > _HIGHEST_R_HAT:
+    if not statistic > HIGHEST_R_HAT:
         return None
     if len(chains) > 1:
         means = chains.mean(axis=1)
@@ -97,6 +96,6 @@ def _not_converged(chains: Floats, loglik: LogLik) -> Finding | None:
         cause = "the first and second halves of the draws disagree"
     return Finding(
         "not_converged",
-        f"R-hat of the total log-likelihood is {statistic:.3f}, above {_HIGHEST_R_HAT}: {cause}. "
+        f"R-hat of the total log-likelihood is {statistic:.3f}, above {HIGHEST_R_HAT}: {cause}. "
         "Look at the trace plots for a stuck or drifting chain, and sample again for longer.",
     )

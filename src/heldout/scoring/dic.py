@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from heldout.core.smoothing import smooth
+from heldout.core.smoothing import posterior_weights
 from heldout.core.totals import total
 from heldout.core.types import Floats
 from heldout.results.finding import Finding
@@ -58,9 +58,7 @@ def dic_score(swept: Sweep, at_mean: ArrayLike | None = None, variant: str | Non
     if loglik.conditional:
         swept = replace(swept, totals=_joint_totals(subject))
 
-    weights = np.full(loglik.n_draws, 1 / loglik.n_draws)
-    if loglik.log_correction is not None:
-        weights = np.exp(smooth(loglik.log_correction).log_weights)
+    weights = posterior_weights(loglik.log_correction, loglik.n_draws)
     mean = float(weights @ swept.totals)
     deviations = swept.totals - mean
     columns: dict[str, Any] = {"lppd": swept.columns["lppd"].copy()}

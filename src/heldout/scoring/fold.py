@@ -19,6 +19,7 @@ from heldout.scoring.groups import Groups, grouped
 from heldout.scoring.request import Request
 from heldout.scoring.subject import prepare
 from heldout.scoring.sweep import Sweep, sweep
+from heldout.sources.joining import picked
 from heldout.sources.loglik import Columns, LogLik, as_indices
 from heldout.sources.read import read
 from heldout.support.errors import InputError
@@ -61,9 +62,9 @@ def score_with_function(
         groups = Groups(np.arange(len(members)), owners[np.argsort(np.concatenate(members))])
         loglik = grouped(loglik, groups, None, zero_ok=True)
     else:
-        fetch, places = loglik.fetch, np.searchsorted(test, np.concatenate(members))
+        places = np.searchsorted(test, np.concatenate(members))
         layout = Layout.of_labels(test[places])
-        loglik = replace(loglik, fetch=lambda c: fetch(places[as_indices(c)]), layout=layout)
+        loglik = replace(loglik, fetch=picked(loglik.fetch, places), layout=layout)
     return _averaged(sweep(prepare(loglik, _ONE_THREAD), "lppd"))[0]
 
 
@@ -137,7 +138,7 @@ def _bridged_to_full(estimate: Estimate) -> FoldScores:
 def _averaged(swept: Sweep) -> tuple[FoldScores, list[int]]:
     """Plain averages of the likelihood, and the units where few draws carry them, worst first."""
     loglik, elpd = swept.subject.loglik, swept.columns["lppd"].copy()
-    mcse = np.sqrt(swept.columns["error"] / swept.efficiency(swept.influence))
+    mcse = swept.pointwise_mcse()
     reliable = (mcse <= TOLERABLE_ERROR) & (elpd > -np.inf)
     noisy = ~reliable | (mcse > GOOD_ERROR)
     for unit in np.flatnonzero(reliable & (mcse > _QUIET_ERROR)):

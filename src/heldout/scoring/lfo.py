@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.core.logspace import log_mean_exp, log_sum_exp, softmax
-from heldout.core.mixing import r_hat
+from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import smooth
 from heldout.core.types import Floats
@@ -111,7 +111,7 @@ def lfo_score(source: Any, request: Request, *, start: Any, horizon: Any) -> Sco
                 draws = fold_draws(future, full, rng)
                 stretch = Stretch(future, draws, *np.zeros((2, draws[..., 0].size)))
                 n_fits += 1
-                if max(r_hat(parameter) for parameter in np.moveaxis(draws, -1, 0)) > 1.05:
+                if max(map(r_hat, np.moveaxis(draws, -1, 0))) > HIGHEST_R_HAT:
                     unmixed.append(row)
             ahead = future.held_out_terms(stretch.points, [np.arange(row, row + horizon)])[:, 0]
             steps.append(_predict(stretch, ahead, row, horizon, rng if request.repair else None))
@@ -193,8 +193,8 @@ def _unmixed(rows: list[int]) -> Finding | None:
         return None
     return Finding(
         "not_converged",
-        f"The refit to the first {listing(rows, 'or')} rows has an R-hat above 1.05. So few rows "
-        "may leave the posterior ill-defined: start later, or use tighter priors.",
+        f"The refit to the first {listing(rows, 'or')} rows has an R-hat above {HIGHEST_R_HAT}. So "
+        "few rows may leave the posterior ill-defined: start later, or use tighter priors.",
     )
 
 

@@ -170,7 +170,7 @@ def labels_from(given: Any, source: Any, option: str) -> Any:
 
 
 def blocks_of(loglik: LogLik) -> list[slice]:
-    # A multiple of the kernel's tile, small enough to stay far below the input's size.
+    # Whole vectors for the kernel, and small enough to stay far below the input's size.
     width = loglik.block_size or max(_BLOCK_VALUES // loglik.n_draws // 16, 1) * 16
     return [
         slice(start, min(start + width, loglik.n_obs)) for start in range(0, loglik.n_obs, width)

@@ -36,7 +36,9 @@ class Sweep:
     influence: Floats
 
     def pointwise_mcse(self) -> Floats:
-        """Of each unit's LOO score."""
+        """Of each unit's score by the job's criterion."""
+        if self.job.criterion != "loo":
+            return np.sqrt(self.columns["error"] / self.efficiency(self.influence))
         return np.sqrt(np.log1p(self.columns["error"] / self.columns["r_eff"]))
 
     def influence_of(self, units: Indices) -> Floats:

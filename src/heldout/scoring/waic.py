@@ -61,7 +61,7 @@ def lppd(
         elpd=density,
         lppd=density,
         p=np.zeros(len(density)),
-        mcse=_pointwise_mcse(swept),
+        mcse=swept.pointwise_mcse(),
     )
     where = (
         "The observations are a test set that the model was not fitted to."
@@ -99,7 +99,7 @@ def waic_score(swept: Sweep) -> Score:
         elpd=density - penalty,
         lppd=density,
         p=penalty,
-        mcse=_pointwise_mcse(swept) if own else np.full(len(penalty), np.nan),
+        mcse=swept.pointwise_mcse() if own else np.full(len(penalty), np.nan),
     )
     finding = None
     if len(units := np.flatnonzero(doubtful)):
@@ -118,10 +118,6 @@ def waic_score(swept: Sweep) -> Score:
         criterion="waic",
         mcse=swept.mcse(swept.influence) if own else math.nan,
     )
-
-
-def _pointwise_mcse(swept: Sweep) -> Any:
-    return np.sqrt(swept.columns["error"] / swept.efficiency(swept.influence))
 
 
 def _dominant_draw(subject: Subject, dominated: Flags) -> Finding | None:

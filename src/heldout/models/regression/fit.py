@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from heldout.core.smoothing import smooth
 from heldout.core.types import Array, Floats, Indices
 from heldout.models.formula.rows import Rows
 from heldout.models.model import Model
@@ -261,12 +260,6 @@ class Fit(Model):
 
     def _reported(self) -> Floats:
         return self._posterior.parameters.reported(self.flat_points).reshape(self.points.shape)
-
-    def _weights(self) -> Floats:
-        """Of the draws: equal, unless they come from an approximation."""
-        if self.log_q is None:
-            return np.full(len(self.flat_points), 1 / len(self.flat_points))
-        return np.exp(smooth(self.log_density(self.flat_points) - self.log_q.ravel()).log_weights)
 
     @cached_property
     def _at_maximum(self) -> Floats | None:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from heldout.core.mixing import HIGHEST_R_HAT
 from heldout.core.optimising import Ellipsoid
 from heldout.core.samplers.chains import Chains
 from heldout.models.regression.posterior import Posterior
-from heldout.models.regression.sampling import LEAST_ESS, WORST_R_HAT, Refit, sample
+from heldout.models.regression.sampling import LEAST_ESS, Refit, sample
 from heldout.models.regression.settings import Settings
 from heldout.results.finding import Finding
 from heldout.support.progress import tracking
@@ -43,13 +44,13 @@ def unconverged(
     faults = [
         f"{name} has R-hat {r_hat:.2f} and {sizes[name]:,.0f} effective draws"
         for name, r_hat in r_hats.items()
-        if not (r_hat <= WORST_R_HAT and sizes[name] >= LEAST_ESS)
+        if not (r_hat <= HIGHEST_R_HAT and sizes[name] >= LEAST_ESS)
     ]
     if not faults:
         return ()
     remedy = "use method='auto'" if method == "metropolis" else "give tighter priors"
     message = (
         f"The chains of {formula} have not converged: {listing(faults, most=3)} (wanted: "
-        f"at most {WORST_R_HAT}, and at least {LEAST_ESS}). Take more draws, or {remedy}."
+        f"at most {HIGHEST_R_HAT}, and at least {LEAST_ESS}). Take more draws, or {remedy}."
     )
     return (Finding("not_converged", message),)

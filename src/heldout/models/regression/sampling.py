@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heldout.core.mixing import effective_size, r_hat, rank_normalised
+from heldout.core.mixing import HIGHEST_R_HAT, effective_size, r_hat, rank_normalised
 from heldout.core.optimising import Ellipsoid, find_mode
 from heldout.core.samplers.chains import Advance, Chains, Plan, unobserved
 from heldout.core.samplers.classic import laplace, random_walk
@@ -16,7 +16,7 @@ from heldout.models.regression.posterior import Posterior
 from heldout.support.errors import InputError
 
 METHODS = ("auto", "metropolis", "laplace")
-WORST_R_HAT, LEAST_ESS = 1.05, 100
+LEAST_ESS = 100
 # Past this many evaluations of a row, effective draws are worth more than independent ones.
 _COSTLY = 3e7
 # A residual SD this far below the response's is rounding error: its posterior is improper.
@@ -57,7 +57,7 @@ class Refit:
         # The other samplers vouch for their draws, and nobody else will look at these.
         if chains.sampler.startswith("Hamiltonian") and self.plan.draws >= LEAST_ESS:
             worst = mixing(chains.points)[0].max()
-            if not worst <= 2 * WORST_R_HAT - 1:
+            if not worst <= 2 * HIGHEST_R_HAT - 1:
                 raise InputError(
                     f"A refit to {len(kept):,} rows did not converge (R-hat {worst:.2f}). Leave "
                     "fewer rows out, or give tighter priors."

@@ -10,7 +10,8 @@ from heldout.core.types import Floats, Indices
 from heldout.results.layout import Layout
 from heldout.scoring.groups import per_observation
 from heldout.scoring.subject import Subject
-from heldout.sources.loglik import LogLik, YieldsLogLik, as_indices
+from heldout.sources.joining import picked
+from heldout.sources.loglik import LogLik, YieldsLogLik
 from heldout.sources.paths import names_files
 from heldout.sources.predictive import read_predictive
 from heldout.sources.read import Var, read
@@ -120,7 +121,7 @@ def replicates_of(source: Any, y_rep: Any, subject: Subject) -> LogLik:
     fetch, kept = replicates.fetch, np.arange(replicates.n_obs)[subject.kept]
     if np.array_equal(fetch(kept[:1]), first := loglik.fetch(slice(0, 1))) and np.ptp(first):
         raise InputError(f"y_rep: {HOLDS_LOG_LIK}")
-    return replace(replicates, fetch=lambda c: fetch(kept[as_indices(c)]), layout=loglik.layout)
+    return replace(replicates, fetch=picked(fetch, kept), layout=loglik.layout)
 
 
 def _check_matches(replicates: LogLik, loglik: LogLik, layout: Layout) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heldout.core.mixing import r_hat
+from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.smoothing import FEWEST_DRAWS, smooth
 from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.models.model import Model
@@ -28,7 +28,6 @@ from heldout.support.wording import listing
 
 Simulate = Callable[[Floats, Indices, np.random.Generator], Outcomes]
 
-_HIGHEST_R_HAT = 1.05
 # Moved draws of no weight may lie where the model overflows.
 _NEGLIGIBLE = -60.0
 
@@ -107,7 +106,7 @@ def by_refits(
         points = draws.reshape(-1, draws.shape[-1])
         equal = partial(same_weights, np.full(len(points), -math.log(len(points))))
         batches += [Batch(r, partial(simulate, points), equal) for r in pieces(rows, len(points))]
-        unmixed = any(r_hat(chains) > _HIGHEST_R_HAT for chains in np.moveaxis(draws, -1, 0))
+        unmixed = any(r_hat(chains) > HIGHEST_R_HAT for chains in np.moveaxis(draws, -1, 0))
         if unmixed or len(points) < FEWEST_DRAWS:
             reliable[rows] = False
             failed.append(fold)
@@ -115,7 +114,7 @@ def by_refits(
     if failed:
         message = (
             f"The refit without fold {listing(failed)} has too few draws, or an R-hat above "
-            f"{_HIGHEST_R_HAT}. Take more draws."
+            f"{HIGHEST_R_HAT}. Take more draws."
         )
         findings.append(
             Finding("not_converged", message, tuple(np.flatnonzero(~reliable).tolist()))
