@@ -11,7 +11,8 @@ import xarray as xr
 from synthetic import normal_data, normal_mean_log_lik
 
 import heldout as ho
-from heldout.results.storage import FORMAT_VERSION, decode
+from heldout.results.decoding import decode
+from heldout.results.encoding import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
 FOLDER = Path(__file__).parents[1] / "reference" / "stored"

@@ -112,6 +112,8 @@ def shared_design(entries: Sequence[Entry], clusters: Indices | None) -> Samplin
 class Row(Entry):
     """A row sets one model against the best. Each column of the ranking is an attribute."""
 
+    DERIVED = ("interval",)
+
     elpd_diff: float
     se_diff: float
     error_diff: float
@@ -190,11 +192,15 @@ class PendingCriteria(NamedTuple):
 class Comparison(Result):
     """A comparison holds models in rank order. `comparison["name"]` is a model's row."""
 
+    DERIVED = ("best", "criterion", "reliable")
+
     models: tuple[Row, ...]
     weights: str | None
     """This names the method behind each row's weight."""
     findings: tuple[Finding, ...] = ()
-    other_criteria: Criteria | PendingCriteria | None = None
+    other_criteria: Criteria | PendingCriteria | None = field(
+        default=None, metadata={"stored_as": "criteria"}
+    )
     """This is the table that `criteria` gives, or the means to make it."""
     clusters: Indices | None = None
     seed: int | None = None

@@ -37,6 +37,8 @@ class CriteriaRow:
 class Criteria(Result):
     """This table holds the models in the order given. Lower values are better."""
 
+    DERIVED = ("reliable",)
+
     models: tuple[CriteriaRow, ...]
     n_obs: int
     unit: str

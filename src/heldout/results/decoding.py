@@ -1,7 +1,8 @@
-"""Parsed JSON is turned into records by their annotations, and a damaged field is named."""
+"""Reading a stored result. Records are built by their annotations, and a damaged field is named."""
 
+import json
 import math
-from dataclasses import Field, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -9,9 +10,19 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 
 from heldout.core.types import Array, Flags, Floats, Indices
-from heldout.results.consistency import check_record, damaged, require
+from heldout.results.comparison import Comparison
+from heldout.results.consistency import check_record, damaged, require, require_choice
+from heldout.results.criteria import Criteria
+from heldout.results.encoding import FORMAT_VERSION, stored_name
+from heldout.results.predictions import Predictions
 from heldout.results.result import Result
+from heldout.results.score import Score
+from heldout.results.search import SearchPath
+from heldout.results.sensitivity import Sensitivity
+from heldout.support.errors import InputError
 
+_RESULTS = (Score, Comparison, Criteria, Predictions, SearchPath, Sensitivity)
+_KINDS = {kind.__name__.lower(): kind for kind in _RESULTS}
 _SINCE_FORMAT_2 = (
     "sizes",
     "membership",
@@ -32,18 +43,31 @@ _ARRAYS: dict[Any, tuple[type, set[type], str]] = {
 _annotations = cache(get_type_hints)
 
 
-def is_stored(attribute: Field[Any]) -> bool:
-    return attribute.metadata.get("stored", True)
+def decode(text: str | bytes) -> Result:
+    try:
+        parsed = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"This saved result is damaged ({error}). Save it again.") from error
+    if not isinstance(parsed, dict) or parsed.get("format") != "heldout":
+        raise InputError("This JSON is not a heldout result. Save one with to_json or --json.")
+    if (version := _member(int, parsed, "format_version")) > FORMAT_VERSION:
+        raise InputError(
+            f"This result is in format {version}, and this heldout reads up to {FORMAT_VERSION}. "
+            "Upgrade heldout."
+        )
+    require(version >= 1, "format_version", f"cannot be {version}")
+    require_choice(kind := _member(str, parsed, "kind"), tuple(_KINDS), "kind")
+    return _decoded(_KINDS[kind], parsed)
 
 
-def field(kind: Any, stored: Any, key: str, place: str = "") -> Any:
+def _member(kind: Any, stored: Any, key: str, place: str = "") -> Any:
     """Decode one key of the JSON object at `place`, which is a path such as .models[1]."""
     require(isinstance(stored, dict), place, "must be an object")
     require(key in stored or key in _SINCE_FORMAT_2, place, f"is incomplete: {key!r} is missing")
-    return decoded(kind, stored.get(key), f"{place}.{key}")
+    return _decoded(kind, stored.get(key), f"{place}.{key}")
 
 
-def decoded(kind: Any, stored: Any, place: str = "") -> Any:
+def _decoded(kind: Any, stored: Any, place: str = "") -> Any:
     """Return `stored` as a value of the type `kind`."""
     if kind in _SCALARS:
         require(type(stored) is kind, place, f"must be {_SCALARS[kind]}")
@@ -54,30 +78,29 @@ def decoded(kind: Any, stored: Any, place: str = "") -> Any:
     if kind in (Array, *_ARRAYS):
         return _array(kind, stored, place)
     if NoneType in (parts := get_args(kind)):
-        return None if stored is None else decoded(parts[0], stored, place)
+        return None if stored is None else _decoded(parts[0], stored, place)
     if get_origin(kind) is tuple:
         require(isinstance(stored, list), place, "must be a list")
-        return tuple(decoded(parts[0], item, f"{place}[{i}]") for i, item in enumerate(stored))
+        return tuple(_decoded(parts[0], item, f"{place}[{i}]") for i, item in enumerate(stored))
     if get_origin(kind) is dict:
         require(isinstance(stored, dict), place, "must be an object")
-        return {key: field(parts[1], stored, key, place) for key in stored}
+        return {key: _member(parts[1], stored, key, place) for key in stored}
     return _record(kind, stored, place)
 
 
 def _record(kind: type, stored: Any, place: str) -> Any:
-    unstored = (
-        [one.name for one in fields(kind) if not is_stored(one)] if is_dataclass(kind) else []
-    )
-    # The table of other criteria is stored under its public name, and a function is not stored.
+    """Build a dataclass or a named tuple, and check it."""
+    annotations = _annotations(kind)
+    keys: dict[str, str | None] = {name: name for name in annotations}
+    if is_dataclass(kind):
+        keys = {one.name: stored_name(one) for one in fields(kind)}
     values = {
-        name: field(annotation, stored, name.removeprefix("other_"), place)
-        for name, annotation in _annotations(kind).items()
-        if name != "other_quantiles" and name not in unstored
+        name: _member(annotations[name], stored, key, place) for name, key in keys.items() if key
     }
     check_record(record := kind(**values), values, place)
     if isinstance(record, Result):
         # Damage to a finding or a verdict must not turn a doubtful result into a sound one.
-        agrees = field(bool, stored, "reliable", place) or not record.reliable
+        agrees = _member(bool, stored, "reliable", place) or not record.reliable
         require(agrees, f"{place}.reliable", "is false for no stated reason")
     return record
 

@@ -1,7 +1,7 @@
 """What a model predicts for each observation when it has not seen it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -42,6 +42,9 @@ class Quantiles(NamedTuple):
 class Predictions(Result):
     """These are out-of-sample predictions, in read-only arrays with a value per observation."""
 
+    # Every format so far has the key other_quantiles, which is always null.
+    DERIVED = ("n_obs", "reliable", "calibrated", "metrics", "labels", "other_quantiles")
+
     y: Floats
     mean: Floats
     sd: Floats
@@ -73,11 +76,13 @@ class Predictions(Result):
     findings: tuple[Finding, ...] = ()
     clusters: Indices | None = None
     """With `by`, this is each observation's group, and the metrics' SEs are over groups."""
-    other_quantiles: Callable[[Floats], Quantiles] | None = None
-    """It goes through the source again, and is not saved."""
+    other_quantiles: Callable[[Floats], Quantiles] | None = field(
+        default=None, metadata={"stored": False}
+    )
+    """This computes quantiles at other levels, by going through the source again."""
 
     def __post_init__(self) -> None:
-        for values in (*(getattr(self, field.name) for field in fields(self)), *self.quantiles):
+        for values in (*(getattr(self, one.name) for one in fields(self)), *self.quantiles):
             if isinstance(values, np.ndarray):
                 values.flags.writeable = False
 

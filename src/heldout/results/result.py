@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from heldout.results.encoding import encode
 from heldout.results.finding import Finding
 from heldout.support.files import PathLike, write_atomically
 
@@ -41,8 +42,6 @@ class Result(ABC):
 
     def to_json(self, path: PathLike | None = None) -> str:
         """Return the whole result as JSON that `heldout.load` reads back."""
-        from heldout.results.storage import encode
-
         text = encode(self)
         _saved(text + "\n", path)
         return text

@@ -41,6 +41,8 @@ class Membership:
 class Pointwise:
     """These flat, read-only arrays have a value per observation, or NaN if there is none."""
 
+    DERIVED = ("labels",)
+
     elpd: Floats
     p: Floats
     lppd: Floats
@@ -110,6 +112,8 @@ class Pointwise:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Score(Result):
     """A score says how well one model predicts, on the log scale: a higher elpd is better."""
+
+    DERIVED = ("ic", "n_obs", "reliable")
 
     criterion: str
     elpd: float

@@ -54,6 +54,8 @@ class SearchPath(Result):
         shrinkage: whether the reference has the horseshoe prior.
     """
 
+    DERIVED = ("suggested", "formula", "reliable")
+
     order: tuple[str, ...]
     steps: tuple[SearchStep, ...]
     suggested_size: int

@@ -44,6 +44,8 @@ class ScaledScore:
 class ModelSensitivity:
     """Its arrays have a value for each parameter."""
 
+    DERIVED = ("diagnosis",)
+
     name: str
     parameters: tuple[str, ...]
     prior: Floats
@@ -72,6 +74,8 @@ class ModelSensitivity:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sensitivity(Result):
     """This holds one model's sensitivity to its prior, or that of several and of their ranking."""
+
+    DERIVED = ("robust", "reliable")
 
     models: tuple[ModelSensitivity, ...]
     """Several are in rank order."""

@@ -21,7 +21,7 @@ def saved_result(source: Any, var: Var = None) -> Result | None:
         return read_result(paths[0], as_names(var))
     if kind is not JSON:
         return None
-    from heldout.results.storage import decode
+    from heldout.results.decoding import decode
 
     with open_bytes(paths[0]) as file, refusing_damage(paths[0], "JSON"):
         text = file.read().decode("utf-8-sig")

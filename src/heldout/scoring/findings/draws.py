@@ -1,6 +1,7 @@
 """Findings about the draws themselves, read from each draw's total log-likelihood."""
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,10 +18,18 @@ from heldout.sources.loglik import LogLik
 from heldout.support.wording import counted, listing
 
 _WARM_UP_SDS = 5
+# LOO, WAIC and DIC share one pass over the draws, and each asks for its findings.
+_KNOWN: WeakKeyDictionary[DrawSummary, tuple[Finding, ...]] = WeakKeyDictionary()
 
 
 def draw_findings(summary: DrawSummary) -> tuple[Finding, ...]:
     """Return the source's own findings, and what its draws show."""
+    if summary not in _KNOWN:
+        _KNOWN[summary] = _check_draws(summary)
+    return _KNOWN[summary]
+
+
+def _check_draws(summary: DrawSummary) -> tuple[Finding, ...]:
     loglik = summary.data.loglik
     # lppd allows -inf, and absurd values would overflow when squared.
     finite = summary.totals[np.isfinite(summary.totals)]

@@ -172,6 +172,6 @@ def _next_step(data: Prepared, *, tried: bool) -> str:
     if data.options.conditional:
         return "Leave out conditional=True, and the group effects are integrated out."
     return (
-        "Draws alone cannot mend this: pass the model (heldout.from_pymc, from_bambi, from_numpyro "
-        "or Model) and it is repaired, or use K-fold cross-validation."
+        "Draws alone cannot mend this: pass the model (heldout.from_stan, from_pymc, from_bambi, "
+        "from_numpyro or Model) and it is repaired, or use K-fold cross-validation."
     )
