@@ -81,6 +81,14 @@ def test_noise_is_not_flattered(rng):
     assert "No term is shown to help" in str(path)
 
 
+def test_the_interval_allows_for_the_fitted_parameters(rng):
+    """Least squares with ten useless columns more has ten effective parameters more."""
+    table = columns(rng, 400, "yabcdefghij")
+    step = ho.search(ho.fit("y ~ .", table, seed=1), max_size=1)[0]
+    assert step.error_diff**2 - step.se_diff**2 == pytest.approx(10, rel=0.3)
+    assert np.ptp(step.interval) == pytest.approx(2 * 1.96 * step.error_diff, rel=1e-3)
+
+
 def test_a_fold_knows_nothing_of_its_own_rows(rng):
     """One row alone makes b look useful, so the fold that holds it out must choose a."""
     table = columns(rng, 40, "aby")

@@ -92,7 +92,11 @@ def render_page(
         panels += effect_panels({name: fits[name] for name in ranked if name in fits} or fits)
     terms = {name for table in parts.tables for name in table.header}
     if isinstance(result, SearchPath):
-        terms -= {"elpd_diff", "se_diff"}  # These are from the reference, as its notes say.
+        terms -= {
+            "elpd_diff",
+            "se_diff",
+            "interval",
+        }  # These are from the reference, as its notes say.
     terms |= {row[0] for row in parts.tables[0].rows if isinstance(result, Score)}
     findings = _warnings_first(parts.findings)
 

@@ -1,7 +1,7 @@
 """What a search says: its table, its conclusion and its methods."""
 
-from heldout.core.verdicts import SMALL_DIFFERENCE
-from heldout.report.tables import MISSING, PrintedTable, number
+from heldout.core.verdicts import REACH, SMALL_DIFFERENCE
+from heldout.report.tables import MISSING, PrintedTable, number, span
 from heldout.results.search import SearchPath
 from heldout.support.wording import counted, listing
 
@@ -20,12 +20,14 @@ def search_table(path: SearchPath) -> PrintedTable:
         if step is not path.steps[0]:
             term = path.order[step.size - 1]
             share = f"{path.share_of_folds(term, step.size):.0%}"
-        scores = number(step.elpd), f"{step.elpd_diff:z.2f}", number(step.se_diff)
-        mark = "suggested" * (step.size == path.suggested_size)
+        # With every term, a submodel is the reference but for rounding.
+        interval = MISSING if step.size == len(path.terms) else span(*step.interval)
+        scores = number(step.elpd), f"{step.elpd_diff:z.2f}", number(step.se_diff), interval
+        mark = "suggested" if step.size == path.suggested_size else ""
         rows.append([str(step.size), term, *scores, share, mark])
-    rows.append(["all", "(reference)", number(path.reference_elpd), *[MISSING] * 3, ""])
-    header = ["size", "term", "elpd", "elpd_diff", "se_diff", "stability", ""]
-    return PrintedTable(header, rows, (0, 1, 6))
+    rows.append(["all", "(reference)", number(path.reference_elpd), *[MISSING] * 4, ""])
+    header = ["size", "term", "elpd", "elpd_diff", "se_diff", "interval", "stability", ""]
+    return PrintedTable(header, rows, (0, 1, 7))
 
 
 def search_notes(path: SearchPath) -> list[str]:
@@ -36,6 +38,7 @@ def search_notes(path: SearchPath) -> list[str]:
         *([f"Every submodel has {listing(kept, most=len(kept))}."] if kept else []),
         f"A higher elpd is better; differences are from the reference, which has all terms and "
         f"{prior}. Each fold refitted it and searched afresh, so the elpd allows for the choosing.",
+        "The 95% interval adds the variance from fitting, which the SE leaves out.",
         "A term's stability is the share of folds in which it had entered by that size.",
     ]
 
@@ -47,7 +50,8 @@ def search_conclusion(path: SearchPath) -> str:
     sentences = [
         f"The suggested model is {path.formula}.",
         f"With {size}{' (those kept)' * (step.size == n_kept > 0)}, it is "
-        f"{number(abs(step.elpd_diff))} {side} the reference (SE {number(step.se_diff)}).",
+        f"{number(abs(step.elpd_diff))} {side} the reference, give or take "
+        f"{number(REACH * step.error_diff)}.",
     ]
     if any(finding.code == "nothing_predicts" for finding in path.findings):
         sentences.insert(0, f"No {'other ' * (n_kept > 0)}term is shown to help prediction.")
@@ -59,7 +63,9 @@ def search_conclusion(path: SearchPath) -> str:
 def search_methods(path: SearchPath) -> list[str]:
     prior = " and a regularised horseshoe prior (Piironen and Vehtari 2017)" * path.shrinkage
     kept = path.order[: path.steps[0].size]
-    short = path[path.suggested_size].elpd_diff < -SMALL_DIFFERENCE
+    aim = "the reference's (McLatchie et al. 2025)"
+    if path[path.suggested_size].elpd_diff < -SMALL_DIFFERENCE:
+        aim = "the best submodel's, since none came that close to the reference"
     return [
         f"We fitted a reference model with {counted(len(path.terms), 'term')}{prior} to "
         f"{counted(path.n_obs, 'observation')}, in the {path.family} family.",
@@ -69,10 +75,5 @@ def search_methods(path: SearchPath) -> list[str]:
         f"The expected log pointwise predictive density (elpd) of each size was estimated by "
         f"{len(path.fold_orders)}-fold cross-validation, with the reference refitted and the "
         "search repeated in each fold.",
-        f"We chose the smallest size with an elpd within {SMALL_DIFFERENCE:g} of "
-        + (
-            "the best submodel's, since none came that close to the reference."
-            if short
-            else "the reference's (McLatchie et al. 2025)."
-        ),
+        f"We chose the smallest size with an elpd within {SMALL_DIFFERENCE:g} of {aim}.",
     ]

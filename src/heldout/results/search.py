@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, Protocol
 
 from heldout.core.types import Floats
+from heldout.core.verdicts import interval_around
 from heldout.results.finding import Finding
 from heldout.results.result import Result
 from heldout.support.errors import InputError
@@ -32,12 +33,19 @@ class SearchStep:
 
     size: int
     formula: str
-    """It has the terms that the search on all rows had chosen by this size."""
+    """The formula has the terms that the search on all rows had chosen by this size."""
     elpd: float
     se: float
     elpd_diff: float
     """This is the elpd less the reference's."""
     se_diff: float
+    error_diff: float
+    """This adds the variance from fitting to `se_diff`, as a comparison does."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """This is the 95% interval for the difference from the reference."""
+        return interval_around(self.elpd_diff, self.error_diff)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -138,9 +146,9 @@ class SearchPath(Result):
         for step in self.steps:
             term = self.order[step.size - 1] if step.size > self.steps[0].size else None
             share = None if term is None else self.share_of_folds(term, step.size)
-            rows.append({"term": term, **vars(step), "stability": share})
-        columns = ["term", "elpd", "se", "elpd_diff", "se_diff", "stability", "formula"]
-        return pd.DataFrame(rows).set_index("size")[columns]
+            rows.append({"term": term, **vars(step), "interval": step.interval, "stability": share})
+        scores = ["elpd", "se", "elpd_diff", "se_diff", "interval"]
+        return pd.DataFrame(rows).set_index("size")[["term", *scores, "stability", "formula"]]
 
     def _terms_at(self, size: int | None) -> tuple[str, ...]:
         return self.suggested if size is None else self.order[: self[size].size]

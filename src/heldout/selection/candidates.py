@@ -15,7 +15,7 @@ from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 Bundle = tuple[str, ...]
-"""This is a term that has not entered, after those of its parts that have not either."""
+"""A bundle is a term that could enter, preceded by those of its parts that are still missing."""
 
 _PLAIN_NAME = re.compile(r"([^\W\d]|\.(?!\d))[\w.]*")
 
@@ -41,7 +41,9 @@ class Candidates:
     @classmethod
     def of(cls, regression: Regression) -> "Candidates":
         predictor = regression.predictors[ETA]
-        formula, end, curves = predictor.design.formula, len(predictor.names), {}
+        formula = predictor.design.formula
+        # A smooth's straight part is a term of the formula, which takes over its label and curves.
+        curves, end = {}, len(predictor.names)
         for smooth in smooth_terms(regression):
             curves[smooth.formula.variable.label] = smooth.label, np.arange(end, end + smooth.size)
             end += smooth.size
@@ -52,7 +54,8 @@ class Candidates:
             variables = [formula.variables[place] for place in places]
             columns = np.arange(span.start, span.stop)
             if label in curves:
-                label, columns = curves[label][0], np.r_[columns, curves[label][1]]
+                label, curved = curves[label]
+                columns = np.r_[columns, curved]
             labels = frozenset(variable.label for variable in variables)
             terms[label] = Candidate(label, labels, _names_in(variables), columns)
         parts = {

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
-from heldout.core.totals import standard_error
-from heldout.core.verdicts import SMALL_DIFFERENCE, judge
+from heldout.core.verdicts import REACH, SMALL_DIFFERENCE, judge
 from heldout.results.finding import Finding
 from heldout.results.search import SearchPath
 from heldout.selection.validation import Validation
@@ -56,8 +53,8 @@ def _failed_folds(validation: Validation) -> Iterator[Finding]:
 
 def _about_the_size(path: SearchPath, validation: Validation) -> Iterator[Finding]:
     suggested, first = path[path.suggested_size], path.steps[0]
-    place = int(np.argmax([step.elpd for step in path.steps]))
-    gaps = validation.elpd[place] - validation.elpd[suggested.size - first.size]
+    best = max(path.steps, key=lambda step: step.elpd)
+    gain, se, error = validation.by_size[best.size].minus(validation.by_size[suggested.size])
     if not suggested.elpd_diff >= -SMALL_DIFFERENCE:
         yield Finding(
             "short_path",
@@ -66,19 +63,20 @@ def _about_the_size(path: SearchPath, validation: Validation) -> Iterator[Findin
             "to the best of them. Raise max_size, or predict with the reference: many small "
             "effects may add up.",
         )
-    elif judge(gaps.sum(), standard_error(gaps)) == "better":
+    # This only advises, so the plain SE decides: a missed predictor is the worse mistake.
+    elif judge(gain, se) == "better":
         cause = "" if path.shrinkage else " The reference may overfit: give it shrinkage."
         yield Finding(
             "better_submodel",
-            f"Size {path.steps[place].size} predicts better than the suggested size, by "
-            f"{gaps.sum():.1f} (SE {standard_error(gaps):.1f}). Prefer it if accuracy matters more "
-            f"than brevity.{cause}",
+            f"Size {best.size} scores {gain:.1f} higher than the suggested size, give or take "
+            f"{REACH * error:.1f}. Prefer it if accuracy matters more than brevity.{cause}",
         )
     elif suggested is first:
         beyond = "those that were kept" if first.size else "a model without any"
         yield Finding(
             "nothing_predicts",
             f"None of the terms is shown to predict new data better than {beyond}: all of them "
-            f"together change the elpd by {-first.elpd_diff:+.1f} (SE {first.se_diff:.1f}). Their "
-            "order of entry may be mere chance. Effects too small for these data may still exist.",
+            f"together change the elpd by {-first.elpd_diff:+z.1f}, give or take "
+            f"{REACH * first.error_diff:.1f}. Their order of entry may be mere chance. Effects too "
+            "small for these data may still exist.",
         )

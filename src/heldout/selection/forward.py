@@ -23,8 +23,9 @@ class ForwardPath(NamedTuple):
 def forward(
     projector: Projector, candidates: Candidates, kept: Sequence[str], max_size: int
 ) -> ForwardPath:
-    """An interaction competes together with the parts that it still lacks, by their gain per term.
+    """Add one term at a time to those that are kept, up to `max_size` in all.
 
+    An interaction competes together with the parts that it still lacks, by their gain per term.
     Otherwise one whose parts predict nothing alone would be reached only by chance.
     """
     order, fits = [*kept], [projector.fit_mean(candidates.columns(kept))]

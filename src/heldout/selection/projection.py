@@ -32,7 +32,9 @@ _FITTED_AS = {
 }
 # This slight pull to the reference's coefficients settles those that the rows leave open.
 _RIDGE = 1e-9
-_TOLERANCE, _MOST_STEPS, _MOST_HALVINGS = 1e-3, 100, 60
+_TOLERANCE = 1e-3
+_MOST_STEPS = 100
+_MOST_HALVINGS = 60
 _BLOCK_VALUES = 2**21
 _SIMULATED_VALUES = 20_000
 _LOG_LIMITS = {"degrees": (0.0, 7.0), "precision": (-10.0, 20.0)}
@@ -101,7 +103,7 @@ class Projector:
         self._highest = self.fit_mean(every, MeanFit(every, self._centre[0], math.nan)).log_lik
 
     def fit_mean(self, columns: Indices, start: MeanFit | None = None) -> MeanFit:
-        """Without a `start`, the fit starts from the reference's intercept."""
+        """Fit these columns to the reference's mean prediction, from `start` or its intercept."""
         uncentred = (self.rows.matrix[:, columns] >= 0).all(axis=0)
         first = start.coefficients[columns] if start else self._centre[0, columns] * uncentred
         found, log_lik = self._newton(columns, self._mean, self._shift, self._centre, first)

@@ -25,7 +25,7 @@ class Predicted(NamedTuple):
     """This is what the reference's draws say of some rows."""
 
     matrix: Floats
-    """Its columns are scaled to a root mean square of 1 on the whole table."""
+    """The design's columns are scaled to a root mean square of 1 on the whole table."""
     shifts: Floats
     """The offsets and group effects, as (draw, row), are the same in every submodel."""
     terms: Terms
@@ -39,14 +39,17 @@ class Predicted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The curves of each smooth count as further columns, after those of the design."""
+    """A reference is the full model with its draws.
+
+    The curves of each smooth count as further columns, after those of the design.
+    """
 
     predictive: PredictiveDistribution
     """Its posterior is given all rows, or all but one fold."""
     points: Floats
     smooths: tuple[str, ...]
     units: Floats
-    """Each column is divided by its unit."""
+    """This is the root mean square of each column, by which it is divided."""
 
     @classmethod
     def of(cls, fit: Fit, seed: int) -> "Reference":
@@ -65,6 +68,7 @@ class Reference:
 
     @cached_property
     def coefficients(self) -> Floats:
+        """These belong to the scaled columns, and are shaped (draw, column)."""
         values = self.predictive.posterior.parameters.values(self.points)
         effects = (values.effects[name] for name in self.smooths)
         curves = [times(root, z)[..., 0] for _, root, z in effects if z is not None]

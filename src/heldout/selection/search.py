@@ -24,7 +24,11 @@ from heldout.support.errors import InputError
 from heldout.support.running import Running
 from heldout.support.seeds import settled_seed
 
-_USUAL_STEPS, _USUAL_FOLDS, _DRAWS, _SEARCHED_DRAWS = 20, 10, 500, 500
+_USUAL_STEPS = 20
+_USUAL_FOLDS = 10
+_USUAL_DRAWS = 500
+# The order of the terms rests on a mean, for which this many draws are enough.
+_SEARCHED_DRAWS = 500
 _FEWEST_ROWS = 10
 
 
@@ -111,11 +115,12 @@ def search_among(
 ) -> SearchPath:
     """Search a regression's terms. Without a `fit`, it is sampled once the options are checked."""
     check_projectable(regression)
-    candidates, n_rows, seed = Candidates.of(regression), len(regression.rows), settled_seed(seed)
+    candidates, n_rows = Candidates.of(regression), len(regression.rows)
+    seed = settled_seed(seed)
     kept = candidates.kept(keep)
     max_size = _settled_size(max_size, len(kept), len(candidates.terms))
     _check_folds(k, n_rows)
-    draws = _DRAWS if draws is None else draws
+    draws = _USUAL_DRAWS if draws is None else draws
     fit = fit or Fit(regression, Settings.of(draws=draws, seed=seed, progress=running.progress))
 
     reference = Reference.of(fit, seed)
@@ -123,7 +128,7 @@ def search_among(
     projector = Projector(replace(reference, points=reference.points[::thinning]))
     order, _ = forward(projector, candidates, kept, max_size)
     validation = SearchTask(reference, candidates, kept, max_size).cross_validate(k, seed, running)
-    steps = _steps(validation, [candidates.formula(order[:n]) for n in range(max_size + 1)])
+    steps = tuple(_step(n, candidates.formula(order[:n]), validation) for n in validation.by_size)
     path = SearchPath(
         order=order,
         steps=steps,
@@ -131,8 +136,8 @@ def search_among(
         terms=tuple(candidates.terms),
         fold_orders=tuple(fold.order for fold in validation.folds),
         reference_formula=regression.formula,
-        reference_elpd=float(validation.reference_elpd.sum()),
-        reference_se=standard_error(validation.reference_elpd),
+        reference_elpd=float(validation.reference.pointwise.sum()),
+        reference_se=standard_error(validation.reference.pointwise),
         shrinkage=regression.shrinkage,
         family=regression.family.name,
         n_obs=n_rows,
@@ -140,24 +145,25 @@ def search_among(
         submodels=Submodels(regression, reference, candidates, len(fit.points)),
     )
     chosen = path.suggested
-    others = {term: stand_ins(projector, candidates, chosen, term) for term in chosen[len(kept) :]}
-    path = replace(path, findings=(*fit.findings, *search_findings(path, validation, others)))
+    substitutes = {
+        term: stand_ins(projector, candidates, chosen, term) for term in chosen[len(kept) :]
+    }
+    path = replace(path, findings=(*fit.findings, *search_findings(path, validation, substitutes)))
     warn_of_doubts(path.findings, "This search is not reliable.")
     return path
 
 
-def _steps(validation: Validation, formulas: Sequence[str]) -> tuple[SearchStep, ...]:
-    """`formulas` has one for each size from 0, and the validation one for each of the last."""
-    steps = []
-    for size, elpd in enumerate(validation.elpd, start=len(formulas) - len(validation.elpd)):
-        gaps = elpd - validation.reference_elpd
-        totals = float(elpd.sum()), standard_error(elpd), float(gaps.sum()), standard_error(gaps)
-        steps.append(SearchStep(size, formulas[size], *totals))
-    return tuple(steps)
+def _step(size: int, formula: str, validation: Validation) -> SearchStep:
+    estimate = validation.by_size[size]
+    elpd, se = float(estimate.pointwise.sum()), standard_error(estimate.pointwise)
+    return SearchStep(size, formula, elpd, se, *estimate.minus(validation.reference))
 
 
 def _suggested_size(steps: Sequence[SearchStep]) -> int:
-    """Take the smallest within 4 of the reference (McLatchie et al. 2025), or else of the best."""
+    """Return the smallest size within 4 of the reference (McLatchie et al. 2025).
+
+    If none comes that close, the best submodel takes the reference's place.
+    """
     best = max(step.elpd_diff for step in steps)
     aim = 0.0 if best >= -SMALL_DIFFERENCE else best
     return next(step.size for step in steps if not step.elpd_diff < aim - SMALL_DIFFERENCE)

@@ -17,7 +17,7 @@ from heldout.support.seeds import settled_seed
 
 @dataclass(frozen=True, eq=False)
 class Submodels:
-    """These project all the draws of the reference. New rows need only a submodel's columns."""
+    """This projects all the reference's draws onto any terms, to predict and score rows with."""
 
     regression: Regression
     reference: Reference

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from heldout.results.result import Result
 from heldout.support.errors import InputError
 
 T = TypeVar("T")
@@ -35,6 +36,12 @@ def expect(result: object, kind: type[T], maker: str) -> T:
             f"This plot takes the result of {maker}, not an object of type {type(result).__name__}."
         )
     return result
+
+
+def mark_if_unreliable(ax: Axes, result: Result) -> None:
+    """A plot that is pasted into a paper takes its doubts along."""
+    if not result.reliable:
+        ax.set_title("not reliable", loc="right", color=VERMILION, fontsize="small", pad=20)
 
 
 def legend_above(ax: Axes, columns: int = 3) -> None:

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 
 from heldout.core.power_scaling import THRESHOLD
 from heldout.core.verdicts import SMALL_DIFFERENCE
-from heldout.report.names import with_short_names
+from heldout.report.names import with_short_names, wrapped
 from heldout.report.plot import canvas
-from heldout.report.plot.canvas import Size, axes_for, expect, legend_above
+from heldout.report.plot.canvas import Size, axes_for, expect, legend_above, mark_if_unreliable
 from heldout.report.plot.ranking import explain, names_down
 from heldout.results.sensitivity import ModelSensitivity, Sensitivity
 from heldout.support.errors import check_choice
@@ -16,7 +16,7 @@ _MOST_ROWS = 20
 _STYLES = (
     ("half the power", "v", canvas.BLUE),
     ("as given", "o", canvas.INK),
-    ("twice", "^", canvas.VERMILION),
+    ("twice the power", "^", canvas.VERMILION),
 )
 
 
@@ -30,11 +30,14 @@ def sensitivity(result: Sensitivity, model: str | None = None, *, ax: Axes | Non
     if model is not None:
         check_choice("model", model, tuple(by_name))
     if model is None and result.compares:
-        _differences(ax := axes_for(ax, sensitivity_size(result)), result)
+        ax = axes_for(ax, sensitivity_size(result))
+        _differences(ax, result)
     else:
         chosen = result.models[0] if model is None else by_name[model]
-        _parameters(ax := axes_for(ax, _size(len(chosen.parameters), 0.28)), chosen)
-    legend_above(ax)
+        ax = axes_for(ax, _size(len(chosen.parameters), 0.28))
+        _parameters(ax, chosen)
+        mark_if_unreliable(ax, result)
+    legend_above(ax, 2 if result.compares else 3)
     return ax
 
 
@@ -74,5 +77,6 @@ def _differences(ax: Axes, result: Sensitivity) -> None:
             label = "_" if "unreliable" in ax.get_legend_handles_labels()[1] else "unreliable"
             ax.plot(differences[failed], at[failed], "x", ms=11, color=canvas.INK, label=label)
     names_down(ax, [row.name for row in rows])
-    ax.set_xlabel("elpd difference from the best\nbars: 95% intervals")
+    best = wrapped(f"elpd difference from {result.models[0].name}", 44)
+    ax.set_xlabel(f"{best}\nbars: 95% intervals", **canvas.LITERAL)
     explain(ax, aliases)

@@ -4,10 +4,17 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from heldout.core.verdicts import SMALL_DIFFERENCE
+from heldout.core.verdicts import REACH, SMALL_DIFFERENCE
 from heldout.report.names import name_labels
 from heldout.report.plot import canvas
-from heldout.report.plot.canvas import LITERAL, Size, axes_for, expect, legend_above
+from heldout.report.plot.canvas import (
+    LITERAL,
+    Size,
+    axes_for,
+    expect,
+    legend_above,
+    mark_if_unreliable,
+)
 from heldout.results.search import SearchPath
 
 _MOST_TERMS = 25
@@ -17,17 +24,17 @@ _LINEAR_RANGE, _LINEAR_PART = 60, 10
 
 
 def search(path: SearchPath, *, ax: Axes | None = None) -> Axes:
-    """Draw each size's elpd less the reference's, with a bar of one SE and the term that enters.
+    """Draw each size's elpd less the reference's, with its 95% interval and the term that enters.
 
     Differences inside the shaded band are too small to matter.
     """
     path = expect(path, SearchPath, "heldout.search")
     ax, first = axes_for(ax, search_size(path)), path.steps[0].size
-    sizes, gaps, errors = np.array([(s.size, s.elpd_diff, s.se_diff) for s in path.steps]).T
+    sizes, gaps, errors = np.array([(s.size, s.elpd_diff, s.error_diff) for s in path.steps]).T
     band = f"within {SMALL_DIFFERENCE:g} of it"
     ax.axhline(0, color=canvas.GREY, linestyle="--", linewidth=1, label="reference")
     ax.axhspan(-SMALL_DIFFERENCE, SMALL_DIFFERENCE, color=canvas.PALE, linewidth=0, label=band)
-    ax.errorbar(sizes, gaps, errors, color=canvas.BLUE, marker="o", ms=4, elinewidth=1)
+    ax.errorbar(sizes, gaps, REACH * errors, color=canvas.BLUE, marker="o", ms=4, elinewidth=1)
     suggested = path.suggested_size, path[path.suggested_size].elpd_diff
     ax.plot(*suggested, "o", ms=12, mfc="none", mec=canvas.VERMILION, mew=1.6, label="suggested")
 
@@ -36,15 +43,14 @@ def search(path: SearchPath, *, ax: Axes | None = None) -> Axes:
     every = 1 + len(sizes) // (2 * _MOST_TERMS)
     ax.set_xticks(sizes[::every], labels[::every], rotation=90, fontsize="small", **LITERAL)
     ax.set_xlabel("size, and the term that enters")
-    title = "elpd less the reference's, ± 1 SE"
+    title = "elpd less the reference's\nbars: 95% intervals"
     if np.ptp(gaps) > _LINEAR_RANGE:
         ax.set_yscale("symlog", linthresh=_LINEAR_PART, linscale=1)
         ax.yaxis.set_major_locator(ticker.SymmetricalLogLocator(ax.yaxis.get_transform(), [1, 3]))
         ax.yaxis.set_major_formatter("{x:,.0f}")
         title += f"\n(log scale beyond {_LINEAR_PART})"
     ax.set_ylabel(title)
-    if not path.reliable:
-        ax.set_title("not reliable", loc="right", color=canvas.VERMILION, fontsize="small")
+    mark_if_unreliable(ax, path)
     legend_above(ax)
     return ax
 
