@@ -1,5 +1,6 @@
 """A fit's mean response along one column, with all else held at typical values."""
 
+import ast
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,22 @@ class Curve:
     low: Floats
     median: Floats
     high: Floats
+
+
+def curve_quantity(regression: Regression) -> str:
+    """Name what a fit's curves measure. Only fits that agree in this can share an axis."""
+    response, trials = regression.response, regression.data.given.get("trials")
+    tree, names = response.inner.tree, response.inner.names
+    label = response.label
+    if isinstance(tree, ast.Name) or (response.levels is not None and len(names) == 1):
+        label = names[0]
+    elif response.steps:
+        label = ast.unparse(tree)
+    if regression.family.categories == "unordered":
+        return f"probability of each {label}"
+    if trials is not None and (trials != 1).any():
+        return f"share of successes in {label}"
+    return label
 
 
 def curve_columns(regression: Regression) -> list[str]:

@@ -12,7 +12,14 @@ from matplotlib.axes import Axes
 from heldout.core.types import Array
 from heldout.regression.fit import Fit
 from heldout.regression.formula.factors import as_text
-from heldout.regression.outputs.curves import Curve, curve_columns, curves, grid_of, is_factor
+from heldout.regression.outputs.curves import (
+    Curve,
+    curve_columns,
+    curve_quantity,
+    curves,
+    grid_of,
+    is_factor,
+)
 from heldout.report.names import name_labels, shortened, tick_labels
 from heldout.report.plot import canvas
 from heldout.report.plot.canvas import LITERAL, axes_for, expect
@@ -30,7 +37,8 @@ def effects(fits: Any, x: str | None = None, *, p: float = 0.95, ax: Axes | None
     """Draw the mean response along a column, with its central interval of level `p`, over the data.
 
     Other columns are held at their median or commonest value, and group effects at 0. Of more than
-    3,000 observations, a sample is drawn.
+    3,000 observations, a sample is drawn. For a response such as log(y), the mean of log(y) is
+    taken back to y, which in a Gaussian model gives the median of y.
 
     Args:
         fits: the result of `heldout.fit`, or a list or dict of several for the same response.
@@ -39,49 +47,51 @@ def effects(fits: Any, x: str | None = None, *, p: float = 0.95, ax: Axes | None
         ax: the axes to draw on.
     """
     named = _named(fits)
-    users = {
-        name: fit for fit in reversed(named.values()) for name in curve_columns(fit.regression)
-    }
     known = list(dict.fromkeys(n for fit in named.values() for n in curve_columns(fit.regression)))
     x = known[0] if x is None and known else x
-    if not isinstance(x, str) or x not in users:
+    if not isinstance(x, str) or x not in known:
         choices = f"Choose {listing(known, 'or')}." if known else "There is none."
         raise InputError(f"x must name a predictor of the fit, not {x!r}. {choices}")
     if not 0 < p < 1:
         raise InputError(f"p must be between 0 and 1, not {p!r}.")
-    first = users[x].regression
-    factor = any(is_factor(fit.regression, x) for fit in named.values() if _uses(fit, x))
-    grid = grid_of(first.rows.column(x), factor=factor)
+    using_x = [fit for fit in named.values() if x in curve_columns(fit.regression)]
+    first, factor = using_x[0], any(is_factor(fit.regression, x) for fit in using_x)
+    grid = grid_of(first.regression.rows.column(x), factor=factor)
 
     lines: list[tuple[str, Curve]] = []
     for name, fit in zip(name_labels(list(named), 40, 1), named.values(), strict=True):
         for curve in curves(fit.regression, fit.true_points(), x, grid, p):
-            parts = [name] * (len(named) > 1) + [shortened(curve.category, 30)] * bool(
-                curve.category
-            )
-            lines.append((": ".join(parts) or f"mean, with its {100 * p:g}% interval", curve))
+            lines.append((_curve_label(name if len(named) > 1 else "", fit, curve), curve))
     ax = axes_for(ax)
     handles = _draw_curves(ax, grid, [curve for _, curve in lines], factor=factor)
-    handles += (marks := _draw_data(ax, users[x], x, grid, factor=factor))
+    marks = _draw_data(ax, first, x, grid, factor=factor)
     labels = [label for label, _ in lines] + [str(mark.get_label()) for mark in marks]
     legend = ax.legend(
-        handles,
+        handles + marks,
         labels,
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=2 if max(map(len, labels)) < 30 else 1,
         frameon=False,
         fontsize="small",
+        title=f"with {100 * p:g}% intervals",
+        title_fontsize="small",
+        alignment="left",
     )
     for text in legend.get_texts():
         text.update(LITERAL)
-    _label_axes(ax, users[x], x, grid if factor else None)
+    _label_axes(ax, first, x, grid if factor else None)
     return ax
 
 
 def effect_panels(fits: Mapping[str, Fit]) -> list[Panel]:
-    """Return a report's plots of the first few fits, along their first few predictors."""
-    shown = dict(list(fits.items())[:_MOST_FITS])
+    """Return a report's plots of the first few fits, along their first few predictors.
+
+    Fits whose curves measure something else than the first one's are left out.
+    """
+    quantities = {name: curve_quantity(fit.regression) for name, fit in fits.items()}
+    alike = [name for name in fits if quantities[name] == next(iter(quantities.values()))]
+    shown = {name: fits[name] for name in alike[:_MOST_FITS]}
     columns = dict.fromkeys(
         name
         for fit in shown.values()
@@ -92,6 +102,8 @@ def effect_panels(fits: Mapping[str, Fit]) -> list[Panel]:
         "The mean response along {}, with its 95% interval. Any other predictors are at their "
         "median or commonest value, and group effects at 0; the points are not adjusted for them."
     )
+    if not all(fit.regression.response.linear for fit in shown.values()):
+        caption += " A back-transformed mean is not the response's mean, and is often its median."
     return [Panel(partial(effects, shown, x), caption.format(x)) for x in columns][:_MOST_PANELS]
 
 
@@ -105,14 +117,22 @@ def _named(fits: Any) -> dict[str, Fit]:
             name + f" [{place}, {fit.family}]" * (names.count(name) > 1): fit
             for place, (name, fit) in enumerate(zip(names, given, strict=True), start=1)
         }
-    responses = {frozenset(fit.regression.response.inner.names) for fit in named.values()}
-    if len(responses) != 1:
-        raise InputError("Give one fit, or several of the same response.")
+    quantities = list(dict.fromkeys(curve_quantity(fit.regression) for fit in named.values()))
+    if len(quantities) != 1:
+        found = f" These show {listing(list(map(repr, quantities)))}." if quantities else ""
+        raise InputError(f"Give one fit, or several of the same response on one scale.{found}")
     return named
 
 
-def _uses(fit: Fit, x: str) -> bool:
-    return x in curve_columns(fit.regression)
+def _curve_label(name: str, fit: Fit, curve: Curve) -> str:
+    """`name` is empty where only one fit is drawn."""
+    if curve.category is not None:
+        what = shortened(curve.category, 30)
+    elif fit.regression.response.linear:
+        return name or "mean"
+    else:
+        what = "back-transformed mean"
+    return f"{name}: {what}" if name else what
 
 
 def _draw_curves(ax: Axes, grid: pd.Series, lines: list[Curve], *, factor: bool) -> list[Any]:
@@ -168,15 +188,10 @@ def _places(values: pd.Series) -> Array:
 
 
 def _label_axes(ax: Axes, fit: Fit, x: str, levels: pd.Series | None) -> None:
-    response, family = fit.regression.response, fit.regression.family
-    label = response.label if len(response.inner.names) != 1 else response.inner.names[0]
-    if family.categories == "unordered":
-        label = f"probability of each {label}"
-    elif "trials" in family.given:
-        label = f"share of successes in {label}"
-    elif response.levels is not None and len(response.levels.labels) <= 12:
-        ax.set_yticks(response.levels.values, tick_labels(response.levels.labels, 14), **LITERAL)
-    ax.set_ylabel(shortened(label, 45), **LITERAL)
+    categories, family = fit.regression.response.levels, fit.regression.family
+    if categories is not None and family.categories != "unordered" and len(categories.labels) <= 12:
+        ax.set_yticks(categories.values, tick_labels(categories.labels, 14), **LITERAL)
+    ax.set_ylabel(shortened(curve_quantity(fit.regression), 45), **LITERAL)
     ax.set_xlabel(shortened(x, 60), **LITERAL)
     if levels is not None:
         labels = tick_labels(as_text(levels).tolist(), 14)
