@@ -126,5 +126,5 @@ def test_the_command(tmp_path):
         == stored["models"][0]["score"]["elpd"]
     )
     assert "Kallioinen" in (tmp_path / "r.html").read_text()
-    refused = CliRunner().invoke(main, ["compare", "a.npy", "b.npy", "--sensitivity"])
+    refused = CliRunner().invoke(main, ["compare", f"a={table}", f"b={table}", "--sensitivity"])
     assert (refused.exit_code, ".stan file" in refused.stderr) == (2, True)

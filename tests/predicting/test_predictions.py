@@ -215,6 +215,26 @@ def test_differences_are_paired_by_label():
         a.difference(predictions(other_log_lik, **other))
 
 
+def test_a_difference_needs_the_same_rows_and_groups():
+    log_lik, given, _ = normal_mean()
+
+    def of_rows(first):
+        rows = np.arange(first, first + 30)
+        source = ho.LogLik.from_function(lambda i: log_lik[..., i], 30, labels=rows)
+        return predictions(source, **given)
+
+    with pytest.raises(ho.InputError, match="different observations"):
+        of_rows(5).difference(of_rows(6))
+    groups = np.arange(30) // 2
+    pairs, renamed, others = (
+        predictions(log_lik, by=by, **given) for by in (groups, -groups, np.arange(30) % 15)
+    )
+    assert pairs.difference(renamed)["mse"].value == pytest.approx(0, abs=1e-12)
+    for other in (others, predictions(log_lik, **given)):
+        with pytest.raises(ho.InputError, match="different groups"):
+            pairs.difference(other)
+
+
 def test_an_arviz_object_needs_nothing_else():
     arviz, xarray = pytest.importorskip("arviz"), pytest.importorskip("xarray")
     log_lik, given, _ = normal_mean()

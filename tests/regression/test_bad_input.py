@@ -197,6 +197,12 @@ def test_text_is_read_as_what_it_is_compared_with(test, values):
     np.testing.assert_allclose(fit.maximum_log_lik(), expected, atol=1e-4)
 
 
+def test_a_date_in_a_formula_is_not_guessed():
+    table = TABLE.assign(x=pd.date_range("2020-01-01", periods=6, freq="15D"))
+    with pytest.raises(ho.InputError, match="year first"):
+        ho.fit("y ~ I(x > '01/02/2020')", table)
+
+
 @pytest.mark.parametrize("form", ["{}%", "{},5 cm", "${}", "{}:30"])
 def test_numbers_with_a_unit_are_not_silently_a_factor(form):
     table = {"y": np.arange(24.0) % 5, "x": [form.format(1 + row // 2) for row in range(24)]}

@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import heldout as ho
 from heldout.cli.main import main
+from heldout.report.plot.effects import effect_panels
 
 SHORT = {"chains": 2, "draws": 400, "seed": 1}
 
@@ -105,6 +106,13 @@ def test_a_damaged_file_is_refused(saved):
                 ho.load(saved)
 
 
+def test_an_unused_column_that_cannot_be_read_is_saved_as_text(tmp_path):
+    rows = [f"{i};{i % 3};{note}" for i, note in enumerate(["1.5", "2,5"] * 5)]
+    (tmp_path / "t.csv").write_text("\n".join(["x;y;note", *rows]))
+    ho.fit("y ~ x", tmp_path / "t.csv", **SHORT).save(tmp_path / "t.fit")
+    assert ho.load(tmp_path / "t.fit").column("note")[:2].tolist() == ["1.5", "2,5"]
+
+
 def test_a_prior_that_is_code_is_not_saved(table, tmp_path):
     histogram = stats.rv_histogram(([1, 2], [-3, 0, 3]), density=True).freeze()
     with pytest.raises(ho.InputError, match="'x' cannot be saved"):
@@ -119,6 +127,7 @@ def test_the_commands_read_saved_fits_and_draw_them(table, saved, tmp_path):
     arguments = ["compare", str(flat), str(saved), "--json", "--report", str(tmp_path / "r.html")]
     assert json.loads(CliRunner().invoke(main, arguments).stdout)["best"] == "line"
     assert "The mean response along x" in (tmp_path / "r.html").read_text()
+    assert "to the prior" in CliRunner().invoke(main, ["score", str(saved), "--sensitivity"]).stdout
     with pytest.raises(ho.InputError, match=r"saved fit.*heldout.load"):
         ho.loo(saved)
 
@@ -167,7 +176,8 @@ def test_the_curve_is_the_posterior_of_the_mean_at_typical_values(table, ax):
 def test_several_fits_share_a_plot(table, ax, x):
     formulas = {"_$a": "log(y) ~ x + day + `site $1$`", "flat": "y ~ 1"}
     ho.plot.effects({name: ho.fit(f, table, **SHORT) for name, f in formulas.items()}, x, ax=ax)
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == list(formulas)
+    legend = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert legend == ["_$a: back-transformed mean", "flat"]
     assert ax.get_xlabel() == x
     np.testing.assert_allclose(ax.lines[1].get_ydata(), table["y"].mean(), atol=0.03)
     assert 0.6 < np.median(ax.lines[0].get_ydata()) < 1.6
@@ -182,3 +192,25 @@ def test_each_category_has_its_probability(table, ax):
         ho.plot.effects(fit, "y")
     with pytest.raises(ho.InputError, match="same response"):
         ho.plot.effects([fit, ho.fit("y ~ x", table, **SHORT)])
+
+
+@pytest.mark.parametrize(
+    "rivals",
+    [
+        {"cbind(n, 20 - n) ~ x": "binomial", "n ~ x": "poisson"},
+        {"dose ~ x": "cumulative", "dose ~ 1": "categorical"},
+        {"I(n > 2) ~ x": "bernoulli", "n ~ x": "poisson"},
+    ],
+)
+def test_curves_on_different_scales_do_not_share_an_axis(table, ax, rivals):
+    fits = {text: ho.fit(text, table, family=family, **SHORT) for text, family in rivals.items()}
+    with pytest.raises(ho.InputError, match="on one scale"):
+        ho.plot.effects(fits)
+    (panel,) = effect_panels(fits)
+    panel.draw(ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["mean"]
+
+
+def test_the_axis_names_what_is_drawn(table, ax):
+    ho.plot.effects(ho.fit("log(y/(n + 1)) ~ x", table, **SHORT), ax=ax)
+    assert ax.get_ylabel().startswith("y / (n + 1")

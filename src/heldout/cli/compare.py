@@ -37,13 +37,15 @@ def compare(
 
     models: dict[str, Any] = _named(sources)
     programs = {name: source for name, source in models.items() if stan.is_program(source)}
-    stan.check_sensitivity(sensitivity, len(programs) == len(models))
+    others = {name: source for name, source in models.items() if name not in programs}
+    fits = {name: fit for name, source in others.items() if (fit := saved_fit(source))}
+    shared.check_sensitivity(sensitivity, len(fits) == len(others))
     data_files = stan.data_of_each(list(models.values()), data)
     with shared.library_options(given) as options:
         for (name, program), its_data in zip(programs.items(), data_files, strict=True):
             models[name] = stan.model_of_program(program, its_data, (), options)
-        fits = {name: fit for name, source in models.items() if (fit := saved_fit(source))}
-        result = heldout.compare(models := models | fits, **options)
+        models |= fits
+        result = heldout.compare(models, **options)
         if sensitivity:
             result = with_sensitivity(result, models, options)
         return Printout(result, fits=fits)

@@ -117,6 +117,14 @@ run_options = bundle(
 )
 
 
+def check_sensitivity(asked: bool, priors_known: bool) -> None:
+    """Refuse before any sampling or scoring is done."""
+    if asked and not priors_known:
+        raise InputError(
+            "--sensitivity needs each model's prior. Name its .stan file, or its saved fit."
+        )
+
+
 def table_hints(given: dict[str, Any]) -> dict[str, Any]:
     """Take out the parsed `table_options`."""
     from heldout.sources.tables.request import Hints

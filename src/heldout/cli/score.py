@@ -44,17 +44,18 @@ def score(
         raise InputError("score takes one Stan program. For several, use heldout compare.")
     if show_program and not programs:
         raise InputError("--show-program needs a Stan program. Name the .stan file.")
-    stan.check_sensitivity(sensitivity, bool(programs))
     data_files = stan.data_of_each(sources, data)
     preamble: list[str] = []
     fits = {}
     source: Any = sources[0] if len(sources) == 1 else list(sources)
+    fit = None if programs else saved_fit(source)
+    shared.check_sensitivity(sensitivity, bool(programs) or fit is not None)
     with shared.library_options(given) as options:
         if programs:
             draws = [one for one in sources if one not in programs]
             source = stan.model_of_program(programs[0], data_files[0], draws, options)
             preamble = [source.derived_program] if show_program else []
-        elif (fit := saved_fit(source)) is not None:
+        elif fit is not None:
             source, fits = fit, {fit.formula: fit}
         elif (saved := saved_result(source, options["var"])) is not None:
             _refuse_rescoring(saved)

@@ -36,11 +36,6 @@ def is_program(source: str) -> bool:
     return Path(source).suffix.lower() == ".stan"
 
 
-def check_sensitivity(asked: bool, has_programs: bool) -> None:
-    if asked and not has_programs:
-        raise InputError("--sensitivity needs each model's prior. Name its .stan file.")
-
-
 def data_of_each(sources: Sequence[str], data: Sequence[str]) -> list[str | None]:
     """Return the file of data for each Stan program among the sources."""
     n_programs = sum(map(is_program, sources))

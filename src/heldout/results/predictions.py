@@ -10,10 +10,11 @@ import numpy as np
 from heldout.core.forecasts.metrics import LOWER_IS_BETTER, Measured, measure
 from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.labels.layout import Layout
-from heldout.labels.observations import differing
+from heldout.labels.observations import Observations, differing
+from heldout.labels.pairing import pair
 from heldout.results.finding import Finding
 from heldout.results.result import Result
-from heldout.support.errors import InputError, warn
+from heldout.support.errors import InputError, concerning, warn
 from heldout.support.wording import counted
 
 if TYPE_CHECKING:
@@ -111,8 +112,6 @@ class Predictions(Result):
         """Return each metric less that of another model, with the SE of the paired difference."""
         if not isinstance(other, Predictions):
             raise InputError("Pass the other model's heldout.predictions.")
-        if (self.clusters is None) != (other.clusters is None):
-            raise InputError("Only one of these predicts new groups. Give both the same by=.")
         ours, theirs = self._measured(slice(None)), other._measured(self._pairing(other))
         reliable = self.reliable and other.reliable
         if not reliable:
@@ -173,24 +172,28 @@ class Predictions(Result):
         return values
 
     def _pairing(self, other: "Predictions") -> Indices:
-        """Return the other's position of each of our observations, by any shared labels."""
-        order = np.arange(other.n_obs)
-        if self.n_obs != other.n_obs:
-            raise InputError(
-                f"The predictions are of {self.n_obs:,} and {other.n_obs:,} observations. Fit both "
-                "models to the same rows."
-            )
-        if not np.array_equal(self.labels, other.labels):
-            places = {label: place for place, label in enumerate(other.labels.tolist())}
-            if len(places) == self.n_obs and places.keys() == set(self.labels.tolist()):
-                order = np.array([places[label] for label in self.labels.tolist()])
+        """Return the other's position of each of our observations, as `compare` pairs them."""
+        with concerning("The predictions cannot be compared"):
+            ours, theirs = (Observations(one.layout, one.y) for one in (self, other))
+            order = pair(ours, theirs).order
         wrong = differing(self.y, other.y[order])
         if wrong is not None and len(rows := np.flatnonzero(wrong)):
             raise InputError(
                 f"The observed data differ, at observation {self.layout.listing(rows)}. "
                 "Predict the same response, in the same order or with the same labels."
             )
+        if not np.array_equal(self._group_leaders(slice(None)), other._group_leaders(order)):
+            raise InputError(
+                "These predictions leave out different groups. Give both the same by=."
+            )
         return order
+
+    def _group_leaders(self, order: Indices | slice) -> Indices:
+        """Return the first member of each observation's group, however groups are numbered."""
+        if self.clusters is None:
+            return np.arange(self.n_obs)
+        _, first, codes = np.unique(self.clusters[order], return_index=True, return_inverse=True)
+        return first[codes]
 
 
 def interval_levels(p: float) -> list[float]:

@@ -1,6 +1,7 @@
 """Making factors, naming their levels, and comparing a column with a label."""
 
 import operator
+import re
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -144,6 +145,9 @@ def compared_with_text(relation: Callable[[Any, Any], Any], values: Any, text: s
             raise ValueError(f"< and > need an ordered factor that has the level {text!r}")
         return relation(column.cat.codes.to_numpy(), levels.index(text))
     if column.dtype.kind == "M":
+        # pandas would take the month first in 01/02/2024, and the day first in 13/02/2024.
+        if re.match(r"\s*\d\d?[-/. ]+\d", text):
+            raise ValueError(f"write the date {text!r} year first, as in '2024-01-31'")
         return relation(column, pd.Timestamp(text, tz=column.dt.tz)).to_numpy()
     if column.dtype.kind in "biuf":
         try:

@@ -139,13 +139,7 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
         int(header["divergences"]),
         float(header["missed_share"]),
     )
-    fits = chains.points.shape[2:] == (regression.posterior.parameters.dim,)
-    if not (
-        fits
-        and np.allclose(
-            _log_densities(regression, chains.points), header["log_densities"], 1e-9, 1e-2
-        )
-    ):
+    if not _are_draws_of(regression, chains.points, header["log_densities"]):
         raise InputError(
             f"The draws of this fit, saved by heldout {header['heldout_version']}, do not belong "
             "to the model that its formula and table give now. Fit it again."
@@ -153,8 +147,14 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
     return Sampled(regression, settings, chains)
 
 
+def _are_draws_of(regression: Regression, points: Floats, log_densities: list[float]) -> bool:
+    """Say whether the model that is learnt on loading is the one that was sampled."""
+    if points.shape[2:] != (regression.posterior.parameters.dim,):
+        return False
+    return np.allclose(_log_densities(regression, points), log_densities, rtol=1e-9, atol=1e-2)
+
+
 def _log_densities(regression: Regression, points: Floats) -> Floats:
-    """These show whether the model that is learnt on loading is the one that was sampled."""
     return regression.posterior.log_density(points[0, :_CHECKED_DRAWS])
 
 
@@ -162,7 +162,12 @@ def _stored_table(table: pd.DataFrame) -> bytes:
     """Store every column, since `by=` may name any. One that mixes types is stored as text."""
     plain = pd.DataFrame(index=_storable(table.index))
     for name in table.columns:
-        plain[name] = _storable(column_of(table, name)).set_axis(plain.index)
+        try:
+            column = column_of(table, name)
+        except InputError:
+            # The model does not use it, or the table would have been refused.
+            column = table[name].astype(object)
+        plain[name] = _storable(column).set_axis(plain.index)
     columns, sink = pa.Table.from_pandas(plain), io.BytesIO()
     with pa.ipc.new_file(sink, columns.schema) as writer:
         writer.write(columns)

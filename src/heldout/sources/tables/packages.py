@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heldout.core.types import Flags
 from heldout.sources.opening import refusing_damage
 from heldout.sources.readers.r.objects import KIND, RValue, parse
 from heldout.sources.tables.cells import chosen_sheet, columns_held
@@ -56,10 +57,23 @@ def _from_r(value: RValue) -> Any:
     numbers = numbers.astype(numbers.dtype.newbyteorder("="))
     if value.is_a("Date", "POSIXct"):
         return pd.to_datetime(numbers * (86_400.0 if value.is_a("Date") else 1.0), unit="s")
+    if value.is_a("haven_labelled_spss"):
+        numbers = np.where(_declared_missing(value), np.nan, numbers)
     if (codes := value.attributes.get("labels")) and codes.numbers is not None:
         labels = dict(zip(codes.numbers.tolist(), codes.text("names"), strict=True))
         return _labelled(pd.Series(numbers), labels)
     return numbers
+
+
+def _declared_missing(value: RValue) -> Flags:
+    """Mark the codes, such as 99, that haven keeps from SPSS and that R takes as missing."""
+
+    def declared(name: str, default: Any) -> Any:
+        return value.attributes[name].numbers if name in value.attributes else default
+
+    low, high = declared("na_range", (np.nan, np.nan))
+    codes = np.asarray(value.numbers)
+    return np.isin(codes, declared("na_values", ())) | ((low <= codes) & (codes <= high))
 
 
 def _labelled(codes: pd.Series, labels: dict[Any, str]) -> pd.Series:
