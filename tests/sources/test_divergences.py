@@ -66,6 +66,23 @@ def test_labelled_sources(draws, tmp_path, form):
     assert not ho.read(saved(draws, FLAGS & False, "none")).findings
 
 
+def test_warm_up_that_arviz_left_among_cmdstanpys_statistics(draws):
+    def tree(library, kept=slice(None), n_warm_up=50):
+        flags = np.hstack([np.ones((2, n_warm_up), dtype=bool), FLAGS])
+        statistics = xr.Dataset(
+            {"diverging": (DIMS[:2], flags)},
+            {"draw": np.arange(flags.shape[1])},
+            {"inference_library": library},
+        )
+        terms = xr.Dataset({"y": (DIMS, draws)}, {"draw": np.arange(150)}).isel(draw=kept)
+        return xr.DataTree.from_dict({"log_likelihood": terms, "sample_stats": statistics})
+
+    assert said(tree("cmdstanpy")) == ("divergences", "3 of 300")
+    # Statistics can also be longer because the draws were thinned, and then they all count.
+    assert said(tree("cmdstanpy", slice(None, None, 2), 0)) == ("divergences", "3 of 300")
+    assert said(tree("pymc")) == ("divergences", "103 of 400")
+
+
 def write_flagged_stan(path, chain, flags):
     """With two rows of warm-up, both divergent."""
     text = stan_text(np.vstack([chain[:2], chain]), warmup=2, leading="lp__,stepsize__,divergent__")

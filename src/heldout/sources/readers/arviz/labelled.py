@@ -159,8 +159,24 @@ def _with_sampler_findings(
     for holder in filter(None, (statistics, group)):
         name = divergence_flag(holder.variables)
         if name and math.prod(holder.variables[name].shape) <= limits.MAX_DRAWS:
-            return with_flags(loglik, holder.variables[name].load())
+            flags = holder.variables[name].load()
+            n_warm_up = _warm_up_in(holder, name, tree.group("posterior") or group)
+            return with_flags(loglik, flags[:, n_warm_up:] if n_warm_up else flags)
     return loglik
+
+
+def _warm_up_in(statistics: Group, name: str, posterior: Group) -> int:
+    """Count the warm-up draws that ArviZ 0.x leaves at the start of CmdStanPy's statistics."""
+    flags, draws = statistics.variables[name], next(iter(posterior.variables.values()), None)
+    if statistics.library != "cmdstanpy" or draws is None:
+        return 0
+    if not flags.dims == draws.dims[:2] == ("chain", "draw"):
+        return 0
+    n_all, n_kept = flags.shape[1], draws.shape[1]
+    every, kept = statistics.coordinate("draw", n_all), posterior.coordinate("draw", n_kept)
+    # Both are numbered from their own start, which a posterior that was thinned alone is not.
+    is_numbered_alike = every is not None and np.array_equal(every[:n_kept], np.asarray(kept))
+    return n_all - n_kept if is_numbered_alike else 0
 
 
 def _is_approximation(tree: Tree, observed: Group | None) -> bool:
