@@ -42,6 +42,13 @@ def test_overlapping_predictions_widen_the_se():
         ho.compare({"one": one, "four": four})
 
 
+def test_another_observed_variable_casts_doubt():
+    model = conjugate.plain().model(sampler=True, unscored=["z"])
+    with pytest.warns(ho.HeldoutWarning, match="also observes 'z'"):
+        assert not ho.lfo(model, start=35, seed=0).reliable
+    assert ho.kfold(model, k=2).reliable
+
+
 def test_lake_huron(shared):
     level = pd.read_csv(shared / "datasets" / "lakehuron.csv").iloc[:, -1]
     table = pd.DataFrame({f"lag{lag}": level.shift(lag) for lag in range(5)}).dropna()

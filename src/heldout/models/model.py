@@ -67,6 +67,7 @@ class Model:
         name: what a comparison calls the model, if it is passed in a list.
         description: its formula, likelihood, priors and sampler, for the methods of a report.
         layout: the labels of the observations.
+        unscored: the names of other observed arrays, which stay in every refit.
         column: a function from the name of a column of the data to its values.
         predictive: the predictive distribution of the observations.
         new_data: predictions and scores for another table.
@@ -100,6 +101,7 @@ class Model:
         name: str = "",
         description: Description | None = None,
         layout: Layout | None = None,
+        unscored: Sequence[str] = (),
         column: Column | None = None,
         predictive: Predictive | None = None,
         new_data: NewData | None = None,
@@ -131,6 +133,7 @@ class Model:
         self.y: Array | None = None if y is None else np.array(y)
         self.trials = None if trials is None else nonnegative(trials, n_obs, "trials")
         self.layout = layout or Layout.of_shape(n_obs)
+        self.unscored = tuple(unscored)
         self.observations = Observations(self.layout, self.y, column)
         self.measure, self.name, self.seed = measure, name, seed
         self.description = description
@@ -157,13 +160,13 @@ class Model:
 
     @property
     def call_work(self) -> float:
-        """The work of evaluating the density at one point."""
+        """Evaluating the density at one point takes this much work."""
         term_work = self.evaluation.term_work or (20 if self.dependent else 4)
         return self.n_obs * term_work + 8 * self.n_params
 
     @property
     def point_work(self) -> float:
-        """The work of moving one point and evaluating the density there."""
+        """Moving one point and evaluating the density there takes this much work."""
         return self.call_work + self.n_params * min(self.n_params, _WIDEST_MAP) / 16
 
     @property
@@ -263,7 +266,7 @@ class Model:
 
 
 class _Deferred:
-    """A fetch that is made on its first use, since a score by groups may never use it."""
+    """This fetch is made on its first use, since a score by groups may never use it."""
 
     def __init__(self, make: Callable[[], Fetch]) -> None:
         self.made = TakingTurns(cache(make), Turns())

@@ -1,5 +1,6 @@
 """What a model is and how it was sampled, for the methods of a report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from heldout.support.wording import counted
@@ -15,6 +16,11 @@ class Description:
     priors: tuple[str, ...] = ()
     """Each is a statement such as 'sigma ~ half-normal(2.5)'."""
     sampler: str = ""
+
+
+def stated_likelihood(statements: Sequence[str]) -> str:
+    """Word a likelihood that is made of statements such as 'y ~ normal(mu, sigma)'."""
+    return f"the likelihood {' and '.join(statements)}" if statements else ""
 
 
 def sampled_by(sampler: str, shape: tuple[int, ...]) -> str:

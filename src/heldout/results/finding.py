@@ -9,6 +9,7 @@ DOUBTS = frozenset(
         "divergences",
         "dominant_draw",
         "few_draws",
+        "future_in_fits",
         "high_k",
         "high_p_waic",
         "missed_mode",

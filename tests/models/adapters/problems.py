@@ -1,8 +1,11 @@
 """Problems with one parameter, theta ~ N(0, 2), whose leave-one-out scores quadrature gives."""
 
 import numpy as np
-from scipy import stats
+from numpy.testing import assert_allclose
+from scipy import special, stats
 from scipy.special import logsumexp, softmax
+
+import heldout as ho
 
 PRIOR_SD = 2.0
 THETA = np.linspace(-6, 6, 2401)[:, None]
@@ -27,6 +30,12 @@ class Exact:
         return np.interp(levels, np.cumsum(mass) - mass / 2, THETA[:, 0]).reshape(shape)
 
 
+def assert_scores(model, exact):
+    score = ho.loo(model, repair=False)
+    assert_allclose(score.pointwise.elpd, exact.loo(), atol=0.02)
+    assert score.reliable
+
+
 rng = np.random.default_rng(3)
 Y = rng.normal(0.7, 1, 20)
 WEIGHTS = np.tile([0.0, 0.5, 1.0, 2.0], 5)
@@ -42,6 +51,19 @@ censored = Exact(np.hstack([normal.logpdf(EVENTS), normal.logsf(LIMITS)]))
 censored_alike = Exact(np.hstack([normal.logpdf(EVENTS), normal.logsf(0 * LIMITS + CUTOFF)]))
 truncated = Exact(normal.logpdf(Y) - normal.logsf(FLOORS))
 truncated_alike = Exact(normal.logpdf(Y) - normal.logsf(FLOOR))
+
+
+# The density exp(theta * y - y^2 / 2 - |y|) has no name, and so no distribution function.
+def log_normaliser(theta, xp=np, erfc=special.erfc):
+    halves = [xp.exp((1 + t) ** 2 / 2) * erfc((1 + t) / 2**0.5) for t in (theta, -theta)]
+    return xp.log((np.pi / 2) ** 0.5 * sum(halves))
+
+
+def log_kernel(y, theta):
+    return theta * y - y**2 / 2 - abs(y)
+
+
+unnamed = Exact(log_kernel(Y, THETA) - log_normaliser(THETA))
 
 SERIES = Y[:8]
 COVARIANCE = 0.6 ** np.abs(np.subtract.outer(np.arange(8), np.arange(8)))

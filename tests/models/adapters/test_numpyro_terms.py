@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 from models.adapters import problems as known
-from models.adapters.problems import CENSORED, COVARIANCE, CUTOFF, EVENTS, SERIES, WEIGHTS, Y
+from models.adapters.problems import (
+    CENSORED,
+    COVARIANCE,
+    CUTOFF,
+    EVENTS,
+    SERIES,
+    WEIGHTS,
+    Y,
+    assert_scores,
+)
 from numpy.testing import assert_allclose
 from scipy import stats
 from synthetic import codes
@@ -45,12 +54,6 @@ def double_precision():
 def adapted(likelihood, exact, others=None, **options):
     draws = {"theta": exact.draws()} | (others or {})
     return ho.from_numpyro(Finished(with_prior(likelihood), draws), **options)
-
-
-def assert_scores(model, exact):
-    score = ho.loo(model, repair=False)
-    assert_allclose(score.pointwise.elpd, exact.loo(), atol=0.02)
-    assert score.reliable
 
 
 def log_survival(theta, limits):
@@ -118,6 +121,55 @@ def test_data_in_a_factor_are_scored_or_named(likelihood, exact):
     assert_scores(adapted(likelihood, exact, var=["y", "rest"]), exact)
 
 
+def test_a_normaliser_that_holds_only_the_count_is_no_prior():
+    class Kernel(dist.Normal):
+        def log_prob(self, value):
+            return known.log_kernel(value, self.loc)
+
+    def summed(theta):
+        sample("y", Kernel(theta), obs=Y)
+        numpyro.factor("rest", -len(Y) * known.log_normaliser(theta, jnp, jax.scipy.special.erfc))
+
+    def repeated(theta):
+        with numpyro.plate("row", len(Y)):
+            sample("y", Kernel(theta), obs=Y)
+            numpyro.factor("rest", -known.log_normaliser(theta, jnp, jax.scipy.special.erfc))
+
+    for likelihood in (summed, repeated):
+        assert codes(adapted(likelihood, known.unnamed)) == {"unscored_term"}
+    assert_scores(adapted(repeated, known.unnamed, var=["y", "rest"]), known.unnamed)
+
+
+def test_the_jacobian_of_residuals_is_no_prior():
+    def likelihood(theta):
+        with numpyro.plate("row", len(Y)):
+            sample("y", dist.Normal(), obs=Y * jnp.exp(-1 - theta / 20))
+            numpyro.factor("rest", -1 - theta / 20)
+
+    exact = known.Exact(stats.norm.logpdf(Y, 0, np.exp(1 + known.THETA / 20)))
+    assert codes(adapted(likelihood, exact)) == {"unscored_term"}
+    assert_scores(adapted(likelihood, exact, var=["y", "rest"]), exact)
+
+
+def test_residuals_are_not_taken_for_imputed_values():
+    def likelihood(x):
+        return lambda theta: sample("y", dist.Normal(), obs=Y - theta * x)
+
+    assert_scores(model := adapted(likelihood(1), known.plain), known.plain)
+    assert model.predictive is None
+    with pytest.raises(ho.InputError, match="residuals or imputed values"):
+        adapted(likelihood(np.arange(20) % 2), known.plain)
+
+
+def test_another_observed_array_is_declared():
+    def likelihood(theta):
+        sample("y", dist.Normal(theta), obs=Y)
+        sample("z", dist.Normal(theta), obs=SERIES)
+        sample("soft_zero", dist.Normal(theta, 9), obs=0.0)
+
+    assert adapted(likelihood, known.plain, var="y").unscored == ("z",)
+
+
 def test_a_penalty_is_prior_and_divergences_are_reported():
     def likelihood(theta):
         sample("y", dist.Normal(theta), obs=Y)
@@ -170,7 +222,7 @@ def test_gaps_within_rows_of_independent_cells(imputed):
     def likelihood(theta):
         law = dist.Normal(theta, validate_args=False).expand(seen.shape)
         if imputed:
-            sample("y", law.to_event(1), obs=jnp.where(seen, known.ROWS, theta + 1))
+            sample("y", law.to_event(1), obs=jnp.where(seen, known.ROWS, theta))
         else:
             sample("y", law.mask(seen).to_event(1), obs=known.ROWS)
 

@@ -4,7 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from models.adapters import problems as known
-from models.adapters.problems import CENSORED, COVARIANCE, CUTOFF, EVENTS, SERIES, WEIGHTS, Y
+from models.adapters.problems import (
+    CENSORED,
+    COVARIANCE,
+    CUTOFF,
+    EVENTS,
+    SERIES,
+    WEIGHTS,
+    Y,
+    assert_scores,
+)
 from numpy.testing import assert_allclose
 from scipy import stats
 from synthetic import codes
@@ -37,12 +46,6 @@ def built(likelihood, **coords):
 def adapted(likelihood, exact, others=None, **options):
     draws = {"theta": exact.draws()} | (others or {})
     return ho.from_pymc(built(likelihood), as_run(draws), **options)
-
-
-def assert_scores(model, exact):
-    score = ho.loo(model, repair=False)
-    assert_allclose(score.pointwise.elpd, exact.loo(), atol=0.02)
-    assert score.reliable
 
 
 def log_survival(theta, limits):
@@ -117,6 +120,38 @@ def test_a_penalty_is_prior_and_another_variable_is_a_choice():
     assert ho.from_pymc(model, run, var="y", prior_terms="steps").findings == ()
     with pytest.raises(ho.InputError, match="prior_terms names 'z'"):
         ho.from_pymc(model, run, var="y", prior_terms="z")
+
+
+def test_a_normaliser_that_holds_only_the_count_is_no_prior():
+    def likelihood(each):
+        def model(theta):
+            pm.CustomDist("y", theta, logp=known.log_kernel, observed=Y)
+            pm.Potential("rest", -each * known.log_normaliser(theta, pm.math, pm.math.erfc))
+
+        return model
+
+    assert codes(adapted(likelihood(len(Y)), known.unnamed)) == {"unscored_term"}
+    with pytest.raises(ho.InputError, match="a value per observation"):
+        adapted(likelihood(len(Y)), known.unnamed, var=["y", "rest"])
+    assert_scores(adapted(likelihood(np.ones(20)), known.unnamed, var=["y", "rest"]), known.unnamed)
+
+
+@pytest.mark.parametrize("total", [Y.sum(), Y @ Y, 20 * Y.var()])
+def test_a_sufficient_statistic_of_the_observations_is_no_prior(total):
+    def likelihood(theta):
+        pm.Normal("y", theta, observed=Y)
+        pm.Potential("rest", total * theta)
+
+    assert codes(adapted(likelihood, known.plain)) == {"unscored_term"}
+
+
+def test_another_observed_array_is_declared():
+    def likelihood(theta):
+        pm.Normal("y", theta, observed=Y)
+        pm.Normal("z", theta, observed=SERIES)
+        pm.Normal("soft_zero", theta, 9, observed=0)
+
+    assert adapted(likelihood, known.plain, var="y").unscored == ("z",)
 
 
 def test_a_total_cannot_be_left_out_in_parts():

@@ -9,8 +9,8 @@ import numpy as np
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.labels.layout import Axis, Layout, Variable
+from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
-from heldout.support.wording import listing
 
 NamedTerms = Mapping[str, Any]
 """This maps each term's name to its unweighted log density, in the sampler's symbolic arrays.
@@ -38,6 +38,8 @@ class ScoredVariable:
     """It is None for a potential, which does not say whether it is a density or a probability."""
     dependent: bool = False
     """If true, the cells are the elements of one vector, and each is scored given the others."""
+    is_residual: bool = False
+    """If true, the values are computed from the parameters, and so may need a Jacobian."""
 
     @property
     def n_obs(self) -> int:
@@ -113,6 +115,19 @@ class ScoredLikelihood:
         kinds = {one.discrete for one in self.variables}
         return "mass" if kinds == {True} else "density" if kinds == {False} else None
 
+    @property
+    def term_names(self) -> list[str]:
+        return [name for one in self.variables for name in one.shares]
+
+    @property
+    def is_drawable(self) -> bool:
+        """Tell whether each term is the density of one number, under its own distribution."""
+        if self.dependent or self.y is None or self.y.ndim > 1:
+            return False
+        return all(
+            list(one.shares.values()) == [1] and not one.is_residual for one in self.variables
+        )
+
     def log_lik(self, xp: Any, terms: NamedTerms) -> Any:
         return xp.concatenate([one.log_lik(terms) for one in self.variables])
 
@@ -160,10 +175,6 @@ def chosen_names(
     if potentials:
         problem += f" If it holds observations, var= can also name {quoted(potentials)}."
     raise InputError(problem)
-
-
-def quoted(names: Sequence[str]) -> str:
-    return listing([repr(name) for name in names], most=20)
 
 
 def places_among(seen: Flags) -> Array:

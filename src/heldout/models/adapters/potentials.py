@@ -12,8 +12,10 @@ import numpy as np
 
 from heldout.core.types import Array, Floats
 from heldout.labels.layout import Axis
-from heldout.models.adapters.observed import ScoredLikelihood, ScoredVariable, quoted
+from heldout.models.adapters.observed import ScoredLikelihood, ScoredVariable
+from heldout.models.adapters.totals import holds_total
 from heldout.results.finding import Finding
+from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
 _MOST_BOUNDS = 40
@@ -30,6 +32,8 @@ class ProbedLaw(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Potential:
+    """This is what is known of one such term."""
+
     name: str
     axes: tuple[Axis, ...]
     probes: Floats
@@ -37,13 +41,29 @@ class Potential:
     weights: Floats
     constants: Sequence[Array]
     """These are all the fixed numbers and arrays that go into it."""
+    operations: Collection[str]
+    """These name the functions that compute it."""
     parameter_lengths: Collection[int]
     """The parameters that go into it have axes of these lengths."""
 
-    def reads_arrays(self, observed_lengths: Collection[int]) -> bool:
-        """Tell whether it holds an array that is not, like a penalty matrix, for its parameters."""
-        own = set(self.parameter_lengths) - set(observed_lengths) | {1}
-        return any(not set(array.shape) <= own for array in self.constants)
+    def reads_data(self, observed: Collection[ScoredVariable]) -> bool:
+        """Tell whether it seems to be a part of the likelihood, and not of the prior."""
+        observed_lengths = {length for one in observed for length in one.seen.shape}
+        # An array with only the axes of the parameters is taken for a penalty matrix.
+        own = set(self.parameter_lengths) - observed_lengths | {1}
+        if any(not set(array.shape) <= own for array in self.constants):
+            return True
+        return any(map(self._belongs_with, observed))
+
+    def _belongs_with(self, observed: ScoredVariable) -> bool:
+        # A Jacobian of residuals reads nothing but parameters.
+        if observed.is_residual and np.ptp(self.probes, axis=0).any():
+            return True
+        # A term that is repeated over a plate holds the number of its values.
+        constants = [*self.constants, np.array(self.probes[0].size)]
+        return holds_total(
+            constants, self.operations, self.parameter_lengths, y=observed.y, n_obs=observed.n_obs
+        )
 
     def tail_count(self, laws: Iterable[ProbedLaw]) -> int:
         """Return m, if this is m times the log probability that an observation is in an interval.
@@ -84,7 +104,6 @@ def account_for(
             f"prior_terms names {quoted(unknown)}, but it takes only potentials or factors of the "
             "model that var= does not name."
         )
-    lengths = {length for one in observed.values() for length in one.seen.shape}
     scored = {name: observed.get(name) for name in names}
     # Truncation constants come last, since they may belong to another potential.
     named = sorted((potentials[name] for name in names if name in potentials), key=_is_positive)
@@ -95,13 +114,13 @@ def account_for(
                 scored[name] = amended
                 break
         else:
-            scored[potential.name] = _as_observations(potential, count, lengths)
+            scored[potential.name] = _as_observations(potential, count, observed.values())
 
     unscored = [
         name
         for name, potential in potentials.items()
         if name not in (*names, *declared)
-        and (potential.reads_arrays(lengths) or potential.tail_count(laws.values()))
+        and (potential.reads_data(observed.values()) or potential.tail_count(laws.values()))
     ]
     likelihood = ScoredLikelihood([one for one in scored.values() if one is not None])
     return likelihood, _unscored_finding(unscored, names) if unscored else None
@@ -109,6 +128,18 @@ def account_for(
 
 def _is_positive(potential: Potential) -> bool:
     return bool((potential.probes >= 0).all())
+
+
+def _is_normaliser(potential: Potential, law: ProbedLaw | None) -> bool:
+    """Tell a normalising constant for each row from further observations.
+
+    That of a truncation is minus a log probability, and so is never negative. Any other is known
+    only if it is the same in every row, and is not the probability of censoring.
+    """
+    if _is_positive(potential):
+        return True
+    rows = potential.probes.reshape(len(potential.probes), -1)
+    return law is not None and not np.ptp(rows, axis=1).any() and not potential.tail_count([law])
 
 
 def _amended(
@@ -130,27 +161,29 @@ def _amended(
             multiples = np.where(observed.seen, weights * probes / law.log_lik(), 0)
         if np.allclose(multiples, multiples[0], rtol=1e-6):
             return replace(observed, weights=np.maximum(observed.weights + multiples[0], 0))
-    # A Jacobian is the same at every draw, and makes the density that of another response. A
-    # truncation constant is minus a log probability, and so is never negative.
-    jacobian = bool((probes == probes[0]).all())
+    # A Jacobian makes the density that of another response, and varies only if the values do.
+    jacobian = observed.is_residual or bool((probes == probes[0]).all())
     alike = np.array_equal(observed.at_seen(weights), observed.at_seen(observed.weights))
-    if alike and (jacobian or _is_positive(potential)):
+    if alike and (jacobian or _is_normaliser(potential, law)):
         shares = {**observed.shares, potential.name: 1.0}
         return replace(observed, shares=shares, y=None if jacobian else observed.y)
     return None
 
 
-def _as_observations(potential: Potential, count: int, lengths: Collection[int]) -> ScoredVariable:
+def _as_observations(
+    potential: Potential, count: int, observed: Collection[ScoredVariable]
+) -> ScoredVariable:
+    """Make a variable of a potential that amends none. `count` is its `tail_count`."""
     name = potential.name
-    if count < 0 or (potential.probes[0].size == 1 and potential.reads_arrays(lengths)):
-        raise InputError(
-            f"{name!r} is one number for many observations, so none can be left out of it. Give "
-            "it a value per observation."
-        )
     if count > 0:
         share, seen = potential.weights.item() / count, np.ones(count, dtype=bool)
         return ScoredVariable(
             name=name, axes=(Axis(count),), seen=seen, shares={name: share}, weights=np.ones(())
+        )
+    if count < 0 or (potential.probes[0].size == 1 and potential.reads_data(observed)):
+        raise InputError(
+            f"{name!r} is one number for many observations, so none can be left out of it. Give "
+            "it a value per observation."
         )
     # A potential has no mask: it holds 0 for the rows that belong to another term.
     seen = np.asarray((potential.weights * potential.probes).any(axis=0))

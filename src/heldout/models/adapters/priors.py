@@ -1,28 +1,28 @@
 """The top level of an adapted model's prior, which is what power-scaling scales."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Array, Floats, Indices
 from heldout.models.model import OfPoints
 
 
 @dataclass(frozen=True, eq=False)
 class TopLevelPrior:
-    """A centred effect's prior reads other parameters, so an adapter can leave it out of `fixed`.
+    """This is the log prior without the priors of group effects.
 
+    A centred effect's prior reads other parameters, so an adapter can leave it out of `fixed`.
     A non-centred one has the fixed prior normal(0, 1), and is found by what it does: where it is 0,
     some other parameter, its scale, no longer enters the likelihood.
     """
 
     fixed: OfPoints
     """This sums the prior's terms that read a single variable, without any Jacobian."""
-    places: Mapping[str, Indices]
-    """These are each variable's unconstrained coordinates."""
-    log_lik: Callable[[Floats], Floats]
+    owners: Array
+    """This names the variable of each unconstrained coordinate."""
+    log_lik: OfPoints
     probes: Floats
     """These are two draws or more."""
 
@@ -32,14 +32,15 @@ class TopLevelPrior:
     @cached_property
     def _non_centred(self) -> Indices:
         point, other = self.probes[0], self.probes[-1]
-        standard = [own for own in self.places.values() if self._is_standard(own)]
+        variables = [np.flatnonzero(self.owners == name) for name in np.unique(self.owners)]
+        standard = [own for own in variables if self._is_standard(own)]
         if not standard:
             return np.arange(0)
-        silent = _with(point, np.concatenate(standard), 0 * point)
-        unheard = [own for own in self.places.values() if not self._matters(silent, own, other)]
-        scales = np.concatenate([np.arange(0), *unheard])
+        zeroed = _with(point, np.concatenate(standard), 0 * point)
+        idle = [own for own in variables if not self._matters(zeroed, own, other)]
+        scales = np.concatenate([np.arange(0), *idle])
         effects = [
-            own for own in standard if self._matters(_with(silent, own, point), scales, other)
+            own for own in standard if self._matters(_with(zeroed, own, point), scales, other)
         ]
         return np.concatenate([np.arange(0), *effects])
 

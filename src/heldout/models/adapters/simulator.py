@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.models.adapters.observed import ScoredLikelihood
 from heldout.support.errors import InputError
 from heldout.support.turns import TakingTurns, Turns
 
 
 class Simulator:
+    """`draw` takes points and a seed, and gives a new value of every observation at each."""
+
     def __init__(self, draw: Callable[[Floats, int], Floats]) -> None:
-        """`draw` takes points and a seed, and gives a new value of every observation at each."""
         self.draw = TakingTurns(draw, Turns())
 
     def simulate(self, points: Floats, indices: Indices, rng: np.random.Generator) -> Floats:
@@ -30,10 +30,3 @@ class Simulator:
 
     def cdf(self, points: Floats, indices: Indices) -> None:
         return None
-
-
-def is_drawable(likelihood: ScoredLikelihood) -> bool:
-    """Say whether each term is the density of one number, under its variable's own distribution."""
-    plain = all(list(one.shares.values()) == [1] for one in likelihood.variables)
-    y = likelihood.y
-    return plain and not likelihood.dependent and y is not None and y.ndim == 1

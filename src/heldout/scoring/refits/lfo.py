@@ -24,6 +24,7 @@ from heldout.scoring.findings.weights import beyond_refit_draws
 from heldout.scoring.integration.plan import for_refits
 from heldout.scoring.options import Options
 from heldout.scoring.refits.refitting import draws_without, prepare_model, starting_draws, unmixed
+from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 from heldout.support.progress import tracking
 from heldout.support.seeds import settled_seed
@@ -87,6 +88,7 @@ def lfo_score(source: Any, options: Options) -> Score:
         )
     start, horizon = _checked_span(options.start, options.horizon, model.n_obs)
     data, integration = for_refits(data, [np.arange(start, model.n_obs)])
+    future_in_fits = _future_in_fits(model)
     model = data.model or model
     seed = settled_seed(model.seed if options.seed is None else options.seed)
     rng, full = np.random.default_rng(seed), starting_draws(model, seed)
@@ -137,6 +139,7 @@ def lfo_score(source: Any, options: Options) -> Score:
         (
             *scored.findings,
             integration,
+            future_in_fits,
             _unmixed(unsettled),
             _changes_mode(model, start),
             beyond_refit_draws(data, np.flatnonzero(~reliable), has_model=True),
@@ -192,6 +195,18 @@ def _unmixed(rows: list[int]) -> Finding | None:
         "not_converged",
         f"The refit to the first {listing(rows, 'or')} rows has an R-hat above {HIGHEST_R_HAT}. So "
         "few rows may leave the posterior ill-defined: start later, or use tighter priors.",
+    )
+
+
+def _future_in_fits(model: Model) -> Finding | None:
+    """Nothing says when another variable was observed, so its future cannot be left out."""
+    if not model.unscored:
+        return None
+    return Finding(
+        "future_in_fits",
+        f"The model also observes {quoted(model.unscored)}, and every fit saw all of that. Any "
+        "part that lies in the future informs the predictions, and the score is then too high. "
+        "Score a model without it, unless all of it was known at the start.",
     )
 
 

@@ -1,8 +1,9 @@
 """How a NumPyro model computes its factors, read from the operations that JAX records."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from heldout.core.types import Array, Floats
@@ -13,12 +14,16 @@ Values = Mapping[str, Any]
 _DENSITIES = ("log_prob", "logpdf", "logpmf", "validate_sample")
 
 
+class Ingredients(NamedTuple):
+    constants: list[Array]
+    parameters: list[str]
+    operations: list[str]
+
+
 class Factors:
     """`log_factors` takes the parameters by name, and gives the factors; `values` is one draw."""
 
     def __init__(self, log_factors: Callable[[Values], Values], values: Values) -> None:
-        import jax
-
         self.traced, shapes = jax.make_jaxpr(log_factors, return_shape=True)(values)
         jaxpr = self.traced.jaxpr
         # JAX flattens a dict in the order of its sorted keys.
@@ -36,22 +41,25 @@ class Factors:
     def weights(self, name: str) -> Floats:
         return self.split[name][1]
 
-    def inputs(self, output: Any) -> tuple[list[Array], list[str]]:
-        """Return the constants that go into an output, and the names of the parameters that do."""
-        constants, parameters, waiting, met = [], [], [output], set()
+    def ingredients(self, output: Any) -> Ingredients:
+        """Collect all that goes into an output."""
+        found, waiting, met = Ingredients([], [], []), [output], set()
         while waiting:
             if id(one := waiting.pop()) in met:
                 continue
             met.add(id(one))
             if id(one) in self.steps:
-                waiting += self.steps[id(one)].invars
+                step = self.steps[id(one)]
+                waiting += step.invars
+                # A function that JAX has compiled is one step, which has its name.
+                found.operations.append(str(step.params.get("name", step.primitive.name)))
             elif hasattr(one, "val"):
-                constants.append(np.asarray(one.val))
+                found.constants.append(np.asarray(one.val))
             elif one in self.constants:
-                constants.append(np.asarray(self.constants[one]))
+                found.constants.append(np.asarray(self.constants[one]))
             else:
-                parameters.append(self.parameters[one])
-        return constants, parameters
+                found.parameters.append(self.parameters[one])
+        return found
 
     def _split(self, term: Any, values: Values) -> tuple[Any, Floats]:
         """Split `sum(weights * log density)` in two. `time * -rate` and its like stay whole."""
@@ -60,7 +68,7 @@ class Factors:
         if self._operation(term) == "mul":
             factors = self.steps[id(term)].invars
             for fixed, rest in (factors, factors[::-1]):
-                if self.inputs(fixed)[1] or not self.inputs(rest)[1]:
+                if self.ingredients(fixed).parameters or not self.ingredients(rest).parameters:
                     continue
                 weights = np.array(self._evaluated([fixed], values)[0], dtype=np.float64)
                 by_hand = np.ptp(weights) > 0 and self._operation(rest) in ("add", "sub")
@@ -78,7 +86,5 @@ class Factors:
         return any(name in frame.function_name for frame in frames for name in _DENSITIES)
 
     def _evaluated(self, outputs: list[Any], values: Values) -> list[Any]:
-        import jax
-
         jaxpr = self.traced.jaxpr.replace(outvars=outputs)
         return jax.core.eval_jaxpr(jaxpr, self.traced.consts, *jax.tree.leaves(values))

@@ -1,12 +1,14 @@
-"""A NumPyro model as a story of its data: its prior, new outcomes, and both in words."""
+"""A NumPyro model read as a way to generate data: its prior, new outcomes, and their wording."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from heldout.models.adapters.numpyro.terms import NumpyroTerms, law_of
-from heldout.results.description import Description
+from heldout.results.description import Description, stated_likelihood
 
 
 class NumpyroGenerative:
@@ -14,15 +16,10 @@ class NumpyroGenerative:
 
     def __init__(self, terms: NumpyroTerms) -> None:
         self.program, self.likelihood = terms.program, terms.likelihood
-        self.scored = [name for one in self.likelihood.variables for name in one.shares]
+        self.scored = self.likelihood.term_names
         self.factors = [name for name in terms.factors_of_one if name not in self.scored]
         first, last = self._at_two_draws()
-        self.outcomes_are_data = all(
-            np.array_equal(one.at_seen(last[one.name]["value"]), one.at_seen(one.y))
-            and law_of(first[one.name]).event_shape == ()
-            for one in self.likelihood.variables
-            if one.y is not None and one.y.size == one.seen.size
-        )
+        self.has_scalar_laws = all(law_of(first[name]).event_shape == () for name in self.scored)
         self.statements = {name: _statement(first[name], last[name]) for name in first}
 
     def fixed_sites(self) -> list[str]:
@@ -36,8 +33,6 @@ class NumpyroGenerative:
         return [*filter(is_fixed, self.program.shapes), *self.factors]
 
     def log_prior(self, names: list[str], point: Any) -> Any:
-        import jax.numpy as jnp
-
         sites = self.program.sites(self.program.constrained(point))
         terms = (
             sites[name]["fn"].log_prob(sites[name]["value"]) * _scale(sites[name]) for name in names
@@ -45,8 +40,6 @@ class NumpyroGenerative:
         return sum((term.sum() for term in terms), jnp.zeros(()))
 
     def draw(self, point: Any, seed: Any) -> Any:
-        import jax
-
         sites = self.program.sites(self.program.constrained(point))
         variables = self.likelihood.variables
         keys = jax.random.split(jax.random.key(seed), len(variables))
@@ -54,11 +47,11 @@ class NumpyroGenerative:
             law_of(sites[one.name]).expand(one.seen.shape).sample(key)[one.seen]
             for one, key in zip(variables, keys, strict=True)
         ]
-        return jax.numpy.concatenate(draws)
+        return jnp.concatenate(draws)
 
     def description(self, sampler: str) -> Description:
         return Description(
-            likelihood=f"the likelihood {' and '.join(self.statements[n] for n in self.scored)}",
+            likelihood=stated_likelihood([self.statements[name] for name in self.scored]),
             priors=tuple(self.statements[name] for name in self.program.shapes),
             sampler=sampler,
         )

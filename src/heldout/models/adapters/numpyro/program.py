@@ -5,10 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import jax
 import numpy as np
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.util import constrain_fn, potential_energy
 
 from heldout.core.types import Array, Floats
-from heldout.models.adapters.adapted import discrete_parameter, element_names, probed
+from heldout.models.adapters.compiled import discrete_parameter
+from heldout.models.adapters.points import element_names, probed
 from heldout.support.errors import InputError
 
 SAME_ARGUMENTS = "After mcmc, pass the same data and arguments that run passed to the model."
@@ -35,8 +40,6 @@ class NumpyroProgram:
 
     def precision(self) -> Any:
         """Set the precision in a context, so that the user's own JAX code keeps its own."""
-        import jax
-
         return jax.enable_x64(True) if self.double else nullcontext()
 
     @contextmanager
@@ -46,8 +49,6 @@ class NumpyroProgram:
         JAX remembers the precision that it last gave each NumPy array, so without clearing its
         caches the data would arrive rounded, and the user's next call would fail.
         """
-        import jax
-
         changing = self.double and not jax.config.read("jax_enable_x64")
         forget = jax.clear_caches if changing else lambda: None
         forget()
@@ -59,35 +60,25 @@ class NumpyroProgram:
 
     def probes(self) -> list[dict[str, Any]]:
         """Return a few draws, as constrained values by name."""
-        import jax
-
         return [
             jax.device_put(dict(zip(self._probed, values, strict=True)))
             for values in zip(*self._probed.values(), strict=True)
         ]
 
     def log_density(self, point: Any) -> Any:
-        from numpyro.infer.util import potential_energy
-
         return -potential_energy(self._seeded(), self.args, self.kwargs, self._by_site(point))
 
     def constrained(self, point: Any) -> dict[str, Any]:
-        from numpyro.infer.util import constrain_fn
-
         return constrain_fn(self._seeded(), self.args, self.kwargs, self._by_site(point))
 
     def sites(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Return the model's sample sites at these constrained values."""
-        from numpyro import handlers
-
         model = handlers.substitute(self._seeded(), dict(values))
         trace = handlers.trace(model).get_trace(*self.args, **self.kwargs)
         return {name: site for name, site in trace.items() if site["type"] == "sample"}
 
     def _seeded(self) -> Any:
         """Nothing is drawn, but NumPyro's scan wants a key for its latent sites."""
-        from numpyro import handlers
-
         return handlers.seed(self.model, 0)
 
     def _by_site(self, point: Any) -> dict[str, Any]:
@@ -100,9 +91,6 @@ class NumpyroProgram:
     def _unconstrained(
         self, samples: Mapping[str, Array]
     ) -> tuple[Floats, dict[str, tuple[int, ...]]]:
-        import jax
-        from numpyro.distributions import biject_to
-
         def one(values: dict[str, Any]) -> dict[str, Any]:
             sites = self.sites(values)
             return {name: biject_to(sites[name]["fn"].support).inv(values[name]) for name in values}
@@ -120,8 +108,6 @@ class NumpyroProgram:
         return points, {name: free[name].shape[2:] for name in latent}
 
     def _latent_names(self, samples: Mapping[str, Array]) -> list[str]:
-        import jax
-
         try:
             sites = self.sites({name: jax.device_put(v[0, 0]) for name, v in samples.items()})
         except Exception as error:  # The model's own code may raise anything.
@@ -137,22 +123,6 @@ class NumpyroProgram:
             if sites[name]["fn"].support.is_discrete:
                 raise discrete_parameter(name)
         return latent
-
-
-class WithAllData:
-    """This wraps a model so that its plates take every row, and not a random subsample."""
-
-    def __init__(self, model: Callable[..., Any]) -> None:
-        self.model = model
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        import jax.numpy as jnp
-        from numpyro import handlers
-
-        def every_row(site: Any) -> Any:
-            return jnp.arange(site["args"][0]) if site["type"] == "plate" else None
-
-        return handlers.substitute(self.model, substitute_fn=every_row)(*args, **kwargs)
 
 
 def model_failure(error: Exception) -> InputError:

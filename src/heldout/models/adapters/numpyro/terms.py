@@ -1,15 +1,19 @@
 """The sites of a NumPyro model, sorted into observations and factors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import gammaln
+from numpyro import distributions as dist
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.labels.layout import Axis
-from heldout.models.adapters.numpyro.factors import Factors
+from heldout.models.adapters.numpyro.factors import Factors, Values
 from heldout.models.adapters.numpyro.program import NumpyroProgram
 from heldout.models.adapters.observed import (
     NamedTerms,
@@ -25,7 +29,8 @@ from heldout.support.errors import InputError
 class NumpyroTerms:
     """`likelihood` says what is scored, and `function` gives the terms that it refers to.
 
-    Make and use it while the program is `running`.
+    `unscored` names the other observed arrays, and `finding` any doubt about a factor. Make and
+    use it while the program is `running`.
     """
 
     def __init__(
@@ -34,8 +39,6 @@ class NumpyroTerms:
         var: str | Sequence[str] | None,
         prior_terms: str | Sequence[str],
     ) -> None:
-        from numpyro.distributions import Unit
-
         self.program = program
         values = program.probes()
         traces = [program.sites(each) for each in values]
@@ -45,15 +48,21 @@ class NumpyroTerms:
             if site["is_observed"] and _unmasked(site).any()
         }
         # numpyro.factor makes an observed site of its own.
-        self.factor_names = [name for name in probed if isinstance(law_of(probed[name][0]), Unit)]
+        self.factor_names = [
+            name for name in probed if isinstance(law_of(probed[name][0]), dist.Unit)
+        ]
         observed = [name for name in probed if name not in self.factor_names]
         names = chosen_names(observed, self.factor_names, var)
+        others = (name for name in observed if name not in names)
+        self.unscored = [name for name in others if np.size(probed[name][0]["value"]) > 1]
 
         self.readers: dict[str, Any] = {}
-        scored = {name: self._observed(probed[name]) for name in names if name in observed}
+        scored = {name: self._observed(probed[name], values) for name in names if name in observed}
         factors = Factors(self._log_factors, values[0])
         self.factors_of_one = [
-            name for name in self.factor_names if len(factors.inputs(factors.outputs[name])[1]) == 1
+            name
+            for name in self.factor_names
+            if len(factors.ingredients(factors.outputs[name]).parameters) == 1
         ]
         """Each of these factors reads a single parameter."""
         self.likelihood, self.finding = account_for(
@@ -76,18 +85,22 @@ class NumpyroTerms:
 
         return terms
 
-    def _log_factors(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _log_factors(self, values: Values) -> dict[str, Any]:
         sites = self.program.sites(values) if self.factor_names else {}
         return {name: law_of(sites[name]).log_factor for name in self.factor_names}
 
-    def _observed(self, probed: Sequence[Any]) -> ScoredVariable:
+    def _observed(self, probed: Sequence[Any], values: Sequence[Values]) -> ScoredVariable:
+        """Describe an observed site, and put the function that reads its terms in `readers`."""
         site, name = probed[0], probed[0]["name"]
         seen, event = _unmasked(site), site["fn"].event_shape
         given = np.stack([np.broadcast_to(one["value"], seen.shape + event) for one in probed])
-        # Cells that change with the draw were imputed; if all do, the value is a residual.
-        cells = np.asarray(((given == given[0]) | np.isnan(given)).all(axis=0))
-        y = np.where(cells, given[0], np.nan) if cells.any() and not cells.all() else given[0]
-        cells = cells if cells.any() else ~cells
+        moving = np.asarray(((given != given[0]) & ~np.isnan(given)).any(axis=0))
+        # If every cell changes with the draw, the values are residuals. If some do, those are gaps.
+        is_residual = bool(moving.all())
+        cells, y = np.asarray(~moving | is_residual), given[0]
+        if not cells.all():
+            _check_imputed(name, given[:, moving], values)
+            y = np.where(cells, y, np.nan)
         support = getattr(site["fn"], "support", None)
         observed = ScoredVariable(
             name=name,
@@ -98,6 +111,7 @@ class NumpyroTerms:
             y=y,
             trials=_trials(site),
             discrete=y.dtype.kind != "f" if support is None else support.is_discrete,
+            is_residual=is_residual,
         )
         self.readers[name] = _log_prob
         if is_single_vector(seen.shape, y):
@@ -130,14 +144,25 @@ class NumpyroTerms:
         return replace(elements, dependent=True)
 
     def _is_normal(self, name: str, size: int) -> bool:
-        import jax
-
-        def both(values: Mapping[str, Any]) -> tuple[Any, Any]:
+        def both(values: Values) -> tuple[Any, Any]:
             site = self.program.sites(values)[name]
             return _as_normal(site).log_marginal(np.ones(size)), _log_prob(site)
 
         pairs = map(jax.jit(both), self.program.probes())
         return all(np.allclose(ours, theirs, rtol=1e-5, atol=1e-4) for ours, theirs in pairs)
+
+
+def _check_imputed(name: str, gaps: Array, values: Sequence[Values]) -> None:
+    """Refuse cells that move without being parameters, as `y - b * x` does wherever x is not 0."""
+    for cells, draw in zip(gaps, values, strict=True):
+        parameters = np.concatenate([np.ravel(one) for one in draw.values()])
+        # The model may have put them into an array of single precision.
+        if not np.isin(cells.astype(np.float32), parameters.astype(np.float32)).all():
+            raise InputError(
+                f"Some values of {name!r} are computed from the parameters, so they could be "
+                "residuals or imputed values. Pass the data itself as obs=, with any gaps filled "
+                "by the unchanged values of a sampled site."
+            )
 
 
 def _seen_cells(cells: Floats, site: Any) -> Any:
@@ -153,9 +178,7 @@ def _log_prob(site: Any) -> Any:
 
 def _independent_site(site: Any) -> Any:
     """Return the site without its to_event, or None if it has none."""
-    from numpyro.distributions import Independent
-
-    laws = [law for law in _wrapped_laws(site) if isinstance(law, Independent)]
+    laws = [law for law in _wrapped_laws(site) if isinstance(law, dist.Independent)]
     return site | {"fn": laws[-1].base_dist} if laws else None
 
 
@@ -164,12 +187,8 @@ def _independent_terms(site: Any) -> Any:
 
 
 def _vectors(site: Any) -> Vectors | None:
-    import jax.numpy as jnp
-    from jax.scipy.special import gammaln
-    from numpyro import distributions
-
     law = law_of(site)
-    if not isinstance(law, distributions.MultivariateNormal | distributions.MultivariateStudentT):
+    if not isinstance(law, dist.MultivariateNormal | dist.MultivariateStudentT):
         return None
     residual, scale = site["value"] - law.loc, law.scale_tril @ law.scale_tril.mT
     return Vectors(jnp, gammaln, residual, scale, getattr(law, "df", None))
@@ -183,9 +202,6 @@ def _one_vector(site: Any) -> Vectors:
 
 def _as_normal(site: Any) -> Vectors:
     """Return the normal whose log density has the same slope and curvature at the site's value."""
-    import jax
-    import jax.numpy as jnp
-    from jax.scipy.special import gammaln
 
     def log_prob(flat: Any) -> Any:
         return site["fn"].log_prob(flat.reshape(jnp.shape(site["value"]))).sum()
@@ -195,20 +211,19 @@ def _as_normal(site: Any) -> Vectors:
     return Vectors(jnp, gammaln, -scale @ jax.grad(log_prob)(y), scale)
 
 
-def _potential(
-    probed: Sequence[Any], factors: Factors, values: Sequence[Mapping[str, Any]]
-) -> Potential:
+def _potential(probed: Sequence[Any], factors: Factors, values: Sequence[Values]) -> Potential:
     site, name = probed[0], probed[0]["name"]
     unmasked, scale = _unmasked(site), _scale(probed)
     probes = [np.where(unmasked, factors.unweighted(each)[name], 0) for each in values]
     weights = scale * factors.weights(name)
-    constants, parameters = factors.inputs(factors.outputs[name])
+    constants, parameters, operations = factors.ingredients(factors.outputs[name])
     return Potential(
         name=name,
         axes=_axes(site, np.broadcast_shapes(probes[0].shape, weights.shape)),
         probes=np.stack([np.broadcast_arrays(probe, weights)[0] for probe in probes]),
         weights=weights,
         constants=[*constants, scale, *([] if unmasked.all() else [unmasked])],
+        operations=operations,
         parameter_lengths={length for one in parameters for length in np.shape(values[0][one])},
     )
 
@@ -234,34 +249,30 @@ def _scale(probed: Sequence[Any]) -> Floats:
 
 
 def _trials(site: Any) -> Array | None:
-    from numpyro.distributions import BetaBinomial, BinomialLogits, BinomialProbs
-
-    binomial = isinstance(law := law_of(site), BetaBinomial | BinomialLogits | BinomialProbs)
+    law = law_of(site)
+    binomial = isinstance(law, dist.BetaBinomial | dist.BinomialLogits | dist.BinomialProbs)
     return np.array(law.total_count) if binomial and not site["fn"].event_shape else None
 
 
 def _wrapped_laws(site: Any) -> Iterator[Any]:
     """Yield the site's distribution, and those that plates, masks and to_event have wrapped."""
-    from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution
-
     yield (law := site["fn"])
-    while isinstance(law, ExpandedDistribution | Independent | MaskedDistribution):
+    while isinstance(law, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
         yield (law := law.base_dist)
 
 
 def law_of(site: Any) -> Any:
+    """Return the distribution inside all the wrappers."""
     return list(_wrapped_laws(site))[-1]
 
 
 def _unmasked(site: Any) -> Flags:
     """Mark the site's terms that count. A vector's term does if any of its elements does."""
-    from numpyro.distributions import MaskedDistribution
-
     outer = site["fn"]
     grid = np.shape(site["value"])[: max(np.ndim(site["value"]) - outer.event_dim, 0)]
     unmasked = np.ones(np.broadcast_shapes(grid, outer.batch_shape), dtype=bool)
     for law in _wrapped_laws(site):
-        if isinstance(law, MaskedDistribution):
+        if isinstance(law, dist.MaskedDistribution):
             mask, _ = np.broadcast_arrays(law._mask, np.empty(law.batch_shape))
             unmasked &= mask.any(axis=tuple(range(law.event_dim - outer.event_dim, 0)))
     return unmasked

@@ -1,1 +1,5 @@
-"""PyMC models, and Bambi's, which are built on them."""
+"""PyMC and Bambi models as a Model.
+
+`adapter` and `bambi` hold the public functions. The other modules import PyMC, and so are imported
+only once it is known to be installed.
+"""

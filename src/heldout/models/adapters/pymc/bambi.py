@@ -1,11 +1,10 @@
-"""A Bambi model with its draws, as a Model."""
+"""The adapter for Bambi models, `heldout.from_bambi`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from heldout.models.adapters.pymc.adapter import CompiledPymc, Run
 from heldout.models.model import Model
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
@@ -15,7 +14,7 @@ from heldout.support.extras import require
 def from_bambi(
     model: Any, idata: Any, *, integrate: bool = True, prior_terms: str | Sequence[str] = ()
 ) -> Model:
-    """A Bambi model with its draws, ready to be scored, repaired and refitted.
+    """Make a Bambi model and its draws ready to be scored, repaired and refitted.
 
     Args:
         model: the `bambi.Model`.
@@ -29,17 +28,24 @@ def from_bambi(
         raise InputError("from_bambi takes the bambi.Model first, and then what its fit returned.")
     from formulae import model_description
 
+    from heldout.models.adapters.pymc.compiled import adapted
+    from heldout.models.adapters.pymc.run import Run
+
     if not model.built:
         model.build()
     run, graph = Run(idata), model.backend.model
-    posterior = run.posterior | dict(_offsets(graph, run.posterior))
+    run.posterior |= dict(_offsets(graph, run.posterior))
     # Variational draws come straight from PyMC, and Bambi has tidied all others.
     if model.center_predictors and (not run.approximate or "modeling_interface" in run.attrs):
-        posterior |= dict(_centred_intercepts(model, posterior))
+        run.posterior |= dict(_centred_intercepts(model, run.posterior))
     # With dropna, Bambi fits the rows that are complete in the columns it uses.
     used = model_description(model.formula.main).var_names.intersection(model.data.columns)
     rows = Rows.of(model.data).complete(used)
-    return CompiledPymc(graph, run, posterior, None, prior_terms).to_model(
+    return adapted(
+        graph,
+        run,
+        None,
+        prior_terms,
         formula="; ".join([model.formula.main, *model.formula.additionals]),
         name=model.formula.main,
         layout=rows.layout(),

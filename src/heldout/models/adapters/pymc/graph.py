@@ -1,4 +1,4 @@
-"""Quantities of a PyMC model as functions of many unconstrained points. Importing loads PyMC."""
+"""Quantities of a PyMC model as functions of many unconstrained points."""
 
 import logging
 import math
@@ -18,7 +18,8 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from heldout.core.types import Array, Flags, Floats
-from heldout.models.adapters.adapted import discrete_parameter, element_names
+from heldout.models.adapters.compiled import discrete_parameter
+from heldout.models.adapters.points import element_names
 from heldout.support.errors import InputError
 
 _OTHER_SHAPES = (
@@ -51,32 +52,30 @@ class Graph:
         graphs = self.model.replace_rvs_by_values([_unlabelled(graph) for graph in graphs])
         return _lowered(graphs, self._replacements)
 
-    def probe(self, outputs: Sequence[Any], *inputs: Any) -> Callable[..., list[Array]]:
+    def compile(self, output: Any, *inputs: Any) -> Callable[..., Array]:
+        """Turn a plain graph into a function of (n, dim) points, and of any other inputs."""
+        points = pt.dmatrix("points")
+        stacked = vectorize_graph(_switched(output), self.parts(points))
+        if stacked.ndim == output.ndim:
+            # An output that depends on no parameter has no axis of points yet.
+            stacked = pt.repeat(stacked[None], points.shape[0], axis=0)
+        return _compiled([points, *inputs], stacked)
+
+    def probe(self, output: Any, *inputs: Any) -> Callable[..., Array]:
         """Work as `compile` does, but make a slow function quickly, for a handful of points."""
         point = pt.dvector("point")
-        outputs = clone_replace(_switched(outputs), self.parts(point))
-        function = _compiled([point, *inputs], outputs, mode="FAST_COMPILE")
+        output = clone_replace(_switched(output), self.parts(point))
+        function = _compiled([point, *inputs], output, mode="FAST_COMPILE")
 
-        def evaluate(points: Floats, *others: Any) -> list[Array]:
+        def evaluate(points: Floats, *others: Any) -> Array:
             with np.errstate(all="ignore"):
-                results = [function(point, *others) for point in points]
-            return [np.stack(result) for result in zip(*results, strict=True)]
+                return np.stack([function(point, *others) for point in points])
 
         return evaluate
 
-    def compile(self, outputs: Sequence[Any], *inputs: Any) -> Callable[..., list[Array]]:
-        """Turn plain graphs into a function of (n, dim) points, and of any other inputs."""
-        points, outputs = pt.dmatrix("points"), _switched(outputs)
-        # An output that depends on no parameter gets its axis of points here.
-        stacked = [
-            many if many.ndim > one.ndim else pt.repeat(many[None], points.shape[0], axis=0)
-            for one, many in zip(outputs, vectorize_graph(outputs, self.parts(points)), strict=True)
-        ]
-        return _compiled([points, *inputs], stacked)
-
     def gradient(self, density: Any) -> Any:
         """Differentiate a plain graph with respect to a point."""
-        stable = pm.pytensorf.rewrite_pregrad(_switched([density])[0])
+        stable = pm.pytensorf.rewrite_pregrad(_switched(density))
         return _joined(pt.grad(stable, self.values, disconnected_inputs="ignore"))
 
     def constrained(self) -> Any:
@@ -136,7 +135,7 @@ class Nuts:
 
     def __init__(self, graph: Graph, density: Any, omitted: Any) -> None:
         self.graph, self.omitted = graph, omitted
-        (self.density,) = _switched([density])
+        self.density = _switched(density)
         self.prepared: tuple[Any, Any, Any] | None = None
 
     def __call__(
@@ -211,14 +210,13 @@ def _lowered(graphs: Sequence[Any], replacements: Mapping[Any, Any]) -> list[Any
     return rewrite_graph(copies, include=("lower_xtensor",), clone=False) if labelled else copies
 
 
-def _switched(graphs: Sequence[Any]) -> list[Any]:
-    """Return copies in which a bad parameter gives -inf.
+def _switched(graph: Any) -> Any:
+    """Return a copy in which a bad parameter gives -inf.
 
     Left until after vectorising, one point's failed check would fail all the points beside it.
     """
     switches = in2out(local_check_parameter_to_ninf_switch)
-    copies = clone_replace(list(graphs))
-    return rewrite_graph(copies, include=(), custom_rewrite=switches, clone=False)
+    return rewrite_graph(clone_replace(graph), include=(), custom_rewrite=switches, clone=False)
 
 
 @contextmanager
@@ -232,5 +230,5 @@ def _quiet() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _compiled(inputs: list[Any], outputs: Sequence[Any], mode: str | None = None) -> Any:
+def _compiled(inputs: list[Any], outputs: Any, mode: str | None = None) -> Any:
     return pm.pytensorf.compile(inputs, outputs, mode=mode, on_unused_input="ignore")

@@ -34,7 +34,10 @@ from heldout.support.errors import InputError
 
 
 class PymcTerms:
-    """`likelihood` says what is scored, and `graphs` holds the terms that it refers to."""
+    """`likelihood` says what is scored, and `graphs` holds the terms that it refers to.
+
+    `unscored` names the other observed arrays, and `finding` any doubt about a potential.
+    """
 
     def __init__(
         self,
@@ -44,10 +47,11 @@ class PymcTerms:
         prior_terms: str | Sequence[str],
     ) -> None:
         self.graph, self.model, self.probes = graph, graph.model, probes
-        observed, potentials = (
-            [one.name for one in part] for part in (self.model.observed_RVs, self.model.potentials)
-        )
+        observed = [one.name for one in self.model.observed_RVs]
+        potentials = [one.name for one in self.model.potentials]
         names = chosen_names(observed, potentials, var)
+        others = (name for name in observed if name not in names)
+        self.unscored = [name for name in others if data_of(self.model, name).size > 1]
         every = [*self.model.free_RVs, *self.model.observed_RVs, *self.model.potentials]
         terms = graph.plain(self.model.logp(vars=every, jacobian=True, sum=False))
         self.density = pt.add(0.0, *(term.sum() for term in terms))
@@ -63,6 +67,7 @@ class PymcTerms:
         )
 
     def _observed(self, name: str) -> ScoredVariable:
+        """Describe an observed variable, and put its unweighted term for each cell in `graphs`."""
         variable = self.model[name]
         term, weights = self._without_weights(self.graphs[name])
         self.graphs[name], probes = term, self._probe(term)
@@ -150,6 +155,7 @@ class PymcTerms:
             probes=np.stack([np.broadcast_to(probe, shape) for probe in probes]),
             weights=weights,
             constants=[one.data for one in inputs if isinstance(one, pt.TensorConstant)],
+            operations={str(_op_of(one)) for one in ancestors([whole])},
             parameter_lengths={length for one in inputs for length in shapes.get(one, ())},
         )
 
@@ -180,12 +186,12 @@ class PymcTerms:
                 law = self.given_values(self.model[name])
                 log_cdf = pm.logcdf(law, labelled_like(law, bound[(None,) * law.type.ndim]))
             except Exception:  # PyMC has no one error for a distribution that lacks this function.
-                return lambda points, _: [np.full(len(points), np.nan)]
-            return self.graph.probe([self.graph.plain([log_cdf])[0].ravel()[0]], bound)
+                return lambda points, _: np.full(len(points), np.nan)
+            return self.graph.probe(self.graph.plain([log_cdf])[0].ravel()[0], bound)
 
         return ProbedLaw(
             log_lik=lambda: self._probe(self.graphs[name]),
-            cdf=lambda bound: np.exp(log_cdf_function()(self.probes, bound)[0]),
+            cdf=lambda bound: np.exp(log_cdf_function()(self.probes, bound)),
         )
 
     def given_values(self, law: Any) -> Any:
@@ -223,7 +229,7 @@ class PymcTerms:
         return self._probe(graph)[0]
 
     def _probe(self, graph: Any) -> Floats:
-        return self.graph.probe([graph])(self.probes)[0]
+        return self.graph.probe(graph)(self.probes)
 
 
 def with_all_data(model: Any) -> tuple[Any, set[str]]:

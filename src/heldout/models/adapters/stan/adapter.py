@@ -170,10 +170,10 @@ def _top_level_prior(
     if "jacobian" not in program.blocks["transformed parameters"].text:
         emptied["transformed parameters"] = []
     codes = likelihood.top_level, program.rewritten({}, emptied)
-    variables = np.array([name.partition(".")[0] for name in posterior.stan.param_unc_names()])
+    owners = np.array([name.partition(".")[0] for name in posterior.stan.param_unc_names()])
     return TopLevelPrior(
         _LogPrior(*(Engine(code, posterior.data) for code in codes)),
-        {name: np.flatnonzero(variables == name) for name in dict.fromkeys(variables.tolist())},
+        owners,
         partial(likelihood.log_lik, indices=np.arange(likelihood.layout.n_obs)),
         _spread_over(points),
     )

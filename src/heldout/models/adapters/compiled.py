@@ -1,0 +1,137 @@
+"""How a model that a library such as PyMC or NumPyro has compiled becomes a Model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Floats, Indices
+from heldout.labels.layout import Layout
+from heldout.models.adapters.observed import ScoredLikelihood
+from heldout.models.adapters.points import probed
+from heldout.models.adapters.priors import TopLevelPrior
+from heldout.models.adapters.simulator import Simulator
+from heldout.models.capabilities import Evaluation
+from heldout.models.model import Model
+from heldout.results.finding import Finding
+from heldout.support.errors import InputError
+
+RESAMPLED_SHAPE = (4, 1000)
+"""This many chains and draws replace an approximation's."""
+RESAMPLING_SEED = 0
+
+
+class Compiled(ABC):
+    """An adapter fills in these functions, each of many unconstrained points shaped (n, dim).
+
+    An argument `omitted` is 1 for an observation that is left out, and 0 for one that is kept.
+    """
+
+    points: Floats
+    """These are the draws, as (chain, draw, dim)."""
+    sizes: Mapping[str, int]
+    """A point holds variables of these sizes, one after another."""
+    names: list[str]
+    likelihood: ScoredLikelihood
+
+    @abstractmethod
+    def log_density(self, points: Floats) -> Floats: ...
+
+    @abstractmethod
+    def log_lik(self, points: Floats, indices: Indices) -> Floats: ...
+
+    @abstractmethod
+    def gradient(self, points: Floats) -> Floats: ...
+
+    @abstractmethod
+    def constrain(self, points: Floats) -> Floats: ...
+
+    @abstractmethod
+    def removed(self, points: Floats, omitted: Floats) -> Floats:
+        """Return what the log density loses with the omitted observations."""
+
+    @abstractmethod
+    def fixed_prior(self, points: Floats) -> Floats:
+        """Sum the prior's terms that read a single variable, without any Jacobian."""
+
+    @abstractmethod
+    def draw(self, points: Floats, seed: int) -> Floats:
+        """Draw a new value of every observation at each point."""
+
+    @abstractmethod
+    def sample(self, omitted: Floats, seed: int) -> Floats:
+        """Run the library's NUTS without the omitted observations."""
+
+    @property
+    def is_drawable(self) -> bool:
+        return self.likelihood.is_drawable
+
+    def joint(self, points: Floats, indices: Indices) -> Floats:
+        return self.removed(points, self._marked(indices))
+
+    def refit(self, kept: Indices, seed: int) -> Floats:
+        return self.sample(1 - self._marked(kept), seed)
+
+    def to_model(self, layout: Layout | None = None, **declared: Any) -> Model:
+        """Make the Model, with anything else that the adapter declares."""
+        likelihood = self.likelihood
+        return Model(
+            draws=self.points,
+            n_obs=likelihood.layout.n_obs,
+            log_density=self.log_density,
+            log_lik=self.log_lik,
+            joint=self.joint if likelihood.dependent else None,
+            gradient=self.gradient,
+            log_prior=self._top_level_prior(),
+            names=self.names,
+            constrain=self.constrain,
+            refit=self.refit,
+            weights=likelihood.weights,
+            y=likelihood.y,
+            trials=likelihood.trials,
+            measure=likelihood.measure,
+            layout=layout or likelihood.layout,
+            predictive=Simulator(self.draw) if self.is_drawable else None,
+            evaluation=Evaluation(all_terms_at_once=True, compiled_on_demand=True),
+            **declared,
+        )
+
+    def _marked(self, indices: Indices) -> Floats:
+        marks = np.zeros(self.likelihood.layout.n_obs)
+        marks[indices] = 1
+        return marks
+
+    def _top_level_prior(self) -> TopLevelPrior:
+        owners = np.repeat(list(self.sizes), list(self.sizes.values()))
+        log_lik = partial(self.log_lik, indices=np.arange(self.likelihood.layout.n_obs))
+        return TopLevelPrior(self.fixed_prior, owners, log_lik, probed(self.points))
+
+
+def resampled_finding() -> Finding:
+    n_chains, n_draws = RESAMPLED_SHAPE
+    return Finding(
+        "resampled",
+        f"The fit was an approximation, so its draws were replaced by {n_chains} chains of "
+        f"{n_draws:,} from the model's own NUTS sampler. The scores describe the model, and not "
+        "that approximation.",
+    )
+
+
+def other_density(remedy: str) -> InputError:
+    return InputError(
+        f"The model's log density at these draws is not the one that the sampler recorded. {remedy}"
+    )
+
+
+def discrete_parameter(name: str) -> InputError:
+    if (whole := name.removesuffix("_unobserved")) != name:
+        return InputError(
+            f"The missing values of {whole!r} were imputed, and discrete draws cannot be moved. "
+            "Drop those rows and sample again, or score the pointwise log-likelihood itself."
+        )
+    return InputError(
+        f"The parameter {name!r} is discrete, so its draws cannot be moved. Marginalise it, or "
+        "score the pointwise log-likelihood itself, which needs no model."
+    )

@@ -1,0 +1,156 @@
+"""A PyMC model's functions, compiled for many points at once, and the Model that they make."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import graph_inputs
+
+from heldout.core.types import Flags, Floats, Indices
+from heldout.models.adapters.compiled import (
+    RESAMPLED_SHAPE,
+    RESAMPLING_SEED,
+    Compiled,
+    resampled_finding,
+)
+from heldout.models.adapters.points import in_batches, probed
+from heldout.models.adapters.pymc.graph import Graph, Nuts
+from heldout.models.adapters.pymc.run import Run
+from heldout.models.adapters.pymc.terms import PymcTerms, with_all_data
+from heldout.models.model import Model
+from heldout.results.description import Description, sampled_by, stated_likelihood
+from heldout.sources.sampler_findings import divergence_finding
+from heldout.support.turns import TakingTurns, Turns
+
+
+def adapted(
+    model: Any,
+    run: Run,
+    var: str | Sequence[str] | None,
+    prior_terms: str | Sequence[str],
+    formula: str = "",
+    **declared: Any,
+) -> Model:
+    """Check a PyMC model against its run, and make the Model with anything else declared."""
+    model, batched = with_all_data(model)
+    run.check_data(model, batched)
+    graph = Graph(model)
+    points = graph.points(run.posterior)
+    terms = PymcTerms(graph, probed(points), var, prior_terms)
+    compiled = _CompiledPymc(terms, points)
+    if run.approximate:
+        diverging = compiled.resample()
+    else:
+        run.check_density(compiled.log_density, points)
+        diverging = run.stats.get("diverging", ())
+    description = Description(
+        formula=formula,
+        likelihood=stated_likelihood([_statement(model[n]) for n in terms.likelihood.term_names]),
+        priors=tuple(map(_statement, model.free_RVs)),
+        sampler=sampled_by(run.sampler, compiled.points.shape),
+    )
+    resampled = resampled_finding() if run.approximate else None
+    findings = terms.finding, resampled, divergence_finding(diverging)
+    return compiled.to_model(
+        description=description, unscored=terms.unscored, findings=findings, **declared
+    )
+
+
+class _CompiledPymc(Compiled):
+    """The functions that not every score needs are compiled when they are first called."""
+
+    def __init__(self, terms: PymcTerms, points: Floats) -> None:
+        self.terms, self.graph, self.likelihood = terms, terms.graph, terms.likelihood
+        graph, likelihood = self.graph, self.likelihood
+        self.points, self.names = points, graph.names
+        self.sizes = {name: place.stop - place.start for name, place in graph.places.items()}
+        self.width = likelihood.width + graph.dim
+
+        omitted = pt.vector("omitted", dtype="float64", shape=(likelihood.layout.n_obs,))
+        removed = likelihood.removed(terms.graphs, omitted)
+        self._density = graph.compile(terms.density)
+        self._log_lik = graph.compile(likelihood.log_lik(pt, terms.graphs))
+        if likelihood.dependent:
+            self._removed = graph.compile(removed, omitted)
+        self._nuts = TakingTurns(Nuts(graph, terms.density - removed, omitted), Turns())
+
+    def log_density(self, points: Floats) -> Floats:
+        return in_batches(self._density, points, self.width)
+
+    def log_lik(self, points: Floats, indices: Indices) -> Floats:
+        return in_batches(lambda batch: self._log_lik(batch)[:, indices], points, self.width)
+
+    def gradient(self, points: Floats) -> Floats:
+        return in_batches(self._gradient, points, self.width)
+
+    def constrain(self, points: Floats) -> Floats:
+        return in_batches(self._constrain, points, self.width)
+
+    def removed(self, points: Floats, omitted: Floats) -> Floats:
+        return in_batches(lambda batch: self._removed(batch, omitted), points, self.width)
+
+    def fixed_prior(self, points: Floats) -> Floats:
+        return in_batches(self._fixed_prior, points, self.graph.dim)
+
+    def draw(self, points: Floats, seed: int) -> Floats:
+        function, generators = self._drawing
+        pm.pytensorf.reseed_rngs(generators, seed)
+        draws = np.array([function(point) for point in points], dtype=np.float64)
+        if draws.shape[1] != self.likelihood.layout.n_obs:
+            raise ValueError("its draws have another shape than its data")
+        return draws
+
+    def sample(self, omitted: Floats, seed: int) -> Floats:
+        return self._nuts(omitted, self.points[:, -1], self.points.shape[1], seed)[0]
+
+    def resample(self) -> Flags:
+        """Replace the draws by those of NUTS, started from them, and say which diverged."""
+        n_chains, n_draws = RESAMPLED_SHAPE
+        omitted, starts = np.zeros(self.likelihood.layout.n_obs), probed(self.points, n_chains)
+        self.points, diverging = self._nuts(omitted, starts, n_draws, RESAMPLING_SEED)
+        return diverging
+
+    @cached_property
+    def _gradient(self) -> Any:
+        return self.graph.compile(self.graph.gradient(self.terms.density))
+
+    @cached_property
+    def _constrain(self) -> Any:
+        return self.graph.compile(self.graph.constrained())
+
+    @cached_property
+    def _fixed_prior(self) -> Any:
+        model, values = self.graph.model, set(self.graph.values)
+        potentials = [one for one in model.potentials if one.name not in self.likelihood.term_names]
+        every = [*model.free_RVs, *potentials]
+        terms = self.graph.plain(model.logp(vars=every, jacobian=False, sum=False))
+        single = [term.sum() for term in terms if len(values & set(graph_inputs([term]))) == 1]
+        return self.graph.compile(pt.add(pt.zeros((), "float64"), 0.0, *single))
+
+    @cached_property
+    def _drawing(self) -> tuple[Any, list[Any]]:
+        """Not every distribution can be vectorised, so this function takes a single point."""
+        variables = [self.graph.model[name] for name in self.likelihood.term_names]
+        laws = self.graph.plain([self.terms.given_values(one) for one in variables])
+        draws = pt.concatenate([law.ravel().astype("float64") for law in laws])
+        # The user's model keeps its own random states.
+        theirs = pm.pytensorf.find_rng_nodes([draws])
+        ours = [pytensor.shared(np.random.default_rng(0)) for _ in theirs]
+        point = pt.dvector("point")
+        draws = clone_replace(draws, self.graph.parts(point) | dict(zip(theirs, ours, strict=True)))
+        return pm.pytensorf.compile([point], draws, on_unused_input="ignore"), ours
+
+
+def _statement(variable: Any) -> str:
+    """Word a variable as PyMC does, but with '...' for whatever it does not spell out."""
+    try:
+        text = variable.str_repr()
+    except Exception:  # PyMC cannot print every variable, and the words are only for a report.
+        text = variable.name
+    return re.sub(r"f\([^()]*\)|<\w+>", "...", text)
