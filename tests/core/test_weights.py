@@ -57,3 +57,15 @@ def test_the_normal_limit_matches_the_bootstrap(monkeypatch):
     bootstrapped = bootstrapped_pseudo_bma(elpd, None, rng)
     monkeypatch.setattr(pseudo_bma, "_NORMAL_FROM", 1000)
     assert_allclose(bootstrapped_pseudo_bma(elpd, None, rng), bootstrapped, atol=0.03)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-9, 1e-2, 300])
+def test_stacking_finds_the_optimum_among_hundreds_of_similar_models(jitter):
+    rng = np.random.default_rng(0)
+    kinds = -0.5 * (rng.normal(0, 2, 200) - np.linspace(-4, 4, 60)[:, None]) ** 2
+    elpd = np.tile(kinds, (5, 1)) + jitter * rng.normal(size=(300, 200))
+    weights, shortfall = stacking(list(elpd))
+    densities = np.exp(elpd - elpd.max(axis=0))
+    assert max(shortfall, (densities / (weights @ densities)).mean(axis=1).max() - 1) < 1e-9
+    if jitter == 0:
+        assert np.ptp(weights.reshape(5, 60), axis=0).max() < 1e-5

@@ -8,6 +8,7 @@ from heldout.core.types import Flags, Floats
 
 _TOLERANCE = 1e-10
 _PILOT_SIZE = 3000
+_FEWEST_ENTERING = 32
 # A gain this near 1 might be above it, for all that single precision can tell.
 _MARGIN = 5e-6
 
@@ -19,40 +20,60 @@ def stacking(
 
     A model's gain is the mean ratio of its density to the mixture's. At the optimum none is above
     1, and a model whose gain is below 1 has no weight. Identical models share their weight equally.
+
+    Most models get no weight, so only a working set is optimised. It takes in the models with the
+    highest gains, until no other would gain.
     """
     if counts is not None:
         elpd, counts = [values[counts > 0] for values in elpd], counts[counts > 0]
-    n_obs, n_models = len(elpd[0]), len(elpd)
+    n_obs = len(elpd[0])
     shares = np.full(n_obs, 1 / n_obs) if counts is None else counts / counts.sum()
 
-    weights, working = np.full(n_models, 1 / n_models), np.ones(n_models, dtype=bool)
-    if (stride := n_obs // _PILOT_SIZE) > 3:
-        # Most models get no weight. A sample tells which, and they then need only be checked.
-        weights = stacking([values[::stride] for values in elpd], shares[::stride], 1e-5)[0]
-        working = weights > 0
+    weights = _first_weights(elpd, shares)
+    working = weights > 0
     while True:
         densities = np.array([values for values, used in zip(elpd, working, strict=True) if used])
         peaks = densities.max(axis=0)
         np.exp(np.subtract(densities, peaks, out=densities), out=densities)
+        start = weights[working]
         # No observation may start out with a density of 0.
-        start = np.maximum(weights[working], 1 / n_obs)
+        start = np.where(start > 0, np.maximum(start, 1 / n_obs), 0)
         weights[working], shortfall = _maximised(densities, shares, start / start.sum(), tolerance)
         if working.all():
             return weights, shortfall
         log_base = peaks + np.log(weights[working] @ densities / shares)
-        entering = _would_gain(elpd, log_base, ~working)
+        log_gains = _log_gains(elpd, log_base, ~working)
+        entering = _highest(log_gains, max(_FEWEST_ENTERING, working.sum()))
+        entering &= log_gains > -_MARGIN
         if not entering.any():
             return weights, shortfall
         working |= entering
+        # Newton's method can only double a density at each step.
+        weights[entering & (log_gains > 1)] = 1 / n_obs
 
 
-@np.errstate(over="ignore")
-def _would_gain(elpd: Sequence[Floats], log_base: Floats, asked: Flags) -> Flags:
-    gains, terms = np.zeros(len(elpd)), np.empty(len(log_base), dtype=np.float32)
+def _first_weights(elpd: Sequence[Floats], shares: Floats) -> Floats:
+    """Start from the weights for a sample of the observations, or else from the best models."""
+    if (stride := len(shares) // _PILOT_SIZE) > 3:
+        return stacking([values[::stride] for values in elpd], shares[::stride], 1e-5)[0]
+    best = _highest(np.array([(shares * values).sum() for values in elpd]), _FEWEST_ENTERING)
+    return best / best.sum()
+
+
+def _highest(values: Floats, n: int) -> Flags:
+    """Mark the n highest values, and any that tie with them."""
+    return values >= np.sort(values)[-n:][0]
+
+
+@np.errstate(over="ignore", divide="ignore")
+def _log_gains(elpd: Sequence[Floats], log_base: Floats, asked: Flags) -> Floats:
+    log_gains, terms = np.full(len(elpd), -np.inf), np.empty(len(log_base), dtype=np.float32)
     for model in np.flatnonzero(asked).tolist():
         np.subtract(elpd[model], log_base, out=terms, casting="same_kind")
-        gains[model] = np.exp(terms, out=terms).sum()
-    return gains > 1 - _MARGIN
+        # Where the sum would overflow, its largest term ranks the model well enough.
+        peak = terms.max()
+        log_gains[model] = peak if peak > 50 else np.log(np.exp(terms, out=terms).sum())
+    return log_gains
 
 
 def _maximised(
