@@ -132,3 +132,10 @@ def test_far_tails_keep_their_digits():
     # A gamma of shape 2 has the survival function (1 + x) exp(-x).
     far = family_named("gamma").log_survival(1000 * one, 0 * eta, {"shape": 2 * one})
     np.testing.assert_allclose(far, np.log(2001) - 2000, atol=1e-5)
+
+
+def test_the_beta_binomial_cdf_of_few_trials_beside_many():
+    y, trials, eta = np.array([2.0, 2900]), np.array([5.0, 3000]), np.full((1, 2), 3.0)
+    found = family_named("betabinomial").cdf(y, eta, {"trials": trials, "phi": np.array([2.0])})
+    a = 2 * special.expit(3)
+    assert found[0] == pytest.approx(stats.betabinom.cdf(y, trials, a, 2 - a), rel=1e-8)

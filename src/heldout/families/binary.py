@@ -38,6 +38,9 @@ class Binomial(Family):
         trials = self.trials(params)
         return -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
 
+    def canonical(self, params: Params) -> tuple[Floats, bool] | None:
+        return self.trials(params), True
+
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return y - self.mean(eta, params)
 
@@ -102,7 +105,7 @@ class BetaBinomial(Binomial):
         gap = log_coefficient_slope(y, a) - log_coefficient_slope(self.trials(params) - y, b)
         return super().slope(y, eta, params) + gap * a * b / params["phi"]
 
-    curvature = Family.curvature
+    canonical, curvature = Family.canonical, Family.curvature
 
     def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
         (a, b), trials, phi = _beta_shapes(eta, params), self.trials(params), params["phi"]
@@ -119,7 +122,7 @@ class BetaBinomial(Binomial):
         log_mass = self.log_prob(np.zeros(1), eta, params)
         total = np.zeros(np.broadcast_shapes(log_mass.shape, np.shape(y)))
         for count in range(int(np.max(y)) + 1):
-            total += np.exp(log_mass) * (count <= y)
+            total += np.exp(np.where(count <= y, log_mass, -np.inf))
             left = np.maximum(trials - count, 1)
             log_mass += np.log(left * (count + a) / ((count + 1) * (left - 1 + b)))
         return np.where(y >= trials, 1.0, np.minimum(total, 1))

@@ -55,6 +55,12 @@ class Poisson(_Counts):
     def constant(self, y: Floats, params: Params) -> Floats:
         return -special.gammaln(y + 1)
 
+    def canonical(self, params: Params) -> tuple[Floats, bool]:
+        return np.ones(1), False
+
+    def count_dispersion(self, params: Params) -> Floats:
+        return _ZERO
+
     def pooled(self, terms: Terms, starts: Indices) -> tuple[Terms, Floats]:
         y, eta, _ = terms
         highest = np.maximum.reduceat(eta, starts)
@@ -97,6 +103,9 @@ class NegativeBinomial(_Counts):
 
     def constant(self, y: Floats, params: Params) -> Floats:
         return _once_per_count(log_coefficient, y, params["phi"])
+
+    def count_dispersion(self, params: Params) -> Floats:
+        return 1 / params["phi"]
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         phi = params["phi"]

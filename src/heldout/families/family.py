@@ -148,6 +148,14 @@ class Family(Likelihood):
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         """Return P(Y <= y). For counts, y may be -1."""
 
+    def canonical(self, params: Params) -> tuple[Floats, bool] | None:
+        """Return `trials` and `binomial`, if the likelihood has the form of `CanonicalRows`."""
+        return None
+
+    def count_dispersion(self, params: Params) -> Floats | None:
+        """Return 1 / phi for a negative binomial with the log link, and 0 for such a Poisson."""
+        return None
+
     def log_survival(self, y: Floats, eta: Floats, params: Params) -> Floats:
         """Return log P(Y > y). A family that is `on_log_scale` defines it, and can be censored."""
         raise NotImplementedError

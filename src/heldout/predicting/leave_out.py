@@ -11,13 +11,14 @@ from functools import partial
 
 import numpy as np
 
-from heldout.core.smoothing import smooth
+from heldout.core.forecasts.summary import Weighting
 from heldout.core.types import Floats, Indices
 from heldout.effects.integrator import Integrator
 from heldout.effects.sets import Sets
-from heldout.predicting.batches import Batch, Outcomes, Weighting, pieces, same_weights
+from heldout.predicting.batches import Batch, Outcomes, engine, pieces, same_weights
 from heldout.predicting.outcomes import PredictiveDraws, Simulate, stored
 from heldout.predicting.tabulation import tabulated
+from heldout.scoring.one_pass import wants_kernel
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.smoothing import PsisEstimate
 from heldout.sources.loglik import LogLik
@@ -49,9 +50,9 @@ class LeaveOut:
                 repeats = math.ceil(_FEWEST_DRAWS / data.loglik.n_draws)
             points = np.repeat(data.flat_points, repeats, axis=0)
             outcomes = self._outcomes(self.predictor, points, sets, estimate.integrator)
-        weightings = partial(self._weightings, estimate, repeats)
+        weighting = partial(self._weighting, estimate, repeats)
         n_draws = data.loglik.n_draws * repeats
-        return [Batch(rows, outcomes, weightings) for rows in pieces(sets.rows, n_draws)]
+        return [Batch(rows, outcomes, weighting) for rows in pieces(sets.rows, n_draws)]
 
     def repaired(self, estimate: PsisEstimate) -> Iterator[Batch]:
         """Predict each repaired unit from its own weighted draws."""
@@ -62,8 +63,8 @@ class LeaveOut:
             assert not isinstance(self.predictor, LogLik)
             weighty, own = repair.log_weights > _NEGLIGIBLE, self._members.take(np.array([unit]))
             outcomes = self._outcomes(self.predictor, repair.points[weighty], own, integrator)
-            weightings = partial(same_weights, repair.log_weights[weighty])
-            yield from (Batch(r, outcomes, weightings) for r in pieces(own.rows, weighty.sum()))
+            weighting = partial(same_weights, repair.log_weights[weighty])
+            yield from (Batch(r, outcomes, weighting) for r in pieces(own.rows, weighty.sum()))
 
     @property
     def _members(self) -> Sets:
@@ -95,26 +96,24 @@ class LeaveOut:
             lambda band: [(sets.rows, simulate(band, sets.rows, rng))], points, sets.rows, height
         )
 
-    def _weightings(
-        self, estimate: PsisEstimate, repeats: int, rows: Indices
-    ) -> Iterator[Weighting]:
+    def _weighting(self, estimate: PsisEstimate, repeats: int, rows: Indices) -> Weighting:
         summary, groups = estimate.summary, self.data.groups
         loglik = summary.data.loglik
-        units, which = np.unique(
-            rows if groups is None else groups.codes[rows], return_inverse=True
+        units = rows if groups is None else groups.codes[rows]
+        # A group's rows come one after another, and share its weights.
+        starts = np.flatnonzero(np.diff(units, prepend=-1))
+        units, sizes = units[starts], np.diff(starts, append=len(units))
+        removed = np.asarray((summary.data.removed or loglik.fetch)(units).T, float)
+        if loglik.log_correction is not None:
+            removed = removed - loglik.log_correction
+        weights, ratios, r_eff = engine(wants_kernel(self.data)).leave_out_weighting(
+            removed, summary.columns["r_eff"][units]
         )
-        weightings = []
-        for unit, column in zip(
-            units, (summary.data.removed or loglik.fetch)(units).T, strict=True
-        ):
-            log_ratios = -column.astype(np.float64)
-            if loglik.log_correction is not None:
-                log_ratios += loglik.log_correction
-            r_eff = float(summary.columns["r_eff"][unit])
-            both = smooth(log_ratios, r_eff).log_weights, log_ratios
-            log_weights, log_ratios = (np.repeat(one, repeats) for one in both)
-            weightings.append(Weighting(log_weights, log_ratios, r_eff))
-        return (weightings[place] for place in which)
+        if repeats > 1:
+            weights, ratios = weights.repeat(repeats, 1) / repeats, ratios.repeat(repeats, 1)
+        if len(units) < len(rows):
+            weights, ratios, r_eff = (one.repeat(sizes, 0) for one in (weights, ratios, r_eff))
+        return Weighting(weights, ratios, r_eff)
 
 
 def _with_new_effects(

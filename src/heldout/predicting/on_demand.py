@@ -13,7 +13,7 @@ from heldout.scoring.options import Options
 from heldout.sources.predictive import may_hold_predictive
 from heldout.support.errors import HeldoutWarning, InputError
 
-# Predictions take a millisecond or two each, and a report should not take minutes.
+# Predictions of a multilevel model take milliseconds each, and a report should not take minutes.
 _MOST_OBSERVATIONS = 20_000
 _SHARED_OPTIONS = ("var", "by", "drop_nan", "repair", "threads", "progress", "seed")
 _OTHER_TASKS = ("counts", "log_p", "log_q", "subsample")

@@ -21,6 +21,7 @@ from heldout.predicting.outcomes import observed, replicates_of, simulated
 from heldout.results.finding import Finding
 from heldout.results.predictions import Predictions, interval_levels
 from heldout.scoring.assembly import warn_of_doubts
+from heldout.scoring.one_pass import wants_kernel
 from heldout.scoring.options import OF_REPAIR, Options
 from heldout.scoring.prepare import prepare
 from heldout.support.errors import InputError, warn
@@ -28,7 +29,7 @@ from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
 _LEVELS = [0.5, *(level for p in (0.5, 0.8, 0.9, 0.95) for level in interval_levels(p))]
-_OPTIONS = ("by", "stratify", "folds", "var", "r_eff", "log_p", "log_q", "drop_nan", *OF_REPAIR)
+_OPTIONS = ("by", "stratify", "folds", "var", "r_eff", "log_p", "log_q", "drop_nan", "engine")
 _CONDITIONAL = (
     "Each log-likelihood term is conditional on the other observations. These predictions are "
     "right only if y_rep was drawn on the same terms; ordinary posterior predictive draws have "
@@ -57,8 +58,8 @@ def predictions(
 
     With `by`, as for `loo`, each observation is predicted without its whole group. It also takes
     `stratify` and `folds`, as `kfold` does, and `var`, `r_eff`, `log_p`, `log_q`, `drop_nan`,
-    `repair`, `threads`, `executor`, `progress` and `seed`, as `loo` does. The seed serves the
-    simulation and the PIT of counts too.
+    `repair`, `engine`, `threads`, `executor`, `progress` and `seed`, as `loo` does. The seed serves
+    the simulation and the PIT of counts too.
 
     >>> import heldout as ho
     >>> counts = {"x": [0, 1, 2, 3, 4, 5, 6, 7], "y": [1, 2, 2, 4, 6, 9, 14, 20]}
@@ -67,7 +68,7 @@ def predictions(
     ((8,), True, True)
     """
     levels, model = _levels(quantiles), model_of(source) if y_rep is None else None
-    checked = Options.of(options, _OPTIONS, sources=[model])
+    checked = Options.of(options, (*_OPTIONS, *OF_REPAIR), sources=[model])
     predictive = None if model is None else model.predictive
     simulates, refits = predictive is not None, k is not None or checked.folds is not None
     if refits and (not simulates or checked.drop_nan):
@@ -98,7 +99,9 @@ def predictions(
             seeded = replace(data, options=replace(checked, seed=seed))
             plan = plans.by_importance(seeded, simulate, seed)
 
-    summariser = Summariser(plan.batches, outcomes, plan.reliable, seed, checked)
+    summariser = Summariser(
+        plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows)
+    )
     result = _assembled(rows.layout, data.groups, plan, summariser, levels, no_mean)
     if data.loglik.dependent and not simulates:
         caveat = Finding("conditional_terms", _CONDITIONAL)
@@ -132,10 +135,11 @@ def _assembled(
     levels: Floats,
     no_mean: str | None,
 ) -> Predictions:
-    y, (summary, quantiles) = summariser.y, summariser.summarise(levels)
+    y, summaries = summariser.y, summariser.summarise(levels)
+    summary = summaries.forecasts.records
     mean, sd, distance, spread = (summary[n].copy() for n in ("mean", "sd", "distance", "spread"))
     binary = bool(summary["binary"].all() and np.isin(y, (0, 1)).all())
-    if binary and summary["exact"].all():
+    if binary and summaries.exact_means.all():
         distance, spread = np.abs(y - mean), 2 * mean * (1 - mean)
         sd = np.sqrt(spread / 2)
     if no_mean is not None:
@@ -164,7 +168,7 @@ def _assembled(
         layout=layout,
         clusters=None if groups is None else groups.codes,
         levels=levels,
-        quantiles=quantiles,
+        quantiles=summaries.quantiles(),
         pit_p_value=p_value,
         binary=binary,
         criterion=plan.criterion,

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from heldout.core.canonical import CanonicalRows
 from heldout.core.types import Array, Floats, Indices
 from heldout.families.family import Family, Statistic, Terms
+from heldout.regression import compiled
 from heldout.regression.multilevel.covariance import EffectValues, times
 from heldout.regression.parameters import Values
 from heldout.regression.terms import ETA
@@ -16,6 +18,8 @@ from heldout.regression.terms import ETA
 # Sums are taken over tiles of about this many values, which stay in the processor's cache.
 _TILE = 2**15
 _TILE_ROWS = 1024
+# The kernel computes this many points at once, so NumPy is quicker for a few.
+_MANY_POINTS = 8
 
 Selection = Indices | slice
 EVERY = slice(None)
@@ -50,11 +54,13 @@ class Data:
         """Return the terms with eta shaped (points, rows), without effects that are integrated."""
         return self.terms_at(self.linear(values, rows, points), values, rows, points)
 
-    def linear(self, values: Values, rows: Selection, points: slice = EVERY) -> dict[str, Floats]:
+    def linear(
+        self, values: Values, rows: Selection, points: slice = EVERY, order: Literal["C", "F"] = "C"
+    ) -> dict[str, Floats]:
         """Return each linear predictor, as (points, rows)."""
         linear = {}
         for name, coefficients in values.coefficients.items():
-            linear[name] = coefficients[points] @ self.matrices[name][rows].T
+            linear[name] = np.matmul(coefficients[points], self.matrices[name][rows].T, order=order)
             if (offset := self.offsets[name][rows]).any():
                 linear[name] += offset
         for name, (predictor, root, standard) in values.effects.items():
@@ -92,6 +98,10 @@ class Independent:
         return replace(self, data=new)
 
     def pointwise(self, values: Values, rows: Indices) -> Floats:
+        if values.n_points >= _MANY_POINTS and self._canonical:
+            from heldout.core.kernel.terms import pointwise
+
+            return pointwise(values.coefficients[ETA], self._canonical.take(rows))
         terms = np.empty((values.n_points, len(rows)))
         for points, part in _tiles(*terms.shape):
             terms[points, part] = self.family.log_prob(*self.data.terms(values, rows[part], points))
@@ -107,6 +117,10 @@ class Independent:
         return self.pointwise(values, np.arange(len(self.data)))
 
     def total(self, values: Values) -> Floats:
+        if values.n_points >= _MANY_POINTS and self._canonical:
+            from heldout.core.kernel import terms
+
+            return terms.total(values.coefficients[ETA], self._canonical)
         total = np.full(values.n_points, self._fixed_total)
         for points, rows in self._tiles(values):
             total[points] += self._tile_total(*self.data.terms(values, rows, points))
@@ -168,16 +182,45 @@ class Independent:
 
     def expectation(self, values: Values, rows: Indices, statistic: Statistic) -> Floats:
         """Return the mean of a statistic of each row's distribution, as that row is left out."""
-        return statistic(*self.data.terms(values, rows))
+        return statistic(*self._terms_by_row(values, rows))
+
+    def cdf(self, values: Values, rows: Indices) -> Floats:
+        """Return P(Y <= y) for each row, as that row is left out."""
+        large = len(self.data) >= compiled.MANY_ROWS
+        statistic = partial(compiled.cdf, self.family) if large else self.family.cdf
+        return self.expectation(values, rows, statistic)
 
     def simulate(self, values: Values, rows: Indices, rng: np.random.Generator) -> Floats:
         """Draw a new response for each row, as that row is left out."""
-        _, eta, params = self.data.terms(values, rows)
-        return self.family.simulate(eta, params, rng)
+        terms = self._terms_by_row(values, rows)
+        if len(self.data) >= compiled.MANY_ROWS:
+            return compiled.simulate(self.family, terms, rng)
+        return self.family.simulate(terms.eta, terms.params, rng)
+
+    def _terms_by_row(self, values: Values, rows: Indices) -> Terms:
+        """Keep each row's values together in memory, as predictions read them."""
+        return self.data.terms_at(self.data.linear(values, rows, order="F"), values, rows)
 
     def _tiles(self, values: Values) -> Iterator[tuple[slice, slice]]:
         """A tile has all the rows if there are effects, so that each effect is scaled once."""
         return _tiles(values.n_points, len(self.data), len(self.data) * bool(values.effects))
+
+    @cached_property
+    def _canonical(self) -> CanonicalRows | None:
+        """The kernel computes the terms from these, where it can and where that pays."""
+        data, form = self.data, self.family.canonical(self.data.given)
+        if form is None or data.groups or len(data) < compiled.MANY_ROWS:
+            return None
+        trials, binomial = form
+        constants = self.family.constant(data.y, data.given) + data.log_jacobian
+        matrix, offsets, y, trials, constants = (
+            np.ascontiguousarray(values, float)
+            for values in (
+                data.matrices[ETA],
+                *np.broadcast_arrays(data.offsets[ETA], data.y, trials, constants),
+            )
+        )
+        return CanonicalRows(matrix, offsets, y, trials, constants, binomial)
 
     @cached_property
     def _log_jacobian(self) -> float:

@@ -77,11 +77,12 @@ class PredictiveDistribution:
     @np.errstate(over="ignore")
     def cdf(self, points: Floats, rows: Indices) -> tuple[Floats, Floats]:
         likelihood, values = self.posterior.likelihood, self._values(points)
-        at_most = likelihood.expectation(values, rows, likelihood.family.cdf)
+        at_most = likelihood.cdf(values, rows)
         if likelihood.family.measure == "mass":
-            own = likelihood.pointwise(values, rows)
-            below = np.where(likelihood.data.y[rows] > 0, at_most - np.exp(own), 0.0)
-            return np.maximum(below, 0), at_most
+            below = likelihood.pointwise(values, rows)
+            np.subtract(at_most, np.exp(below, out=below), out=below)
+            below[:, likelihood.data.y[rows] <= 0] = 0
+            return np.maximum(below, 0, out=below), at_most
         if (events := likelihood.data.given.get("event")) is not None:
             return at_most, np.where(events[rows], at_most, 1.0)
         if self.response.decreasing:

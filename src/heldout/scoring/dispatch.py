@@ -22,7 +22,6 @@ from heldout.support.running import Running, in_order, on_threads
 
 # What the blocks being read or sent may take together, however many cores there are.
 _BYTES_AT_ONCE = 2**28
-_COMPILING = "heldout: compiling its kernel, once for this installation..."
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,6 @@ class BlockScorer:
         if self.compiled and self.removed is None:
             from heldout.core.kernel import block as kernel
 
-            kernel.load_kernel(lambda: print(_COMPILING, file=sys.stderr))
             stats = kernel.score_block(*arguments)
         else:
             stats = score_block(*arguments, self.removed and self.removed(units))

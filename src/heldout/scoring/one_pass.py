@@ -95,7 +95,7 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
         order = np.argsort(loglik.blocks, kind="stable")
         loglik = replace(loglik, fetch=picked(loglik.fetch, order))
     task = BlockScorer(
-        loglik, estimator, counts, data.r_eff(), order, _wants_kernel(data), data.removed
+        loglik, estimator, counts, data.r_eff(), order, wants_kernel(data), data.removed
     )
 
     blocks = blocks_of(loglik)
@@ -121,7 +121,7 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
     return DrawSummary(data, estimator, columns, totals, influence)
 
 
-def _wants_kernel(data: Prepared) -> bool:
+def wants_kernel(data: Prepared) -> bool:
     loglik, choice = data.loglik, data.options.engine
     if choice != "auto":
         return choice == "numba"

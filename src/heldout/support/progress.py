@@ -37,6 +37,11 @@ def tracking(what: str, total: int, wanted: bool | None) -> Iterator[Callable[[f
         yield advance
 
 
+def announce(message: str) -> None:
+    """Explain a wait that no bar can measure."""
+    print(f"heldout: {message}", file=sys.stderr)
+
+
 def _new_bar(*, transient: bool) -> Any:
     from rich import console, progress
 

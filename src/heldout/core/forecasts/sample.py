@@ -10,9 +10,9 @@ from heldout.core.types import Flags, Floats
 
 FEWEST_BEYOND = 5
 """A quantile needs this many effective draws on its outer side."""
-_FEW_VALUES = 30
-_NEIGHBOURS = 3
-_INFINITE_VARIANCE = 0.5
+FEW_VALUES = 30
+NEIGHBOURS = 3
+INFINITE_VARIANCE = 0.5
 
 
 class PredictiveSample(NamedTuple):
@@ -30,7 +30,7 @@ class PredictiveSample(NamedTuple):
     @property
     def few_values(self) -> bool:
         """This is True if there is no tail to speak of, as with binary data or small counts."""
-        return bool(np.count_nonzero(np.diff(self.values)) < _FEW_VALUES)
+        return bool(np.count_nonzero(np.diff(self.values)) < FEW_VALUES)
 
     def sd(self) -> float:
         squares = np.square(self.values - self.weights @ self.values)
@@ -54,7 +54,7 @@ class PredictiveSample(NamedTuple):
     def step_at(self, y: float) -> float:
         """Return the typical weight of a draw near y, which limits how finely `shares` resolves."""
         at = int(np.searchsorted(self.values, y))
-        return float(self.weights[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS].mean())
+        return float(self.weights[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS].mean())
 
     def quantiles(self, levels: Floats, *, discrete: bool) -> tuple[Floats, Flags]:
         """Return the quantiles, and whether enough draws lie beyond each.
@@ -73,10 +73,9 @@ class PredictiveSample(NamedTuple):
         return 1 / pairs if pairs > 0 else math.nan
 
 
-def k_of_mean(values: Floats, log_ratios: Floats, r_eff: float) -> float:
+def k_of_mean(values: Floats, ratios: Floats, r_eff: float) -> float:
     """Return k of the heavier tail of value x ratio (Vehtari et al. 2024), or -inf if both tie."""
-    ratios = np.exp(log_ratios - log_ratios.max())
-    if (k := _k_of_tails(values * ratios, r_eff)) <= _INFINITE_VARIANCE:
+    if (k := _k_of_tails(values * ratios, r_eff)) <= INFINITE_VARIANCE:
         return k
     # A few values of the rarer sign, beyond many terms near 0, pass for a heavy tail. The error of
     # the mean does not depend on where 0 lies, so a real one shows about the mean too.

@@ -1,1 +1,1 @@
-"""The Numba twin of `core.block`. Importing any module here loads Numba."""
+"""Numba twins of the NumPy code that large inputs wait for. Any module here loads Numba."""

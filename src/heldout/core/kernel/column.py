@@ -11,7 +11,7 @@ from heldout.core import pareto
 from heldout.core.kernel.elementary import exp_both_ways, expm1
 from heldout.core.kernel.mixing import relative_efficiency
 from heldout.core.kernel.pareto import capped_quantiles, fit_pareto
-from heldout.core.kernel.selection import bound_on_lowest, deal, groups_for, sort_lowest
+from heldout.core.kernel.selection import Dealt, deal, groups_for, sort_tail
 from heldout.core.kernel.simd import (
     LANES,
     Pointer,
@@ -34,29 +34,33 @@ _WIDEST_RANGE = 300.0
 tail_length = inlined(pareto.tail_length)
 
 
-class Survey(NamedTuple):
-    """What the first passes over a column leave for LOO."""
+class Tail(NamedTuple):
+    """The workspace holds its `exceedances` and their `smoothed` values, in ascending order."""
 
-    usable: bool
-    n_groups: int
-    highest_minimum: float
+    length: int
+    draws: Pointer
+    unit: float
+    """This is the ratio at the cutoff. A draw's ratio is unit x (1 + exceedance)."""
+    k: float
 
 
 @routine
 def survey(
     column: Pointer, n_draws: int, ahead: Pointer, for_loo: bool, work: Workspace, record: Any
-) -> Survey:
+) -> Dealt:
     """Record the range, moments and lppd, and fill `likelihoods`, `minima` and LOO's `ratios`.
 
-    A column that is not finite, is constant or is too wide is not usable.
+    A column that is not finite, is constant or is too wide is left to NumPy, and
+    its `low` is given as NaN.
     """
     n_padding = padded(n_draws) - n_draws
     for s in range(n_draws, n_draws + n_padding):
         column[s] = column[0]
     n_groups = groups_for(tail_length(n_draws, 1.0) + 1, n_draws)
-    low, highest_minimum, high = deal(column, n_draws, n_groups, work.minima)
+    dealt = deal(column, n_draws, n_groups, work.minima)
+    low, high, unusable = dealt.low, dealt.high, Dealt(0, math.nan, math.nan, math.nan)
     if not 0 < high - low < _WIDEST_RANGE:
-        return Survey(False, 0, 0.0)
+        return unusable
 
     # Padding at the maximum adds 0 to the moments, and 1 to the likelihoods.
     for s in range(n_draws, n_draws + n_padding):
@@ -72,13 +76,13 @@ def survey(
             store(work.ratios, s, ratio)
         likelihoods += likelihood
 
-    total, squares = _sums(column, n_draws, high)
+    total, squares = sums(column, n_draws, high)
     mean = total / n_draws
     record["low"], record["high"], record["mean"] = low, high, high + mean
     record["variance"] = (squares - n_draws * mean * mean) / (n_draws - 1)
     record["lppd"] = high + math.log((sum_of(likelihoods) - n_padding) / n_draws)
     # A NaN can slip past a minimum, but not past a sum.
-    return Survey(not math.isnan(mean), n_groups, highest_minimum)
+    return unusable if math.isnan(mean) else dealt
 
 
 @routine
@@ -101,13 +105,34 @@ def add_plain_influence(
 
 
 @routine
+def smooth_tail(column: Pointer, n_draws: int, r_eff: float, dealt: Dealt, work: Workspace) -> Tail:
+    """Fit and smooth the tail of a surveyed column's ratios. An odd one has a k of NaN."""
+    n_tail, odd = tail_length(n_draws, r_eff), Tail(0, work.sorted_draws, math.nan, math.nan)
+    if n_tail < pareto.SHORTEST_TAIL:
+        return odd
+    n_sorted = sort_tail(column, n_draws, n_tail, dealt, work)
+    if n_sorted == 0:
+        return odd
+    draws = offset(work.sorted_draws, n_sorted - n_tail)
+    depths = offset(work.sorted_depths, n_sorted - n_tail)
+    for j in range(0, n_tail, LANES):
+        excess = where(lane_numbers() < n_tail - j, load(depths, j) - depths[-1], 0.0)
+        store(work.exceedances, j, expm1(excess))
+    k, scale = fit_pareto(work.exceedances, n_tail, work)
+    if not (scale > 0 and abs(k) > 1e-100):
+        return odd
+    capped_quantiles(n_tail, k, scale, work.exceedances[n_tail - 1], work.smoothed)
+    return Tail(n_tail, draws, work.ratios[draws[-1]], k)
+
+
+@routine
 def leave_out(
     column: Pointer,
     n_draws: int,
     n_chains: int,
     count: float,
     r_eff: float,
-    seen: Survey,
+    dealt: Dealt,
     work: Workspace,
     record: Any,
 ) -> bool:
@@ -116,32 +141,10 @@ def leave_out(
         r_eff = relative_efficiency(work.likelihoods, n_draws, n_chains, work)
         if math.isnan(r_eff):
             return False
-    n_tail = tail_length(n_draws, r_eff)
-    if n_tail < pareto.SHORTEST_TAIL:
-        return False
-    # The padding may stand among the minima.
-    wanted = n_tail + 1 + padded(n_draws) - n_draws
-    n_groups, highest_minimum = seen.n_groups, seen.highest_minimum
-    if 3 * wanted > 2 * n_groups:
-        n_groups = groups_for(wanted, n_draws)
-        highest_minimum = deal(column, n_draws, n_groups, work.minima)[1]
-    bound = bound_on_lowest(work.minima, n_groups, wanted, record["low"], highest_minimum)
-    n_sorted = sort_lowest(column, n_draws, bound, work)
-    if n_sorted == 0:
-        return False
-    tail = offset(work.sorted_draws, n_sorted - n_tail)
-    depths = offset(work.sorted_depths, n_sorted - n_tail)
-
-    # The tail is measured in units of the ratio at the cutoff.
-    unit = work.ratios[tail[-1]]
-    for j in range(0, n_tail, LANES):
-        excess = where(lane_numbers() < n_tail - j, load(depths, j) - depths[-1], 0.0)
-        store(work.exceedances, j, expm1(excess))
-    k, scale = fit_pareto(work.exceedances, n_tail, work)
-    if not (scale > 0 and abs(k) > 1e-100):
+    n_tail, tail, unit, k = smooth_tail(column, n_draws, r_eff, dealt, work)
+    if math.isnan(k):
         return False
     largest = work.exceedances[n_tail - 1]
-    capped_quantiles(n_tail, k, scale, largest, work.smoothed)
 
     raws = weights = squares = terms = splat(0.0)
     for j in range(0, n_tail, LANES):
@@ -161,7 +164,7 @@ def leave_out(
         work.ratios[tail[j]] = 0.0
     for s in range(n_draws, padded(n_draws)):
         work.ratios[s] = 0.0
-    body, body_squares = _sums(work.ratios, n_draws, 0.0)
+    body, body_squares = sums(work.ratios, n_draws, 0.0)
     weight, term_sum = body + sum_of(weights), n_draws - n_tail + sum_of(terms)
 
     record["elpd"] = record["high"] + math.log(term_sum / weight)
@@ -173,13 +176,14 @@ def leave_out(
 
 
 @routine
-def _sums(values: Pointer, n: int, origin: float) -> tuple[float, float]:
-    sums = squares = spare = splat(0.0)
+def sums(values: Pointer, n: int, origin: float) -> tuple[float, float]:
+    """Return the sum of the values less `origin`, and of their squares, with any padding."""
+    total = squares = spare = splat(0.0)
     for s in range(0, n, LANES):
         value = load(values, s) - origin
-        sums += value
+        total += value
         squares, spare = spare, squares + value * value
-    return sum_of(sums), sum_of(squares + spare)
+    return sum_of(total), sum_of(squares + spare)
 
 
 @routine

@@ -1,6 +1,6 @@
-"""exp, expm1 and log on vectors, to a relative error of 2e-13.
+"""Exponentials and logarithms of vectors, to a relative error of 2e-13 or less.
 
-The arguments of exp lie within +-700, and those of log are positive and normal.
+The arguments of an exponential lie within +-700, and those of log are positive and normal.
 """
 
 import math
@@ -25,38 +25,56 @@ _ROUNDER = 1.5 * 2**52
 _SQRT2 = math.sqrt(2)
 
 
-def _economised(first_power: int, n_terms: int) -> tuple[float, ...]:
-    """Return every second term of 2**r's series, as a short polynomial in r^2 for |r| <= 1/2."""
-    series = Polynomial([_LN2**n / math.factorial(n) for n in range(first_power, 24, 2)])
-    shortened = series.convert(domain=(0, 0.25), kind=Chebyshev).truncate(n_terms)
+def _economised(series: list[float], reach: float, n_terms: int) -> tuple[float, ...]:
+    """Return a short polynomial that is nearly the power series between 0 and `reach`."""
+    shortened = Polynomial(series).convert(domain=(0, reach), kind=Chebyshev).truncate(n_terms)
     return tuple(map(float, shortened.convert(kind=Polynomial).coef))
 
 
-_EVEN, _ODD = _economised(2, 4), _economised(1, 5)
+# The even and the odd terms of 2**r are polynomials in r^2, for |r| <= 1/2.
+_POWER_OF_TWO = [_LN2**n / math.factorial(n) for n in range(24)]
+_EVEN, _ODD = _economised(_POWER_OF_TWO[2::2], 0.25, 4), _economised(_POWER_OF_TWO[1::2], 0.25, 5)
+_FINE_EVEN = _economised(_POWER_OF_TWO[2::2], 0.25, 6)
+_FINE_ODD = _economised(_POWER_OF_TWO[1::2], 0.25, 6)
+# So is 2 atanh(s) / s in s^2, for s <= 1/3.
+_ATANH = _economised([2 / n for n in range(1, 50, 2)], 1 / 9, 10)
 
 
 @inlined
-def _reduced(x: Vector) -> tuple[Vector, ...]:
+def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
+    value = splat(coefficients[-1])
+    for power in range(len(coefficients) - 2, -1, -1):
+        value = coefficients[power] + x * value
+    return value
+
+
+@inlined
+def _reduced(x: Vector, even: tuple[float, ...], odd: tuple[float, ...]) -> tuple[Vector, ...]:
     """Write exp(x) as 2**n (1 + q e + r o), with q = r^2. Return r, q, e, o and n's carrier."""
     carrier = fused(x, 1 / _LN2, _ROUNDER)
     r = fused(x, 1 / _LN2, _ROUNDER - carrier)
-    q, e, o = r * r, _EVEN, _ODD
-    even = e[0] + q * (e[1] + q * (e[2] + q * e[3]))
-    odd = o[0] + q * (o[1] + q * (o[2] + q * (o[3] + q * o[4])))
-    return r, q, even, odd, carrier
+    q = r * r
+    return r, q, _polynomial(even, q), _polynomial(odd, q), carrier
+
+
+@inlined
+def exp(x: Vector) -> Vector:
+    """This one errs only as much as rounding x would, which a Poisson mean of billions needs."""
+    r, q, even, odd, carrier = _reduced(x, _FINE_EVEN, _FINE_ODD)
+    return raise_exponent(1.0 + (q * even + r * odd), carrier)
 
 
 @inlined
 def exp_both_ways(x: Vector) -> tuple[Vector, Vector]:
     """Return exp(x) and exp(-x). They share one polynomial, which is cheaper than a division."""
-    r, q, even, odd, carrier = _reduced(x)
+    r, q, even, odd, carrier = _reduced(x, _EVEN, _ODD)
     cosh = 1.0 + q * even
     return raise_exponent(fused(r, odd, cosh), carrier), lower_exponent(cosh - r * odd, carrier)
 
 
 @inlined
 def expm1(x: Vector) -> Vector:
-    r, q, even, odd, carrier = _reduced(x)
+    r, q, even, odd, carrier = _reduced(x, _EVEN, _ODD)
     scale = raise_exponent(splat(1.0), carrier)
     return scale * (q * even + r * odd) + (scale - 1.0)
 
@@ -77,3 +95,10 @@ def log_scaled(x: Vector, power_of_two: Vector) -> Vector:
 @inlined
 def log(x: Vector) -> Vector:
     return log_scaled(x, splat(0.0))
+
+
+@inlined
+def log1p_to_one(x: Vector) -> Vector:
+    """Return log(1 + x) for x from 0 to 1."""
+    s = x / (2.0 + x)
+    return s * _polynomial(_ATANH, s * s)

@@ -1,6 +1,7 @@
 """Finding and ordering the lowest values of a column, without sorting the rest."""
 
 import math
+from typing import NamedTuple
 
 from heldout.core.kernel.simd import (
     LANES,
@@ -25,19 +26,23 @@ from heldout.core.kernel.workspace import Workspace
 _MOVES_PER_VALUE = 64
 
 
+class Dealt(NamedTuple):
+    """A column's draws were dealt into groups, whose minima are in the workspace."""
+
+    n_groups: int
+    low: float
+    highest_minimum: float
+    high: float
+
+
 @inlined
 def groups_for(wanted: int, n_draws: int) -> int:
     return min(padded(3 * wanted), padded(n_draws))
 
 
 @routine
-def deal(
-    column: Pointer, n_draws: int, n_groups: int, minima: Pointer
-) -> tuple[float, float, float]:
-    """Deal the draws into groups and store each one's minimum.
-
-    Returns the column's lowest value, the highest minimum and the highest value.
-    """
+def deal(column: Pointer, n_draws: int, n_groups: int, minima: Pointer) -> Dealt:
+    """Deal the draws of a padded column into groups, and store each one's minimum."""
     low, middle, high = splat(math.inf), splat(-math.inf), splat(-math.inf)
     for group in range(0, n_groups, LANES):
         least = most = load(column, group)
@@ -48,17 +53,26 @@ def deal(
             s += n_groups
         store(minima, group, least)
         low, middle, high = minimum(low, least), maximum(middle, least), maximum(high, most)
-    return min_of(low), max_of(middle), max_of(high)
+    return Dealt(n_groups, min_of(low), max_of(middle), max_of(high))
 
 
 @routine
-def bound_on_lowest(
-    minima: Pointer, n_groups: int, wanted: int, below: float, above: float
-) -> float:
+def sort_tail(column: Pointer, n_draws: int, n_tail: int, dealt: Dealt, work: Workspace) -> int:
+    """Do as `sort_lowest` does for the tail, the draw before it, and a few more."""
+    # The padding may stand among the minima.
+    wanted = n_tail + 1 + padded(n_draws) - n_draws
+    if 3 * wanted > 2 * dealt.n_groups:
+        dealt = deal(column, n_draws, groups_for(wanted, n_draws), work.minima)
+    return sort_lowest(column, n_draws, _bound_on_lowest(work.minima, dealt, wanted), work)
+
+
+@routine
+def _bound_on_lowest(minima: Pointer, dealt: Dealt, wanted: int) -> float:
     """Return a value that `wanted` of the groups' minima reach, and so at least as many draws.
 
     With a few times that many groups, it lets in few draws more, and is quick to bisect for.
     """
+    n_groups, below, above, _ = dealt
     for _ in range(40):
         middle = 0.5 * (below + above)
         reached = 0

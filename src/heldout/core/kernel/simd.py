@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -26,7 +27,7 @@ _INTEGERS = ir.VectorType(_INT64, LANES)
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 routine: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS)
-"""This decorates a function that only other compiled code calls."""
+"""This decorates a function that only other compiled code calls. A call from Python crashes."""
 inlined: Callable[[Callable[..., Any]], Any] = njit(forceinline=True, **_OPTIONS)
 
 
@@ -257,3 +258,9 @@ def pointer_to(context: Any, address: Any, element: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(kind))
 
     return kind(address, element), lower
+
+
+@inlined
+def start_of(doubles: Any) -> Pointer:
+    """Return a pointer to a contiguous array, which the caller must keep alive."""
+    return pointer_to(doubles.ctypes.data, np.float64)

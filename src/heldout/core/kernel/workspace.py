@@ -6,6 +6,7 @@ import numpy as np
 
 from heldout.core.kernel.simd import LANES, Pointer, inlined, offset, pointer_to
 from heldout.core.kernel.tile import padded
+from heldout.core.types import Floats
 
 
 class Workspace(NamedTuple):
@@ -32,14 +33,19 @@ class Workspace(NamedTuple):
     tile: Pointer
 
 
-ROWS_BEFORE_TILE = len(Workspace._fields) - 1
-
-
-def row_length(n_draws: int, n_chains: int) -> int:
-    """Leave room for a column, or for its half-chains with the zeros that follow each."""
+def scratch_rows(n_draws: int, n_chains: int, tile_width: int) -> Floats:
+    """Return the memory of a workspace whose tile holds this many columns."""
+    # A row holds a column, or its half-chains with the zeros that follow each.
     length = -(-(n_draws + 48 * n_chains + 64) // LANES) * LANES
     # An odd number of cache lines, so that the rows do not compete for the same cache sets.
-    return length | LANES
+    length |= LANES
+    return aligned((len(Workspace._fields) - 1 + tile_width) * length).reshape(-1, length)
+
+
+def aligned(size: int) -> Floats:
+    """Return an empty array that starts on a cache line."""
+    memory = np.empty(size + LANES)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size]
 
 
 @inlined

@@ -41,9 +41,12 @@ def _by_method(posterior: Posterior, settings: Settings, advance: Advance) -> Ch
     method, length, rng = settings.method, settings.length, np.random.default_rng(settings.seed)
     parameters, start = posterior.parameters, posterior.parameters.start()
     if not np.isfinite(posterior.log_density(np.zeros((1, parameters.dim)))[0]):
+        confined = posterior.likelihood.family.confines_eta
         raise InputError(
-            "The likelihood is 0 even without effects. Check that an offset is on the link's "
-            "scale, as in offset(log(exposure)), and that the priors allow plausible values."
+            "The likelihood is 0 where every slope is 0, so sampling cannot start. Check that "
+            + "the formula has an intercept, which this link needs, that " * confined
+            + "an offset is on the link's scale, as in offset(log(exposure)), and that the priors "
+            "allow plausible values."
         )
     if horseshoe := posterior.parameters.horseshoe:
         if method != "auto":

@@ -1,0 +1,104 @@
+"""Everything that predictions need from some observations' weighted draws, in plain NumPy.
+
+This is the definition. `core.kernel.forecasts` computes the same, faster.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.forecasts.sample import PredictiveSample, k_of_mean
+from heldout.core.smoothing import smooth
+from heldout.core.types import Array, Flags, Floats
+
+FORECAST = np.dtype(
+    [
+        ("mean", float),
+        ("sd", float),
+        # E|X - y| and E|X - X'|, which make the CRPS.
+        ("distance", float),
+        ("spread", float),
+        # P(X < y), P(X <= y), and how finely the draws resolve them.
+        ("below", float),
+        ("at_most", float),
+        ("step", float),
+        ("mean_k", float),
+        ("binary", bool),
+    ],
+    align=True,
+)
+
+
+class Weighting(NamedTuple):
+    """With a row of weights, the draws stand for the posterior without one observation."""
+
+    weights: Floats
+    """They are shaped (observation, draw), and each row sums to 1."""
+    ratios: Floats
+    """These are the weights before smoothing, on any scale."""
+    r_eff: Floats
+
+
+class Forecasts(NamedTuple):
+    records: Array
+    """Each observation has a FORECAST record."""
+    quantiles: Floats
+    """They are shaped (observation, level)."""
+    reliable: Flags
+    """This says whether enough draws lie beyond each quantile."""
+
+    @classmethod
+    def blank(cls, n_obs: int, n_levels: int) -> "Forecasts":
+        shape = (n_obs, n_levels)
+        return cls(np.zeros(n_obs, FORECAST), np.empty(shape), np.empty(shape, dtype=bool))
+
+
+def leave_out_weighting(removed: Floats, r_eff: Floats) -> Weighting:
+    """Smooth the ratios that take these (observation, draw) log terms out of the posterior."""
+    weighting = Weighting(np.empty(removed.shape), np.empty(removed.shape), r_eff)
+    weigh_rows(removed, range(len(removed)), weighting)
+    return weighting
+
+
+def weigh_rows(removed: Floats, which: Iterable[int], weighting: Weighting) -> None:
+    for i in which:
+        weighting.weights[i] = np.exp(smooth(-removed[i], weighting.r_eff[i]).log_weights)
+        weighting.ratios[i] = np.exp(removed[i].min() - removed[i])
+
+
+def summarise(
+    draws: Floats, means: Floats, weighting: Weighting, y: Floats, levels: Floats
+) -> Forecasts:
+    """Summarise (observation, draw) values. `means` are the draws, or else their expectations."""
+    forecasts = Forecasts.blank(len(y), len(levels))
+    summarise_rows(draws, means, weighting, y, levels, range(len(y)), forecasts)
+    return forecasts
+
+
+# A model may overflow; whatever is then not finite is marked as unreliable.
+@np.errstate(over="ignore", invalid="ignore")
+def summarise_rows(
+    draws: Floats,
+    means: Floats,
+    weighting: Weighting,
+    y: Floats,
+    levels: Floats,
+    which: Iterable[int],
+    forecasts: Forecasts,
+) -> None:
+    weights, ratios, r_eff = weighting
+    for i in which:
+        sample, record = PredictiveSample.of(draws[i], weights[i]), forecasts.records[i]
+        record["mean"], record["sd"] = weights[i] @ means[i], sample.sd()
+        record["distance"], record["spread"] = sample.distance_to(y[i]), sample.spread()
+        record["below"], record["at_most"] = sample.shares(y[i])
+        record["step"] = sample.step_at(y[i])
+        # Steps between a few values would pass for a heavy tail.
+        record["mean_k"] = (
+            -math.inf if sample.few_values else k_of_mean(means[i], ratios[i], r_eff[i])
+        )
+        whole = bool((sample.values == np.round(sample.values)).all())
+        record["binary"] = whole and sample.values[0] >= 0 and sample.values[-1] <= 1
+        forecasts.quantiles[i], forecasts.reliable[i] = sample.quantiles(levels, discrete=whole)

@@ -1,0 +1,36 @@
+"""A large regression's draws and CDF through `core.kernel`, where its family allows."""
+
+import numpy as np
+
+from heldout.core.types import Flags, Floats
+from heldout.families.family import Family, Params, Terms
+
+MANY_ROWS = 2000
+"""From here on a kernel pays for loading Numba, which scoring will do in any case."""
+
+
+def cdf(family: Family, y: Floats, eta: Floats, params: Params) -> Floats:
+    if (dispersion := family.count_dispersion(params)) is None:
+        return family.cdf(y, eta, params)
+    from heldout.core.kernel import counts
+
+    at_most = counts.cdf(y, eta, dispersion)
+    if (large := np.isnan(at_most)).any():
+        at_most[large] = family.cdf(*_entries(Terms(y, eta, dict(params)), large))
+    return at_most
+
+
+def simulate(family: Family, terms: Terms, rng: np.random.Generator) -> Floats:
+    if (dispersion := family.count_dispersion(terms.params)) is None:
+        return family.simulate(terms.eta, terms.params, rng)
+    from heldout.core.kernel import counts
+
+    draws = counts.simulate(terms.eta, dispersion, rng)
+    if (large := np.isnan(draws)).any():
+        _, eta, params = _entries(terms, large)
+        draws[large] = family.simulate(eta, params, rng)
+    return draws
+
+
+def _entries(terms: Terms, chosen: Flags) -> Terms:
+    return terms.flat().take(np.flatnonzero(chosen))
