@@ -108,6 +108,9 @@ def test_a_censored_time_is_scored_as_a_lower_bound(table, status):
     np.testing.assert_allclose(below, law.cdf(time)[0, 0])
     np.testing.assert_array_equal(at_most, np.where(seen, below, 1))
     assert fit.predict(table[["x"]]).shape == terms.shape
+    predicted = ho.predictions(fit)
+    np.testing.assert_array_equal(predicted.censored, ~seen)
+    assert "nominal" not in str(predicted)
 
 
 def test_censored_times_are_not_ranked_against_times_taken_as_events(table):

@@ -17,7 +17,7 @@ from heldout.support.errors import HeldoutWarning, InputError
 _MOST_OBSERVATIONS = 20_000
 _SHARED_OPTIONS = ("var", "by", "drop_nan", "repair", "threads", "progress", "seed")
 _OTHER_TASKS = ("counts", "log_p", "log_q", "subsample")
-_OF_PREDICTIONS = ("conditional_terms", "miscalibrated", "no_mean", "no_spread")
+_OF_PREDICTIONS = ("censored", "conditional_terms", "miscalibrated", "no_mean", "no_spread")
 
 
 def may_predict(source: Any, score: Score, options: Options) -> bool:

@@ -102,7 +102,8 @@ def predictions(
     summariser = Summariser(
         plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows)
     )
-    result = _assembled(rows.layout, data.groups, plan, summariser, levels, no_mean)
+    density = predictive is not None and rows.loglik.measure == "density"
+    result = _assembled(rows.layout, data.groups, plan, summariser, levels, no_mean, density)
     if data.loglik.dependent and not simulates:
         caveat = Finding("conditional_terms", _CONDITIONAL)
         result = replace(result, findings=(*result.findings, caveat))
@@ -134,6 +135,7 @@ def _assembled(
     summariser: Summariser,
     levels: Floats,
     no_mean: str | None,
+    density: bool,
 ) -> Predictions:
     y, summaries = summariser.y, summariser.summarise(levels)
     summary = summaries.forecasts.records
@@ -177,7 +179,9 @@ def _assembled(
         assumptions=plan.assumptions,
         other_quantiles=summariser.quantiles,
     )
-    own = _findings(result, plan.reliable & ~light, no_mean)
+    # Under a density, only a censored value spans a range of the CDF.
+    censored = density & (summary["step"] == 0) & (summary["below"] < summary["at_most"])
+    own = _findings(result, plan.reliable & ~light, censored, no_mean)
     return replace(result, findings=(*plan.findings, *own))
 
 
@@ -194,7 +198,16 @@ def _calibration(summary: Array, groups: Groups | None, seed: int) -> tuple[Floa
     return pit, uniformity_by_groups(ranks, groups.members(), rng)
 
 
-def _findings(result: Predictions, heavy: Flags, no_mean: str | None) -> Iterator[Finding]:
+def _findings(
+    result: Predictions, heavy: Flags, censored: Flags, no_mean: str | None
+) -> Iterator[Finding]:
+    if len(rows := np.flatnonzero(censored)):
+        yield Finding(
+            "censored",
+            f"Only a bound is known for {counted(len(rows), 'observation')}, so the coverage of "
+            "intervals is not shown. The PIT allows for that.",
+            tuple(rows.tolist()),
+        )
     if no_mean is not None:
         yield Finding("no_mean", f"{no_mean} The means, SDs and metrics are NaN.")
     elif len(rows := np.flatnonzero(heavy)):

@@ -38,10 +38,7 @@ class PredictiveDistribution:
         response, family = self.response, self.posterior.likelihood.family
         is_normal = family.normal_in_eta and not family.on_log_scale
         if response.status is not None:
-            raise InputError(
-                "A censored time is only a lower bound, so neither errors nor the coverage of "
-                "intervals can be measured. The PIT allows for it."
-            )
+            raise InputError("A censored time is only a lower bound, so it has no error.")
         if family.categories == "unordered":
             raise InputError("Categories with no order have no mean.")
         if not (response.linear or (is_normal and response.has_mean)):

@@ -178,7 +178,9 @@ def _(predictions: Predictions) -> ResultOutline:
     )
     if not predictions.reliable:
         conclusion += " These estimates are NOT reliable; the findings say why."
-    shown = [tables.metrics_table(predictions), tables.coverage_table(predictions)]
+    shown = [tables.metrics_table(predictions)]
+    if not predictions.censored.any():
+        shown.append(tables.coverage_table(predictions))
     return ResultOutline(title, shown, notes, conclusion, predictions.findings)
 
 

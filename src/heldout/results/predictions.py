@@ -104,6 +104,12 @@ class Predictions(Result):
         return self.pit_p_value >= PIT_LEVEL
 
     @property
+    def censored(self) -> Flags:
+        """This marks the observations whose y is only a bound."""
+        rows = [row for one in self.findings if one.code == "censored" for row in one.observations]
+        return np.isin(np.arange(self.n_obs), rows)
+
+    @property
     def metrics(self) -> dict[str, Metric]:
         """Return mse, rmse, mae, r2, crps, scrps; if binary, accuracy, balanced_accuracy, brier."""
         return _metrics(self._measured(slice(None)), self.clusters, self.reliable)

@@ -62,9 +62,11 @@ def intervals(
     else:
         across = abscissa(x, result.layout, result.y, "observation")
     ax, at, y, name = axes_for(ax), across.at, result.y, f"{100 * p:g}% interval"
+    # A time that was censored before its interval may yet lie within it.
+    misses = np.maximum(np.where(result.censored, 0, low - y), y - high)
 
     if result.n_obs <= _MOST_BARS:
-        outside, width = (y < low) | (y > high), np.clip(180 / result.n_obs, 0.6, 3)
+        outside, width = misses > 0, np.clip(180 / result.n_obs, 0.6, 3)
         ax.vlines(at, low, high, "#9CC4DF", linewidth=width, label=name)
         ax.plot(at, middle, "_", color=canvas.BLUE, markersize=width + 2, label="median")
         ax.scatter(
@@ -87,7 +89,6 @@ def intervals(
         ax.set_yscale("symlog", linthresh=step)
         ax.set_ylabel(f"response (logarithmic above {step:g})")
     across.draw(ax)
-    misses = np.maximum(low - y, y - high)
     worst = largest(misses, 3)
     label_points(ax, at, y, worst[misses[worst] > 0], result.layout)
     legend_above(ax, 2 if result.n_obs > _MOST_BARS else 3)
