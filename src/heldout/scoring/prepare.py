@@ -131,7 +131,7 @@ def prepare(
     if fitted_here and counts is not None and (counts != 1).any():
         raise InputError(
             "heldout.fit saw each row once, so its posterior is not that of these counts. "
-            "Repeat the rows in the table, and fit again."
+            "Pass counts= to heldout.fit instead."
         )
     assumptions += [*_assumptions(loglik, _are_new_groups(units, whole)), *units.assumptions]
 

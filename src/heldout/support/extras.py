@@ -1,5 +1,6 @@
 """Imports of optional dependencies."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +14,8 @@ def require(module: str, *, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
+        # This interpreter's pip keeps the installed heldout, whether from a clone, a wheel or git.
         raise MissingExtraError(
             f"{purpose} needs the package {error.name}. Install heldout's '{extra}' extra: "
-            f'pip install ".[{extra}]" in the heldout folder.'
+            f'"{sys.executable}" -m pip install "heldout[{extra}]"'
         ) from error

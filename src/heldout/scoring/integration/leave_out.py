@@ -47,7 +47,8 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
     except Exception as error:  # The model's own code may raise anything.
         return replace(estimate, findings=(failure(error),))
 
-    before = f"Before that, {counted(len(estimate.doubted('high_k')), data.noun)} had a high k."
+    n_high = len(estimate.doubted("high_k"))
+    before = f"Before that, {counted(n_high, data.noun)} had a high k." if n_high else ""
     integrated = integration.finding(smoothed.summary.data, before)
     if of_sampler and smoothed.summary.data.new_points is not None:
         findings = (_superseded(of_sampler), *(f for f in findings if f not in of_sampler))

@@ -45,7 +45,7 @@ def declared_data(program: Program, given: Data) -> Data:
     if missing:
         lines = {one: program.declarations[one].line for one in declared if one not in given}
         named = listing([f"{one!r} (line {line})" for one, line in lines.items()])
-        raise InputError(f"The data lack {named}. Pass the data that the program was sampled with.")
+        raise InputError(f"The data lack {named}. Pass the program's data with data= (--data).")
     return {
         one: given[one] if its.base.startswith("tuple") else _numbers(program, one, given[one])
         for one, its in declared.items()
