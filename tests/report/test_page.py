@@ -15,6 +15,8 @@ import heldout as ho
 from heldout.predicting.predictions import predictions
 from heldout.report.methods import methods
 from heldout.report.page import render_page
+from heldout.report.references import CITED_CRITERIA, REFERENCES
+from heldout.results.score import REPAIRS
 
 SECTIONS = [
     "conclusion",
@@ -100,6 +102,13 @@ def test_methods_cite_what_was_used(hump, hump_fits):
     assert [text[:3] for text in references] == ["Siv", "Veh", "Veh", "Yao"]
     assert "Akaike, H." in hump.to_html()
     assert [text[:8] for text in methods(ho.waic(hump_fits[0])).references] == ["Watanabe"]
+
+
+def test_every_paper_that_is_cited_is_listed():
+    wording = " ".join([*CITED_CRITERIA.values(), *(f"({paper})" for _, paper in REPAIRS.values())])
+    cited = re.findall(r"[(;] ?([^();]+ \d{4})", wording)
+    assert len(cited) > 10
+    assert set(cited) <= set(REFERENCES)
 
 
 @pytest.mark.parametrize("make", [ho.loo, ho.dic, ho.aic, ho.kfold, predictions])

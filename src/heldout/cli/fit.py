@@ -1,4 +1,4 @@
-"""This is the command `heldout fit`."""
+"""The command `heldout fit`."""
 
 import warnings
 from dataclasses import replace
@@ -83,7 +83,7 @@ def fit(
     """
     from heldout.comparison.criteria import criteria_table
     from heldout.regression.fit import fit_all
-    from heldout.report.outline import set_beside
+    from heldout.report.kinds.criteria import set_beside
     from heldout.scoring.assembly import warn_if_unreliable
     from heldout.scoring.criteria.every import scores_by
     from heldout.scoring.options import Options

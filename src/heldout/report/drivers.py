@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.types import Array, Floats, Indices
-from heldout.report.tables import PrintedTable, is_subsampled, never_zero, number
+from heldout.report.kinds.score import is_subsampled
+from heldout.report.tables import PrintedTable, never_zero, number
 from heldout.results.comparison import Comparison, Row
 from heldout.results.score import Score
 from heldout.support.wording import counted

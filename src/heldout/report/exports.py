@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from heldout.report.headings import for_readers
-from heldout.report.outline import doubt_codes, outline
+from heldout.report.kinds.parts import doubt_codes
+from heldout.report.outline import outline
 from heldout.report.tables import MISSING, PrintedTable
 from heldout.results.result import Result
 from heldout.support.wording import listing, plain

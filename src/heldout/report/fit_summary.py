@@ -34,9 +34,10 @@ def summary_html(summary: FitSummary) -> str:
 def _heading(summary: FitSummary) -> list[str]:
     family, size = summary.regression.family, counted(len(summary.regression.rows), "row")
     levels = {term.groups.label: term.shape[1] for term in summary.regression.group_terms}
-    if levels:
-        of = " of {}" * (len(levels) > 1)
-        size += " in " + listing([counted(n, "group") + of.format(g) for g, n in levels.items()])
+    if len(levels) == 1:
+        size += f" in {counted(sum(levels.values()), 'group')}"
+    elif levels:
+        size += " in " + listing([f"{counted(n, 'group')} of {name}" for name, n in levels.items()])
     return [
         summary.regression.formula,
         f"{family.name} family, {family.link} link, {size}",
@@ -81,12 +82,12 @@ def _categories(regression: Regression, labels: tuple[str, ...]) -> str:
         case "ordered":
             intercept, *_ = parameters = regression.parameters.all
             gaps = [parameters[j].prior.description for j in regression.parameters.extras.values()]
-            priors = f", and the gaps between them {listing(list(dict.fromkeys(gaps)))}" * bool(
-                gaps
-            )
+            priors = intercept.prior.description
+            if gaps:
+                priors += f", and the gaps between them {listing(list(dict.fromkeys(gaps)))}"
             return (
                 f"A positive coefficient makes {label} higher. Intercept, which is minus the mean "
-                f"of the thresholds, has the prior {intercept.prior.description}{priors}."
+                f"of the thresholds, has the prior {priors}."
             )
         case "unordered":
             return f"The coefficients are log odds against {label} being {labels[0]}."

@@ -10,20 +10,16 @@ import numpy as np
 
 from heldout.report import drivers
 from heldout.report.headings import for_readers, heading
+from heldout.report.kinds import sensitivity
+from heldout.report.kinds.criteria import set_beside
+from heldout.report.kinds.parts import ResultOutline
+from heldout.report.kinds.score import estimate, threshold_of
 from heldout.report.methods import methods
 from heldout.report.names import with_short_names
-from heldout.report.outline import (
-    ResultOutline,
-    abridged,
-    estimate,
-    outline,
-    sensitivity_beside,
-    set_beside,
-)
+from heldout.report.outline import abridged, outline, sensitivity_beside
 from heldout.report.plot import observations
 from heldout.report.plot.files import Panel, main_panels, pareto_panels, picture
-from heldout.report.sensitivity import sensitivity_conclusion
-from heldout.report.tables import MISSING, PrintedTable, threshold_of
+from heldout.report.tables import MISSING, PrintedTable
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
 from heldout.results.finding import Finding
@@ -73,8 +69,10 @@ def render_page(
 
     The other arguments go beside a score; a comparison has its own.
     """
-    parts, (short, aliases) = abridged(result), with_short_names(result)
-    panels, driving, numbering, whose = main_panels(short), [], "", "the model"
+    short, aliases = with_short_names(result)
+    parts, panels = abridged(result), main_panels(short)
+    driving: list[drivers.Drivers] = []
+    numbering, whose = "", "the model"
     if isinstance(short, Score):
         driving, numbering = drivers.of_score(short), drivers.numbering(short)
         parts = parts._replace(conclusion=f"{estimate(short)} {parts.conclusion}")
@@ -83,7 +81,8 @@ def render_page(
         numbering = drivers.numbering(short.models[0].score)
         panels = [panels[-1], *_observation_panels(short)]
         parts = parts._replace(tables=[_verdict_first(table) for table in parts.tables])
-        criteria, predictions, whose = short.criteria, short.predict_best(), repr(short.best)
+        criteria, predictions = short.criteria, short.predict_best()
+        whose = repr(short.best)
     if fits:
         from heldout.report.plot.effects import effect_panels
 
@@ -109,7 +108,7 @@ def render_page(
     if (check := sensitivity_beside(short)) is not None:
         checks.append(_section("priors", "Sensitivity to the priors", check))
         if not check.robust:
-            remark = sensitivity_conclusion(check)
+            remark = sensitivity.conclusion(check)
             parts = parts._replace(conclusion=f"{parts.conclusion} {remark}")
     if criteria is not None:
         appendices.append(_section("criteria", "Other criteria", set_beside(criteria, short)))

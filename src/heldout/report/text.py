@@ -3,8 +3,9 @@
 import textwrap
 import unicodedata
 
+from heldout.report.kinds.parts import ResultOutline
 from heldout.report.names import with_short_names
-from heldout.report.outline import ResultOutline, abridged, outline, sensitivity_beside
+from heldout.report.outline import abridged, outline, sensitivity_beside
 from heldout.report.tables import PrintedTable
 from heldout.results.result import Result
 from heldout.support.wording import plain

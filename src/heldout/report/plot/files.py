@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from heldout.report.outline import set_beside
+from heldout.report.kinds.criteria import set_beside
 from heldout.report.plot import calibration, observations, priors, ranking, selection
 from heldout.report.plot.canvas import PANEL, Size
 from heldout.results.comparison import Comparison
@@ -110,9 +110,8 @@ def picture(panels: Sequence[Panel], file_format: str) -> bytes:
         if file_format == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure((sum(widths), max(heights)), layout="constrained")
-        for panel, ax in zip(
-            panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True
-        ):
+        axes = figure.subplots(1, len(panels), squeeze=False)[0]
+        for panel, ax in zip(panels, axes, strict=True):
             panel.draw(ax=ax)
         figure.savefig(buffer, format=file_format, dpi=160, metadata=_UNDATED.get(file_format))
     return buffer.getvalue()

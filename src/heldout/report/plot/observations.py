@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from heldout.core.extremes import largest
+from heldout.report.kinds.score import is_subsampled, repaired, threshold_of
 from heldout.report.names import aliases_of
 from heldout.report.plot.canvas import (
     GREEN,
@@ -24,7 +25,6 @@ from heldout.report.plot.scatter import (
     mark,
     scatter_or_density,
 )
-from heldout.report.tables import is_subsampled, repaired, threshold_of
 from heldout.results.comparison import Comparison, Entry
 from heldout.results.lineup import lined_up
 from heldout.results.score import Score

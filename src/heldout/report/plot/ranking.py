@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from heldout.core.types import Floats
 from heldout.core.verdicts import SMALL_DIFFERENCE
+from heldout.report.kinds.criteria import doubted_values
 from heldout.report.names import Aliases, name_labels, with_short_names, wrapped
-from heldout.report.outline import doubted_values
 from heldout.report.plot import canvas
 from heldout.report.plot.canvas import LITERAL, Size, axes_for, expect, legend_above
 from heldout.results.comparison import Comparison
@@ -19,7 +19,7 @@ from heldout.support.errors import InputError
 MOST_MODELS = 50
 _MOST_ACROSS, _LETTERS_ACROSS = 6, 56
 _CLOSE = 10.0
-"""Models within this gap on the deviance scale are worth a closer look."""
+"""Models within this gap on the deviance scale are shown again, magnified."""
 
 # Marker, edge and face.
 _VERDICTS = {
@@ -165,9 +165,8 @@ def _models_down(ax: Axes, names: list[str], n_models: int) -> None:
 def _draw_criteria(ax: Axes, series: dict[str, Floats], *, across: bool, bars: bool) -> None:
     for order, (name, (values, errors)) in enumerate(series.items()):
         style = _CRITERIA[name]
-        places = np.arange(len(values)) + (order - (len(series) - 1) / 2) * (
-            0.07 if across else 0.12
-        )
+        pitch = 0.07 if across else 0.12
+        places = np.arange(len(values)) + (order - (len(series) - 1) / 2) * pitch
         x, y = (places, values) if across else (values, places)
         ax.plot(x, y, ms=4, lw=1.1 if across else 0.6, **style)
         if bars:

@@ -1,19 +1,26 @@
 """What a search says: its table, its conclusion and its methods."""
 
 from heldout.core.verdicts import REACH, SMALL_DIFFERENCE
+from heldout.report.kinds.parts import ResultOutline
 from heldout.report.tables import MISSING, PrintedTable, number, span
 from heldout.results.search import SearchPath
 from heldout.support.wording import counted, listing
 
 
-def search_title(path: SearchPath) -> str:
+def outline(path: SearchPath) -> ResultOutline:
+    return ResultOutline(
+        _title(path), [_table(path)], _notes(path), conclusion(path), path.findings
+    )
+
+
+def _title(path: SearchPath) -> str:
     return (
         f"Search among {counted(len(path.terms), 'term')} on {counted(path.n_obs, 'observation')} "
         f"({path.family}), cross-validated in {len(path.fold_orders)} folds"
     )
 
 
-def search_table(path: SearchPath) -> PrintedTable:
+def _table(path: SearchPath) -> PrintedTable:
     rows = []
     for step in path.steps:
         term, share = "(kept)" if step.size else "(none)", MISSING
@@ -30,7 +37,7 @@ def search_table(path: SearchPath) -> PrintedTable:
     return PrintedTable(header, rows, (0, 1, 7))
 
 
-def search_notes(path: SearchPath) -> list[str]:
+def _notes(path: SearchPath) -> list[str]:
     kept = path.order[: path.steps[0].size]
     prior = "the horseshoe prior" if path.shrinkage else "no shrinkage prior"
     return [
@@ -43,7 +50,7 @@ def search_notes(path: SearchPath) -> list[str]:
     ]
 
 
-def search_conclusion(path: SearchPath) -> str:
+def conclusion(path: SearchPath) -> str:
     step, n_kept = path[path.suggested_size], path.steps[0].size
     side = "behind" if step.elpd_diff < 0 else "ahead of"
     size = counted(step.size, "term") if step.size else "no terms"
@@ -60,7 +67,7 @@ def search_conclusion(path: SearchPath) -> str:
     return " ".join(sentences)
 
 
-def search_methods(path: SearchPath) -> list[str]:
+def methods(path: SearchPath) -> list[str]:
     prior = " and a regularised horseshoe prior (Piironen and Vehtari 2017)" * path.shrinkage
     kept = path.order[: path.steps[0].size]
     aim = "the reference's (McLatchie et al. 2025)"

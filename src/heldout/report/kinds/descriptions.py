@@ -17,22 +17,26 @@ def describing(models: Mapping[str, Description | None]) -> list[str]:
     shared = Description()
     if len(known) == len(models) > 1:
         shared = Description(
-            likelihood=first.likelihood * all(o.likelihood == first.likelihood for o in others),
+            likelihood=_if_shared([one.likelihood for one in known.values()]),
             priors=tuple(one for one in first.priors if all(one in o.priors for o in others)),
-            sampler=first.sampler * all(other.sampler == first.sampler for other in others),
+            sampler=_if_shared([one.sampler for one in known.values()]),
         )
     sentences = list(_about("Every model", shared, "the prior"))
     for name, one in list(known.items())[:_MOST_MODELS]:
         own = Description(
-            formula=one.formula * (one.formula not in name),
-            likelihood=one.likelihood * (not shared.likelihood),
+            formula="" if one.formula in name else one.formula,
+            likelihood="" if shared.likelihood else one.likelihood,
             priors=tuple(prior for prior in one.priors if prior not in shared.priors),
-            sampler=one.sampler * (not shared.sampler),
+            sampler="" if shared.sampler else one.sampler,
         )
         subject = f"Model {name!r}" if name else "The model"
         noun = "the further prior" if shared.priors else "the prior"
         sentences += list(_about(subject, own, noun)) or [f"{subject} had no other parameters."]
     return sentences
+
+
+def _if_shared(texts: list[str]) -> str:
+    return texts[0] if len(set(texts)) == 1 else ""
 
 
 def _about(subject: str, description: Description, noun: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from heldout.core.power_scaling import THRESHOLD
+from heldout.report.kinds.parts import ResultOutline
 from heldout.report.tables import MISSING, PrintedTable, never_zero, number, span
 from heldout.results.sensitivity import (
     CONFLICT,
@@ -15,13 +16,19 @@ from heldout.support.wording import counted, listing
 _MOST_ROWS = 30
 
 
-def sensitivity_title(result: Sensitivity) -> str:
+def outline(result: Sensitivity) -> ResultOutline:
+    return ResultOutline(
+        _title(result), _tables(result), _notes(result), conclusion(result), result.findings
+    )
+
+
+def _title(result: Sensitivity) -> str:
     if result.compares:
         return f"The verdicts on {len(result.models)} models under weaker and stronger priors"
     return f"Sensitivity of {counted(len(result.models[0].parameters), 'parameter')} to the prior"
 
 
-def sensitivity_tables(result: Sensitivity) -> list[PrintedTable]:
+def _tables(result: Sensitivity) -> list[PrintedTable]:
     if not result.compares:
         return [_parameter_table(result.models[0])]
     rows = [
@@ -41,7 +48,7 @@ def sensitivity_tables(result: Sensitivity) -> list[PrintedTable]:
     ]
 
 
-def sensitivity_notes(result: Sensitivity) -> list[str]:
+def _notes(result: Sensitivity) -> list[str]:
     notes = ["Only the top level of a hierarchy is scaled."]
     if result.compares:
         return [
@@ -59,7 +66,7 @@ def sensitivity_notes(result: Sensitivity) -> list[str]:
     ]
 
 
-def sensitivity_conclusion(result: Sensitivity) -> str:
+def conclusion(result: Sensitivity) -> str:
     if not result.compares:
         sentences = _leaning(result.models[0], "") or ["No parameter is sensitive to the prior."]
     else:
@@ -71,7 +78,7 @@ def sensitivity_conclusion(result: Sensitivity) -> str:
     return " ".join(sentences)
 
 
-def sensitivity_methods(result: Sensitivity) -> list[str]:
+def methods(result: Sensitivity) -> list[str]:
     sentences = [
         "Sensitivity to the top level of the priors was checked by power-scaling (Kallioinen et "
         f"al. 2023), with a threshold of {THRESHOLD}."
@@ -94,11 +101,14 @@ def _survival(result: Sensitivity) -> str:
             changed.append(repr(model.name))
         elif "unreliable" in standings:
             unknown.append(repr(model.name))
-    sentences = (
-        f"The verdict on {listing(changed)} depends on the priors." * bool(changed),
-        f"Whether the verdict on {listing(unknown)} survives could not be checked." * bool(unknown),
-    )
-    return " ".join(filter(None, sentences))
+    sentences = []
+    if changed:
+        sentences.append(f"The verdict on {listing(changed)} depends on the priors.")
+    if unknown:
+        sentences.append(
+            f"Whether the verdict on {listing(unknown)} survives could not be checked."
+        )
+    return " ".join(sentences)
 
 
 def _leaning(model: ModelSensitivity, where: str) -> list[str]:

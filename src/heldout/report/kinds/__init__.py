@@ -1,0 +1,1 @@
+"""What each kind of result says. Its module has an `outline` and the sentences of its `methods`."""

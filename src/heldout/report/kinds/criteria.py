@@ -1,0 +1,104 @@
+"""What a table of criteria says, alone or beside another result."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from heldout.report.kinds.parts import ResultOutline, doubt_codes
+from heldout.report.references import CITED_CRITERIA
+from heldout.report.tables import (
+    MISSING,
+    PrintedTable,
+    never_zero,
+    number,
+)
+from heldout.results.criteria import CRITERIA_COLUMNS, WITH_ERRORS, Criteria
+from heldout.results.result import Result
+from heldout.support.wording import counted, listing
+
+_DOUBT_OF = {"high_p_waic": "WAIC", "negative_pd": "DIC"}
+
+
+def outline(criteria: Criteria) -> ResultOutline:
+    size = counted(criteria.n_obs, criteria.unit)
+    title = f"Criteria for {counted(len(criteria.models), 'model')}, on {size}"
+    notes = [
+        "On this deviance scale, lower is better; the deviance itself is in-sample and cannot rank "
+        "models. Delta is the distance from the lowest WAIC, and the band is the textbook strength "
+        "of that evidence against a model, which ignores the standard error.",
+        *criteria.assumptions,
+    ]
+    winners: dict[str, list[str]] = {}
+    mixed_dic = any(finding.code == "mixed_dic" for finding in criteria.findings)
+    for column in ("aic", "aicc", "bic", "dic", "waic", "looic"):
+        values = [row.values[column] for row in criteria.models]
+        if len(values) > 1 and not np.isnan(values).any() and not (mixed_dic and column == "dic"):
+            winners.setdefault(criteria.models[int(np.argmin(values))].name, []).append(
+                column.upper().replace("AICC", "AICc")
+            )
+    sentences = [f"{name!r} has the lowest {listing(won)}." for name, won in winners.items()]
+    if not criteria.reliable:
+        doubted = doubted_values(criteria)
+        sentences.append(f"Some {doubted} in this table are NOT reliable; the findings say which.")
+    return ResultOutline(
+        title, [criteria_table(criteria)], notes, " ".join(sentences), criteria.findings
+    )
+
+
+def methods(criteria: Criteria) -> list[str]:
+    size = counted(criteria.n_obs, criteria.unit)
+    return [f"We scored {counted(len(criteria.models), 'model')} on {size}.", *tabulating(criteria)]
+
+
+def tabulating(criteria: Criteria) -> list[str]:
+    used = [
+        CITED_CRITERIA[name]
+        for name in ("aic", "aicc", "bic", "dic", "waic", "looic")
+        if any(np.isfinite(row.values[name]) for row in criteria.models)
+    ]
+    return [f"The table on the deviance scale gives {listing(used)}."] if used else []
+
+
+def criteria_table(criteria: Criteria) -> PrintedTable:
+    decimals = dict.fromkeys(WITH_ERRORS, 1) | {"n_params": 0}
+
+    def cell(name: str, value: float) -> str:
+        return never_zero(value) if name == "delta" else number(value, decimals.get(name, 2))
+
+    rows = [
+        [row.name, *(cell(n, row.values[n]) for n in CRITERIA_COLUMNS), row.band or MISSING]
+        for row in criteria.models
+    ]
+    if len(rows) == 1:
+        rows[0][-2:] = MISSING, MISSING  # It has no rival to be equivalent to.
+    return PrintedTable(["model", *CRITERIA_COLUMNS, "band"], rows, (0, len(CRITERIA_COLUMNS) + 1))
+
+
+def set_beside(criteria: Criteria, result: Result) -> Criteria:
+    """Return a table of criteria as it stands beside a result, whose findings it does not repeat.
+
+    A doubt about a criterion that the result does not use becomes a note on that column.
+    """
+    # The table puts the model's name in front of a message.
+    said = tuple(finding.message for finding in result.findings)
+    own = [finding for finding in criteria.findings if not finding.message.endswith(said)]
+    notes = []
+    for code, column in _DOUBT_OF.items():
+        messages = [finding.message for finding in own if finding.code == code]
+        if messages:
+            everywhere = len(messages) == len(criteria.models)
+            names = (repr(row.name) for row in criteria.models)
+            rough = [n for n in names if any(m.startswith(f"Model {n}:") for m in messages)]
+            whose = "" if everywhere else f" of {listing(rough)}"
+            notes.append(f"The {column}{whose} is only rough ({code}); nothing else rests on it.")
+    return replace(
+        criteria,
+        assumptions=(*criteria.assumptions, *notes),
+        findings=tuple(finding for finding in own if finding.code not in _DOUBT_OF),
+    )
+
+
+def doubted_values(criteria: Criteria) -> str:
+    """Return 'WAIC values' if the doubts concern that criterion alone, and otherwise 'values'."""
+    names = set(map(_DOUBT_OF.get, doubt_codes(criteria)))
+    return "values" if None in names else f"{listing(sorted(map(str, names)))} values"
