@@ -117,10 +117,11 @@ def join_variables(parts: Sequence[LogLik], origin: str) -> LogLik:
     starts = np.cumsum([0, *(part.n_obs for part in parts)])
     observed = [part.y for part in parts if part.y is not None]
     one_kind = len(observed) == len(parts) and len({y.shape[1:] for y in observed}) == 1
+    joined: Fetch = _SideBySide(fetches, starts, first.n_draws)
+    if len(matrices) == len(parts):
+        joined = DaskColumns(np.concatenate(matrices, axis=1))
     return LogLik(
-        fetch=DaskColumns(np.concatenate(matrices, axis=1))
-        if len(matrices) == len(parts)
-        else _SideBySide(fetches, starts, first.n_draws),
+        fetch=joined,
         layout=Layout(tuple(variable for part in parts for variable in part.layout.variables)),
         n_draws=first.n_draws,
         n_chains=first.n_chains,

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heldout.sources.tables.request import Uses
+from heldout.sources.text.delimited import repeated_header
 from heldout.sources.text.numerals import is_number
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
@@ -38,10 +39,7 @@ class TextCells:
         lines, batches, batch = [], [], []
         for number, row in rows:
             if row == header and len(header) > 1:
-                raise InputError(
-                    f"{origin}, line {number}: the header comes again, as when files are pasted "
-                    "together. Remove that line, or keep the files apart."
-                )
+                raise repeated_header(origin, number)
             if any(map(str.strip, row)):
                 lines.append(number)
                 batch += row

@@ -1,4 +1,4 @@
-"""The columns in use are parsed into values at once, and the others when they are asked for."""
+"""From cells of text to values: the columns in use at once, and the others on demand."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,6 +1,5 @@
 """Numbers, as people and spreadsheets write them."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,20 +10,21 @@ import pyarrow.compute as pc
 from heldout.core.types import Flags
 from heldout.sources.tables.cells import HEAD, TextCells
 from heldout.sources.tables.request import overriding
-from heldout.sources.text.numerals import is_number
+from heldout.sources.text.numerals import (
+    EITHER_WAY,
+    GROUPING,
+    SPELLINGS,
+    is_number,
+    mark_shown,
+    reads_two_ways,
+    usual_mark,
+)
 from heldout.support.errors import InputError
 
 Decimals = dict[str, str]
 """This maps the mark in 1.234 or 1,234 to the decimal mark to read it with, if that is known."""
 
 _UNIT = "[%$\u20ac\u00a3]"
-_GROUPING = " '\u2019\u00a0\u202f"
-_SPELLINGS = {
-    mark: rf"[-+]?((\d+|[1-9]\d?\d?([{other}{_GROUPING}]\d\d\d)+)([{mark}]\d*)?|[{mark}]\d+)"
-    r"([eE][-+]?\d+)?|[-+]?(?i:inf|infinity)"
-    for mark, other in (".,", ",.")
-}
-_EITHER_WAY = r"[-+]?[1-9]\d?\d?[.,]\d\d\d"
 
 
 def matching(cells: pa.Array, pattern: str) -> Flags:
@@ -37,13 +37,12 @@ def decimals_of(cells: TextCells, given: str | None) -> Decimals:
     shown = set(given or "")
     for column in [] if given else cells.columns[:HEAD]:
         marked = [cell for cell in column[:HEAD].to_pylist() if "." in cell or "," in cell]
-        if marked and all(map(is_number, marked)):
-            marks = [m for m in ".," if all(re.fullmatch(_SPELLINGS[m], c) for c in marked)]
-            shown |= set(marks if len(marks) == 1 else "")
+        if all(map(is_number, marked)) and (mark := mark_shown(marked)):
+            shown.add(mark)
     # Between commas, one column of quoted "1,5" does not make 1.234 a number in the thousands.
     if len(shown) == 1 and (given or cells.separator != "," or "." in shown):
         return dict.fromkeys(".,", shown.pop())
-    usual = "," if cells.separator == ";" else "."
+    usual = usual_mark(cells.separator)
     return {} if shown else {usual: usual}
 
 
@@ -62,15 +61,15 @@ def plain_numbers(
     if 2 * matching(cells, r"[^\pL]*\pN[^\pL]*([eE][-+]?\d+)?|-?(?i:inf)").sum() < present:
         return None
     bare = cells
-    if matching(cells, r".*[^\d.,].+|.*[^\d.,]").any():
+    if matching(cells, r".*[^\d.,].*").any():
         bare = _without_signs(cells)
-    fits = {mark: matching(bare, spelling) for mark, spelling in _SPELLINGS.items()}
+    fits = {mark: matching(bare, spelling) for mark, spelling in SPELLINGS.items()}
     if 2 * (fits["."] | fits[","]).sum() < max(present, 1):
         return None
     mark = _decimal_mark(bare, fits, decimals, place)
     if bare is not cells:
         _refuse_mixed_units(cells, fits[mark] & ~matching(bare, "[0.,]+"), place)
-    plain = pc.replace_substring_regex(bare, f"[{'.,'.replace(mark, '')}{_GROUPING}]", "")
+    plain = pc.replace_substring_regex(bare, f"[{'.,'.replace(mark, '')}{GROUPING}]", "")
     return pc.if_else(fits[mark], pc.replace_substring(plain, mark, "."), cells), fits[mark]
 
 
@@ -100,15 +99,12 @@ def _decimal_mark(
         return "." if point.any() else ","
     marks = set()
     for mark in ".,":
-        doubtful = matching(cells, _EITHER_WAY.replace(".,", mark))
-        if doubtful.any() and mark not in decimals:
+        if not (doubtful := matching(cells, EITHER_WAY[mark])).any():
+            continue
+        if mark not in decimals:
             row = int(doubtful.argmax())
-            raise InputError(
-                f"{place(row)}: {cells[row].as_py()!r} could be a decimal or a number in the "
-                "thousands. Save it with decimal points and no thousands separators, or "
-                + overriding("--decimal")
-            )
-        marks |= {decimals[mark]} if doubtful.any() else set()
+            raise reads_two_ways(place(row), cells[row].as_py(), "or " + overriding("--decimal"))
+        marks.add(decimals[mark])
     return marks.pop() if marks else "."
 
 

@@ -52,11 +52,15 @@ class DelimitedText:
         """Yield `rest`, but refuse a repeated header, whose numbers would pass for a row."""
         for number, text in self.rest:
             if text == self.first[1] and self.width > 1:
-                raise InputError(
-                    f"{origin}, line {number}: the header comes again, as when files are pasted "
-                    "together. Remove that line, or keep the files apart."
-                )
+                raise repeated_header(origin, number)
             yield number, text
+
+
+def repeated_header(origin: str, number: int) -> InputError:
+    return InputError(
+        f"{origin}, line {number}: the header comes again, as when files are pasted together. "
+        "Remove that line, or keep the files apart."
+    )
 
 
 def wrong_width(origin: str, number: int, expected: int, found: int) -> InputError:

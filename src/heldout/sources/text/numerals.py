@@ -1,44 +1,61 @@
 """How numbers are spelled in text tables: missing values, decimal marks and thousands."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from heldout.support.errors import InputError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "missing")
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?", re.IGNORECASE)
-_DECIMALS = {
-    mark: re.compile(
-        rf"[-+\u2212]?(\d*|\d{{1,3}}([{other}\s'\u2019]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?"
-    )
-    for mark, other in ((".", ","), (",", "."))
+_SIGN = "[-+\u2212]?"
+GROUPING = " '\u2019\u00a0\u202f"
+"""These may stand between thousands, as may whichever of point and comma is not the decimal."""
+SPELLINGS = {
+    mark: rf"{_SIGN}((\d+|[1-9]\d?\d?([{other}{GROUPING}]\d\d\d)+)([{mark}]\d*)?|[{mark}]\d+)"
+    rf"([eE][-+]?\d+)?|{_SIGN}(?i:inf|infinity)"
+    for mark, other in (".,", ",.")
 }
-_EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+"""Each decimal mark has a pattern of numbers, which both Python and Arrow can match."""
+EITHER_WAY = {mark: rf"{_SIGN}[1-9]\d?\d?[{mark}]\d\d\d" for mark in ".,"}
+"""These numbers, such as 1.234, fit both spellings and have another value in each."""
 
 
 def is_number(field: str) -> bool:
     return _NUMBER.fullmatch(field.strip()) is not None
 
 
+def mark_shown(cells: Sequence[str]) -> str | None:
+    """Return the decimal mark that fits all of these numbers, if only one does."""
+    marks = [m for m in ".," if all(re.fullmatch(SPELLINGS[m], cell) for cell in cells)]
+    return marks[0] if len(marks) == 1 else None
+
+
+def usual_mark(separator: str) -> str:
+    return "," if separator == ";" else "."
+
+
+def reads_two_ways(place: str, cell: str, remedy: str) -> InputError:
+    return InputError(
+        f"{place}: {cell!r} could be a decimal or a number in the thousands. Save it with decimal "
+        f"points and no thousands separators, {remedy}"
+    )
+
+
 def decimal_mark(cells: Iterable[tuple[int, str]], separator: str, origin: str) -> str:
-    """Return the mark of the first cell that cannot be grouped in thousands, as 1.234 can.
+    """Return the mark of a table of draws, which the first cell that shows one settles.
 
     Each cell comes with the number of its line.
     """
-    doubtful = None
+    usual, doubtful = usual_mark(separator), None
     for number, cell in cells:
-        if _EITHER_WAY.fullmatch(cell):
-            doubtful = doubtful or (number, cell)
+        if "." not in cell and "," not in cell:
             continue
-        for mark, pattern in _DECIMALS.items():
-            if pattern.fullmatch(cell):
-                return mark
-    usual = "," if separator == ";" else "."
+        if mark := mark_shown([cell]):
+            return mark
+        if doubtful is None and any(re.fullmatch(one, cell) for one in EITHER_WAY.values()):
+            doubtful = number, cell
     if doubtful and usual not in doubtful[1]:
-        raise InputError(
-            f"{origin}, line {doubtful[0]}: {doubtful[1]!r} could be a decimal or a number in the "
-            "thousands. Save the table with decimal points, commas between fields and no "
-            "thousands separators."
-        )
+        number, cell = doubtful
+        raise reads_two_ways(f"{origin}, line {number}", cell, "and commas between the fields.")
     return usual

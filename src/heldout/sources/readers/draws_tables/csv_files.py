@@ -29,9 +29,8 @@ def read(path: Path, names: Names) -> LogLik:
         if not sample:
             raise InputError(f"{origin} has column names but no draws. Check how it was saved.")
         rows = [(line[0], table.fields(line)) for line in sample]
-        header = (
-            header or _commented(table) or _numbered([fields for _, fields in rows], table.width)
-        )
+        if header is None:
+            header = _commented(table) or _numbered([fields for _, fields in rows], table.width)
         cells = ((number, cell.strip()) for number, fields in rows for cell in fields)
         decimal = decimal_mark(cells, table.separator, origin)
         plan = plan_table(header, partial(_column, rows), names, origin)

@@ -1,4 +1,4 @@
-"""This lets rdata's parser get past the program code that a fitted model holds."""
+"""An extension of rdata's parser that gets past the program code in a fitted model."""
 
 import re
 from typing import Any
