@@ -1,4 +1,4 @@
-"""This is the command `heldout compare`."""
+"""The command `heldout compare`."""
 
 import re
 from pathlib import Path

@@ -13,14 +13,12 @@ from typing import Any, NamedTuple, NoReturn
 import click
 
 import heldout
+from heldout.cli.destinations import check_destination, save_plot, save_report
 from heldout.cli.options import Command, bundle
-from heldout.support.errors import HeldoutWarning, InputError, concerning
+from heldout.support.errors import HeldoutWarning, InputError
 from heldout.support.extras import MissingExtraError
-from heldout.support.files import check_writable, write_atomically
-from heldout.support.wording import listing
 
 BAD_INPUT, UNRELIABLE, INTERRUPTED = 2, 3, 130
-_ENDINGS = {"--plot": (".png", ".svg", ".pdf"), "--report": (".html", ".htm")}
 
 _output_options = bundle(
     click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON."),
@@ -70,8 +68,8 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
     def command(
         *, as_json: bool, report: str | None, plot: str | None, strict: bool, **arguments: Any
     ) -> None:
-        _check_destination("--report", report, arguments)
-        _check_destination("--plot", plot, arguments)
+        check_destination("--report", report, arguments)
+        check_destination("--plot", plot, arguments)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", HeldoutWarning)
             result, preamble, criteria, predict, fits = compute(**arguments)
@@ -81,9 +79,9 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
         # The result is printed first, so that neither a full disk nor a closed pipe costs it.
         with warnings.catch_warnings(record=True) as caught:
             if report is not None:
-                _save_report(result, criteria, predict(), fits, report)
+                save_report(result, criteria, predict(), fits, report)
             if plot is not None:
-                _save_plot(result, plot)
+                save_plot(result, plot)
         _echo_warnings(caught, findings_shown=False)
         if lost is not None:
             _fail_for_output(lost)
@@ -145,45 +143,3 @@ def _echo_warnings(caught: list[warnings.WarningMessage], *, findings_shown: boo
         if warning.category is HeldoutWarning and findings_shown:
             message = message.partition(" [")[0]
         _echo(f"heldout: warning: {message}", err=True)
-
-
-def _check_destination(option: str, given: str | None, arguments: dict[str, Any]) -> None:
-    """Check early. The ending keeps a slip from overwriting data, even through a link."""
-    if given is None:
-        return
-    path, endings = Path(given), _ENDINGS[option]
-    with concerning(f"{option} {given}"):
-        if path.suffix.lower() not in endings:
-            raise InputError(f"give a file name that ends in {listing(endings, 'or')}.")
-        check_writable(given)
-        if not path.is_file():
-            return
-        if path.resolve().suffix.lower() not in endings:
-            raise InputError(
-                f"this links to {path.resolve()}, which would be lost. Choose another."
-            )
-        if any(map(path.samefile, _files_named(arguments))):
-            raise InputError("this is one of the inputs, which would be lost. Choose another file.")
-
-
-def _files_named(arguments: dict[str, Any]) -> Iterator[str]:
-    """Yield the files in any argument, be it FILE, NAME=FILE or FILE:COLUMN."""
-    for value in arguments.values():
-        for text in value if isinstance(value, tuple) else (value,):
-            if isinstance(text, str):
-                names = text, text.partition("=")[2], text.rpartition(":")[0]
-                yield from filter(os.path.exists, names)
-
-
-def _save_report(result: Any, criteria: Any, predictions: Any, fits: Any, path: str) -> None:
-    from heldout.report.page import render_page
-
-    write_atomically(path, render_page(result, criteria, predictions, fits))
-
-
-def _save_plot(result: Any, path: str) -> None:
-    from heldout.report.plot.files import main_panels, picture
-
-    if not (panels := main_panels(result)):
-        raise InputError("This result is only a total, with nothing to plot. Leave out --plot.")
-    write_atomically(path, picture(panels, Path(path).suffix[1:].lower()))

@@ -1,4 +1,4 @@
-"""This is the command `heldout score`."""
+"""The command `heldout score`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""This is the command `heldout search`."""
+"""The command `heldout search`."""
 
 from typing import Any
 

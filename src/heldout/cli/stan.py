@@ -1,4 +1,4 @@
-"""The commands take Stan programs through these functions."""
+"""Stan programs as arguments of the commands."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -41,16 +41,15 @@ def check_effects(effects: Sequence[EffectTerm]) -> None:
                 f"Two terms give the effect {slot}. Each has an intercept unless it starts with 0, "
                 "so write (1 + x|group), or (1|group) + (0 + x|group)."
             )
-    total, blocked = (
-        sum(term.size for term in some) for some in (effects, largest_factor(effects))
-    )
+    total = sum(term.size for term in effects)
+    crossed = total - sum(term.size for term in largest_factor(effects))
     if total > _MOST_EFFECTS:
         raise InputError(
             f"The model has {total:,} effects, and at most {_MOST_EFFECTS:,} can be fitted. Drop a "
             "slope, or fit a sample of the groups."
         )
-    if total - blocked > _MOST_CROSSED:
+    if crossed > _MOST_CROSSED:
         raise InputError(
-            f"The model has {total - blocked:,} effects beside those of its largest grouping, and "
+            f"The model has {crossed:,} effects beside those of its largest grouping, and "
             f"at most {_MOST_CROSSED:,} can be fitted. Drop a term, or fit a sample of the groups."
         )

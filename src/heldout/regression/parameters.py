@@ -133,10 +133,8 @@ class Parameters:
         places, chosen = np.arange(len(self.all))[own][centring.constant == 0], list(self.all)
         shrunk = [j for j in places if chosen[j].name not in exempt]
         for j in shrunk:
-            prior = chosen[j].prior._replace(
-                description=f"horseshoe, {chosen[j].prior.description}"
-            )
-            chosen[j] = replace(chosen[j], prior=prior)
+            description = f"horseshoe, {chosen[j].prior.description}"
+            chosen[j] = replace(chosen[j], prior=chosen[j].prior._replace(description=description))
         horseshoe = Horseshoe.default(np.array(shrunk), n_rows) if shrunk else None
         return replace(self, all=tuple(chosen), horseshoe=horseshoe)
 
@@ -174,7 +172,7 @@ class Parameters:
         ]
 
     def values(self, points: Floats) -> Values:
-        placed = self._place(points)[0]
+        placed = self._constrain(points)[0]
         return Values(
             {
                 name: centring.to_centred(placed[:, own], self.raw[own])
@@ -194,7 +192,7 @@ class Parameters:
 
     def reported(self, points: Floats) -> Floats:
         """Return `all` as users give their priors, with coefficients on their raw scale."""
-        placed = self._place(points)[0]
+        placed = self._constrain(points)[0]
         for own, centring in self.coefficients.values():
             placed[:, own] = centring.to_raw(placed[:, own], ~self.raw[own])
         return placed
@@ -211,7 +209,7 @@ class Parameters:
 
         The distribution of the effects is part of the model, and is left out.
         """
-        placed = zip(self.all, self._place(points)[0].T, strict=True)
+        placed = zip(self.all, self._constrain(points)[0].T, strict=True)
         total = np.sum([one.prior.log_density(x) for one, x in placed], axis=0)
         return total + self.horseshoe.log_density(points) if self.horseshoe else total
 
@@ -235,15 +233,13 @@ class Parameters:
         for j in self._not_normal_coefficients if latent else self._not_normal:
             above, below = self.all[j].log_density(points[:, j] + [[_DIFFERENCE], [-_DIFFERENCE]])
             gradient[:, j] = (above - below) / (2 * _DIFFERENCE)
-        return (
-            gradient + self.horseshoe.gradient(self._split(points)[0])
-            if self.horseshoe
-            else gradient
-        )
+        if self.horseshoe:
+            gradient += self.horseshoe.gradient(self._split(points)[0])
+        return gradient
 
     def pull_back(self, points: Floats, derivatives: Values, *, latent: bool = False) -> Floats:
         """Turn derivatives in the values into a gradient, and add that of the effects' density."""
-        gradient, (placed, slopes) = np.zeros(points.shape), self._place(points, latent=latent)
+        gradient, (placed, slopes) = np.zeros(points.shape), self._constrain(points, latent=latent)
         for name, (own, centring) in self.coefficients.items():
             of_centred = derivatives.coefficients[name]
             of_level = of_centred @ (centring.constant * self.raw[own])
@@ -302,7 +298,8 @@ class Parameters:
     def _split(self, points: Floats) -> tuple[Floats, Floats]:
         return points[:, : len(self.all)], points[:, len(self.all) :]
 
-    def _place(self, points: Floats, *, latent: bool = False) -> tuple[Floats, Floats]:
+    def _constrain(self, points: Floats, *, latent: bool = False) -> tuple[Floats, Floats]:
+        """Return each of `all` on its own scale, and its derivative in its coordinate."""
         (middles, units), points = self._linear, self._split(points)[0]
         placed, slopes = middles + units * points, np.ones_like(points) * units
         for j in self._not_normal_coefficients if latent else self._not_normal:

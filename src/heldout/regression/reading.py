@@ -38,8 +38,10 @@ def uses_like(fitted: Rows, columns: list[str], formulas: Iterable[Formula]) -> 
     for column in map(fitted.column, columns):
         if isinstance(column.iloc[0], str):
             uses[column.name] = Use.TEXT
+        elif column.dtype.kind == "M":
+            uses[column.name] = Use.QUANTITY
         else:
-            uses[column.name] = (column.dtype.kind != "M" and own.get(column.name)) or Use.QUANTITY
+            uses[column.name] = own.get(column.name) or Use.QUANTITY
     return uses
 
 
@@ -106,9 +108,8 @@ def uses_of(formula: Formula) -> Uses:
             uses[name] = uses.get(name, Use.NONE) | use
     subtracted = [name for one in formula.variables if one not in predictors for name in one.names]
     dot = uses.get(".", Use.NONE)
-    return {name: use | dot for name, use in uses.items()} | {
-        name: uses.get(name, Use.NONE) for name in subtracted
-    }
+    outside_dot = {name: uses.get(name, Use.NONE) for name in subtracted}
+    return {name: use | dot for name, use in uses.items()} | outside_dot
 
 
 def _uses_in(node: ast.AST, use: Use) -> Iterator[tuple[str, Use]]:

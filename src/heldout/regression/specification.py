@@ -48,11 +48,10 @@ class Specification:
 
     def columns(self, rows: Rows, *, response: bool = True) -> list[str]:
         """Return the columns in which a row needs a value."""
-        needed = [self.formulas[ETA].response] * response
+        needed = [self.formulas[ETA].response] if response else []
         needed += [one for formula in self.formulas.values() for one in formula.predictors]
-        return columns_of(tuple(needed), rows) + (
-            [self.sigma] if isinstance(self.sigma, str) else []
-        )
+        names = columns_of(tuple(needed), rows)
+        return [*names, self.sigma] if isinstance(self.sigma, str) else names
 
 
 def formulas_in(text: str, columns: Sequence[str]) -> list[Formula]:

@@ -1,4 +1,4 @@
-"""These checks hold for every stored record, beyond the types of its fields."""
+"""What every stored record must satisfy, beyond the types of its fields."""
 
 import math
 from typing import Any

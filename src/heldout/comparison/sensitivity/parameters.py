@@ -18,8 +18,10 @@ _BAND_VALUES = 2**21
 
 
 def of_parameters(name: str, model: Model) -> tuple[ModelSensitivity, list[Finding]]:
+    """Return each parameter's sensitivities, and its moments under the scaled priors."""
     points, weights = model.flat_points, model.draw_weights()
-    parts = np.array([log_prior_at(model, points), _log_likelihood(model)])
+    log_prior = log_prior_at(model, points)
+    parts = np.array([log_prior, _log_likelihood(model)])
     values = np.asarray(model.constrain(points)) if model.constrain else points
     prior, likelihood = np.transpose([sensitivity_of(one, weights, parts) for one in values.T])
 
@@ -27,7 +29,7 @@ def of_parameters(name: str, model: Model) -> tuple[ModelSensitivity, list[Findi
     moments, findings = {}, list(_findings(model, parts, prior))
     for word, power in (("weaker", 0.5), ("stronger", 2.0)):
         with np.errstate(divide="ignore"):
-            scaled = smooth(np.log(weights) + (power - 1) * parts[0])
+            scaled = smooth(np.log(weights) + (power - 1) * log_prior)
         moved = _moments(values, np.exp(scaled.log_weights))
         if scaled.pareto_k > k_threshold(len(points)):
             moved = np.full_like(moved, np.nan)
@@ -74,6 +76,7 @@ def _findings(model: Model, parts: Floats, prior: Floats) -> Iterator[Finding]:
             "flat_prior", "The top level of the prior is flat, so no power changes the posterior."
         )
         return
+    # Uneven weights lower the effective sample size by this factor.
     evenness = 1 / np.square(model.draw_weights()).sum() / len(model.flat_points)
     of_prior, of_likelihood = (
         noise_floor(part, evenness * effective_size(part.reshape(model.points.shape[:2])))

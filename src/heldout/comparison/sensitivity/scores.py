@@ -46,6 +46,8 @@ def _read_by_prior(model: Model) -> Indices:
 
 
 def _scaled(model: Model, estimate: PsisEstimate, score: Score, power: float) -> Score:
+    """Score again, with every draw reweighted by the prior to the power less 1."""
+
     def tilt(points: Floats) -> Floats:
         if estimate.integrator is not None:
             points = estimate.integrator.completed(points)

@@ -40,12 +40,12 @@ def sensitivity(models: Any, *, cluster: Any = None, **options: Any) -> Sensitiv
     >>> sensitivity(narrow).to_pandas().diagnosis["x"]
     'prior-data conflict'
     """
-    several = isinstance(models, Mapping | list | tuple)
     checked: dict[str, Model] = {}
-    for name, source in named_sources(models).items() if several else ():
-        with concerning(f"Model {name!r}"):
-            checked[name] = _with_prior(source)
-    if not several:
+    if isinstance(models, Mapping | list | tuple):
+        for name, source in named_sources(models).items():
+            with concerning(f"Model {name!r}"):
+                checked[name] = _with_prior(source)
+    else:
         model = _with_prior(models)
         checked[model.name] = model
     settings = Options.of(options, sources=checked.values())

@@ -51,7 +51,7 @@ class Horseshoe:
         return gradient
 
     def _on_grid(self, points: Floats) -> tuple[Indices, Floats]:
-        """Return the grid point below each coefficient's size, and the way on to the next."""
+        """Return the grid point below each coefficient's size, and its share of the next step."""
         sizes = np.fmax(np.abs(points[:, self.shrunk]), math.exp(_LOG_SIZES[0]))
         places = np.minimum((np.log(sizes) - _LOG_SIZES[0]) / _SPACING, len(_LOG_SIZES) - 2)
         below = places.astype(np.intp)

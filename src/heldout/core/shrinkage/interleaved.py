@@ -36,7 +36,7 @@ class GivenScales:
             moves.copy_chain(len(points))
         if self._count in _EXPANDED_AT:
             self._expand_about(points.mean(axis=0))
-        # The stand-in must not depend on the coefficients that jump, only on all else.
+        # The quadratic must not depend on the coefficients that jump, only on all else.
         anchors = points.copy()
         anchors[:, self._shrunk] = self._centre
         moves.points, moves.log_p = points, self._target.log_density(points)
@@ -50,11 +50,11 @@ class GivenScales:
         points = np.tile(point, (len(self._shrunk) + 1, 1))
         points[1:, self._shrunk] += DIFFERENCE * np.eye(len(self._shrunk))
         slopes = self._slopes(points)
-        sharpness = self._roles.sharpness(points[:1])[0, self._shrunk[0]]
-        self._curvature = positive_definite((slopes[0] - slopes[1:]) / DIFFERENCE, sharpness)
+        noise_precision = self._roles.noise_precision(points[:1])[0, self._shrunk[0]]
+        self._curvature = positive_definite((slopes[0] - slopes[1:]) / DIFFERENCE, noise_precision)
         self._centre = point[self._shrunk]
         self._moves.set_precision(self._curvature)
 
     def _slopes(self, points: Floats) -> Floats:
-        slopes = self._target.latent_gradient(points) / self._roles.sharpness(points)
+        slopes = self._target.latent_gradient(points) / self._roles.noise_precision(points)
         return slopes[:, self._shrunk]

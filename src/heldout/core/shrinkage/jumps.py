@@ -22,7 +22,7 @@ def jump(
     scales: Floats,
     slopes: Floats,
     precision: Floats,
-    sharpness: Floats,
+    noise_precision: Floats,
     tau: Floats,
     partners: Indices,
     uniforms: Floats,
@@ -30,7 +30,7 @@ def jump(
 ) -> None:
     """Change each chain's coefficients and local scales in place.
 
-    `slopes` is the quadratic's gradient at a sharpness of 1, and is kept up to date. The random
+    `slopes` is the quadratic's gradient at a noise SD of 1, and is kept up to date. The random
     numbers are shaped (chain, move, 3) and (chain, move, 2).
     """
     for chain in range(len(coefficients)):
@@ -40,25 +40,25 @@ def jump(
             kind, threshold = uniforms[chain, move, 1], math.log1p(-uniforms[chain, move, 2])
             if kind < _SWAPPED_SHARE:
                 k = partners[j, int(kind / _SWAPPED_SHARE * partners.shape[1])]
-                _swap(beta, scale, slope, precision, j, k, threshold / sharpness[chain])
+                _swap(beta, scale, slope, precision, j, k, threshold / noise_precision[chain])
                 continue
-            curvature = sharpness[chain] * precision[j, j]
-            pull = sharpness[chain] * slope[j] + curvature * beta[j]
+            curvature = noise_precision[chain] * precision[j, j]
+            linear = noise_precision[chain] * slope[j] + curvature * beta[j]
             proposed = scale[j] * math.exp(_LOG_STEP * normals[chain, move, 0])
-            before = _log_marginal(scale[j], tau[chain], curvature, pull)
-            if threshold < _log_marginal(proposed, tau[chain], curvature, pull) - before:
+            before = _log_marginal(scale[j], tau[chain], curvature, linear)
+            if threshold < _log_marginal(proposed, tau[chain], curvature, linear) - before:
                 scale[j] = proposed
             variance = 1 / (curvature + 1 / scale[j] ** 2)
-            drawn = variance * pull + math.sqrt(variance) * normals[chain, move, 1]
+            drawn = variance * linear + math.sqrt(variance) * normals[chain, move, 1]
             _shift(beta, slope, precision, j, drawn)
 
 
 @routine
-def _log_marginal(scale: float, tau: float, curvature: float, pull: float) -> float:
+def _log_marginal(scale: float, tau: float, curvature: float, linear: float) -> float:
     """Return the log density of a log scale, with its coefficient integrated out."""
     widening = 1 + curvature * scale**2
     of_prior = scale / tau + tau / scale
-    return (pull * scale) ** 2 / (2 * widening) - math.log(math.sqrt(widening) * of_prior)
+    return (linear * scale) ** 2 / (2 * widening) - math.log(math.sqrt(widening) * of_prior)
 
 
 @routine

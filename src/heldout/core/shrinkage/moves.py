@@ -18,7 +18,7 @@ _JUMPS_PER_COEFFICIENT, _PARTNERS = 4, 3
 
 
 class ScaleMoves:
-    """These chains carry the scales. `log_density` is the posterior's without the horseshoe."""
+    """This holds each chain's point and scales. `log_density` leaves the horseshoe out."""
 
     def __init__(
         self,
@@ -41,12 +41,12 @@ class ScaleMoves:
             setattr(self, name, np.repeat(getattr(self, name), n_chains, axis=0))
 
     def set_precision(self, precision: Floats) -> None:
-        """Take the stand-in's precision of the shrunk coefficients, given all else."""
+        """Take the quadratic's precision of the shrunk coefficients, given all else."""
         self._shrunk_precision, self._partners = precision.copy(), _closest_partners(precision)
 
-    def move(self, pulls: Floats) -> dict[str, float]:
-        """Return the acceptance rates. `pulls` completes the stand-in of each chain."""
-        rates = {"jumps": self._jumps(pulls), "stretch": self._stretch()}
+    def move(self, linear_terms: Floats) -> dict[str, float]:
+        """Make each move once, given each chain's quadratic, and return the acceptance rates."""
+        rates = {"jumps": self._jumps(linear_terms), "stretch": self._stretch()}
         self._draw_scales()
         return rates
 
@@ -61,22 +61,22 @@ class ScaleMoves:
         precision[:, self.shrunk] = self.scales**-2
         return precision
 
-    def _jumps(self, pulls: Floats) -> float:
-        """Jump under the stand-in, and correct for its error (Liu 2001, section 9.4.3)."""
+    def _jumps(self, linear_terms: Floats) -> float:
+        """Jump under the quadratic, and correct for its error (Liu 2001, section 9.4.3)."""
         # It needs Numba, which other fits should not wait for.
         from heldout.core.shrinkage.jumps import jump
 
-        quadratic, shrunk = Quadratic(self._shrunk_precision, pulls), self.shrunk
-        sharpness = self.roles.sharpness(self.points)[:, shrunk[:1]]
+        quadratic, shrunk = Quadratic(self._shrunk_precision, linear_terms), self.shrunk
+        noise_precision = self.roles.noise_precision(self.points)[:, shrunk[:1]]
         coefficients, scales = self.points.take(shrunk, axis=1), self.scales.copy()
-        error_before = self.log_p - quadratic.log_density(coefficients, sharpness)
+        error_before = self.log_p - quadratic.log_density(coefficients, noise_precision)
         n_moves = math.ceil(self.lengths["jumps"] * _JUMPS_PER_COEFFICIENT * len(shrunk))
         jump(
             coefficients,
             scales,
-            np.ascontiguousarray(pulls - coefficients @ quadratic.precision),
+            np.ascontiguousarray(linear_terms - coefficients @ quadratic.precision),
             quadratic.precision,
-            sharpness.flatten(),
+            noise_precision.flatten(),
             self.tau,
             self._partners,
             self.rng.random((len(scales), n_moves, 3)),
@@ -85,7 +85,7 @@ class ScaleMoves:
         points = self.points.copy()
         points[:, shrunk] = coefficients
         log_p = self.log_density(points)
-        error = log_p - quadratic.log_density(coefficients, sharpness)
+        error = log_p - quadratic.log_density(coefficients, noise_precision)
         return self._accept(error - error_before, points, log_p, scales)[1]
 
     def _stretch(self) -> float:
@@ -95,8 +95,8 @@ class ScaleMoves:
         moves as far as log tau does. Each coefficient keeps its ratio to its scale.
         """
         shrunk, shift = self.shrunk, self.rng.normal(0, 3 * self.lengths["stretch"], len(self.tau))
-        sharpness = self.roles.sharpness(self.points)[:, shrunk]
-        errors = (sharpness * np.diag(self._shrunk_precision)) ** -0.5
+        noise_precision = self.roles.noise_precision(self.points)[:, shrunk]
+        errors = (noise_precision * np.diag(self._shrunk_precision)) ** -0.5
         sizes = self.scales / errors
         u = sizes + np.log(-np.expm1(-sizes))
         stretched = np.logaddexp(0, u + shift[:, None])

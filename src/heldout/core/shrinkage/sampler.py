@@ -1,7 +1,7 @@
 """Draws from a smooth posterior that is multiplied by a horseshoe.
 
 Given its scales the horseshoe is normal. Each iteration makes a Hamiltonian move of all parameters,
-which a quadratic stand-in guides and the true density accepts, and then moves the scales.
+which a quadratic approximation guides and the true density accepts, and then moves the scales.
 """
 
 import math
@@ -39,8 +39,8 @@ class _HorseshoeChains(ScaleMoves):
         """Bring one chain to the posterior's bulk by noisy Newton steps, and then copy it."""
         for _ in range(_NEWTON_STEPS):
             self._approximate()
-            sharpness = self.roles.sharpness(self.points)
-            normal = _Conditional(self.quadratic, sharpness, self.prior_precision())
+            noise_precision = self.roles.noise_precision(self.points)
+            normal = _Conditional(self.quadratic, noise_precision, self.prior_precision())
             step = normal.mean + normal.velocity(self.rng) - self.points
             trials = self.points + 0.5 ** np.arange(_HALVINGS)[:, None] * step
             log_p = self.target.log_density(trials)
@@ -49,7 +49,7 @@ class _HorseshoeChains(ScaleMoves):
             # A draw may well be lower than the last one, but not by much.
             best = int(np.argmax(gains > min(gains.max(), 0) - 3 - math.sqrt(step.size)))
             self.points, self.log_p = trials[[best]], log_p[[best]]
-            self._jumps(self._pulls())
+            self._jumps(self._linear_terms())
             self._draw_scales()
         self.copy_chain(n_chains)
 
@@ -71,7 +71,7 @@ class _HorseshoeChains(ScaleMoves):
     def step(self) -> dict[str, float]:
         """Make each move once, and return their acceptance rates."""
         self.n_steps += 1
-        return {"hamiltonian": self._hamiltonian()} | self.move(self._pulls())
+        return {"hamiltonian": self._hamiltonian()} | self.move(self._linear_terms())
 
     def _hamiltonian(self) -> float:
         """Follow the normal part exactly, and kick by the rest (Shahbaba et al. 2014)."""
@@ -81,12 +81,12 @@ class _HorseshoeChains(ScaleMoves):
         if noise is not None:
             anchor[:, noise] = self.points[:, noise] + _BLUR * rng.standard_normal(len(anchor))
             prior_precision[:, noise] = _BLUR**-2
-        sharpness = self.roles.sharpness(anchor)
-        normal = _Conditional(quadratic, sharpness, prior_precision, anchor)
+        noise_precision = self.roles.noise_precision(anchor)
+        normal = _Conditional(quadratic, noise_precision, prior_precision, anchor)
 
         def energy(points: Floats, log_p: Floats, velocity: Floats) -> Floats:
             squares = prior_precision * (np.square(points - anchor) + np.square(velocity))
-            squares += sharpness * velocity * (velocity @ quadratic.precision)
+            squares += noise_precision * velocity * (velocity @ quadratic.precision)
             return squares.sum(axis=1) / 2 - log_p
 
         def turned(points: Floats, velocity: Floats) -> tuple[Floats, Floats]:
@@ -102,7 +102,8 @@ class _HorseshoeChains(ScaleMoves):
         before = energy(points, self.log_p, velocity)
         for _ in range(n_leapfrogs):
             points, velocity = turned(points, velocity)
-            force = self.target.with_gradient(points)[1] - quadratic.gradient(points, sharpness)
+            _, gradient = self.target.with_gradient(points)
+            force = gradient - quadratic.gradient(points, noise_precision)
             points, velocity = turned(points, velocity + step * normal.solve(force))
         log_p = self.target.log_density(points)
         return self._accept(before - energy(points, log_p, velocity), points, log_p, self.scales)[1]
@@ -111,27 +112,28 @@ class _HorseshoeChains(ScaleMoves):
         self.quadratic = Quadratic.near(self.target, self.points, self.roles)
         self.set_precision(self.quadratic.precision[np.ix_(self.shrunk, self.shrunk)])
 
-    def _pulls(self) -> Floats:
-        """Return the stand-in's slope at 0 in the shrunk coefficients, given the others."""
+    def _linear_terms(self) -> Floats:
+        """Return the quadratic's slope at 0 in the shrunk coefficients, given the others."""
         others = self.points.copy()
         others[:, self.shrunk] = 0
-        return (self.quadratic.pull - others @ self.quadratic.precision)[:, self.shrunk]
+        return (self.quadratic.linear - others @ self.quadratic.precision)[:, self.shrunk]
 
 
 class _Conditional:
-    """This is each chain's normal distribution: the stand-in times its prior given the scales."""
+    """This is each chain's normal distribution: the quadratic times its prior given the scales."""
 
     def __init__(
         self,
         quadratic: Quadratic,
-        sharpness: Floats,
+        noise_precision: Floats,
         prior_precision: Floats,
         prior_mean: Floats | float = 0.0,
     ) -> None:
-        precisions = sharpness[:, :, None] * quadratic.precision
-        precisions.reshape(len(sharpness), -1)[:, :: len(quadratic.pull) + 1] += prior_precision
+        precisions = noise_precision[:, :, None] * quadratic.precision
+        diagonals = precisions.reshape(len(precisions), -1)[:, :: len(quadratic.linear) + 1]
+        diagonals += prior_precision
         self._roots = [lapack.dpotrf(one.T, lower=True, overwrite_a=True)[0] for one in precisions]
-        self.mean = self.solve(sharpness * quadratic.pull + prior_precision * prior_mean)
+        self.mean = self.solve(noise_precision * quadratic.linear + prior_precision * prior_mean)
 
     def solve(self, forces: Floats) -> Floats:
         pairs = zip(self._roots, forces, strict=True)

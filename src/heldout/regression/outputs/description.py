@@ -6,12 +6,13 @@ from heldout.results.description import Description
 
 def described(regression: Regression, sampler: str) -> Description:
     parameters, family = regression.parameters, regression.family
-    priors = [
-        f"{one.name} ~ " * ("~" not in one.prior.description)
-        + one.prior.description
-        + " with the predictors at their means" * (one.name in parameters.centred)
-        for one in parameters.all
-    ]
+    priors, centred = [], parameters.centred
+    for one in parameters.all:
+        text = one.prior.description
+        # The prior of a precision is a whole statement already.
+        if "~" not in text:
+            text = f"{one.name} ~ {text}"
+        priors.append(f"{text} with the predictors at their means" if one.name in centred else text)
     if regression.sigma is not None:
         priors.append(f"sigma fixed at {regression.sigma}")
     return Description(

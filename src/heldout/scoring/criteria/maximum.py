@@ -55,7 +55,8 @@ def maximum_score(data: Prepared, criterion: str) -> Score:
     columns, elpd = {}, math.nan
     if not obstacle:
         terms = data.per_unit(terms, "the maximised log-likelihood") + data.log_jacobian()
-        shares, elpd = np.full(len(terms), penalty / len(terms)), float(terms.sum()) - penalty
+        elpd = float(terms.sum()) - penalty
+        shares = np.full(len(terms), penalty / len(terms))
         # The terms of a marginal likelihood are not those of single observations, so have no SE.
         columns = {"elpd": terms - shares, "p": shares} if pointwise else {}
     return assemble(
@@ -81,10 +82,8 @@ def _penalty(criterion: str, n_params: int, n_obs: int) -> float:
     """Return the penalty on the scale of the elpd."""
     spare = n_obs - n_params - 1
     corrected = n_obs / spare if spare > 0 else math.nan
-    return (
-        n_params
-        * {"deviance": 0, "aic": 1, "aicc": corrected, "bic": math.log(n_obs) / 2}[criterion]
-    )
+    each = {"deviance": 0, "aic": 1, "aicc": corrected, "bic": math.log(n_obs) / 2}
+    return n_params * each[criterion]
 
 
 def _or_nan(fit: Any, criterion: str) -> Score:
