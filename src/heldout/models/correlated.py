@@ -60,7 +60,7 @@ def correlated(
         raise InputError(f"df must be above 0, not {degrees.min():g}.")
 
     precisions = _Precisions(matrices, name, draws_shape, n_obs)
-    terms = _Conditionals(precisions, residuals.reshape(-1, n_obs), degrees)
+    terms = Conditionals(precisions, residuals.reshape(-1, n_obs), degrees)
     return LogLik(
         fetch=terms.single,
         joint=terms.joint,
@@ -115,10 +115,12 @@ class _Precisions:
         return matrix if self.name == "precision" else cho_solve((root, True), np.eye(self.n_obs))
 
 
-class _Conditionals:
+class Conditionals:
     """This holds what the conditional densities need of each draw's precision matrix P."""
 
-    def __init__(self, precisions: _Precisions, residuals: Floats, df: Floats | None) -> None:
+    def __init__(
+        self, precisions: Callable[[int], Floats], residuals: Floats, df: Floats | None
+    ) -> None:
         self.precisions, self.df = precisions, None if df is None else df[:, None]
         # The paper's g = P (y - mean), and the diagonal of P, are each shaped (draw, obs).
         self.slopes, self.diagonals = np.empty((2, *residuals.shape))

@@ -269,6 +269,12 @@ SCORED = [
     form(
         "y ~ normal(mu + u, s); target += -0.5 * dot_self(u);", stats.norm(mu + u, s).logpdf(y), y
     ),
+    form(
+        "y ~ normal(a + u, s); target += -dot_self(u) / p - 12 * log(p);",
+        stats.norm(a + u, s).logpdf(y),
+        y,
+    ),
+    form("y ~ normal(mu, s); target += -12 * square(p);", plain, y),
     form("y ~ normal(mu, s); target += normal_lpdf(w | u, 1);", plain, y, var="y"),
     form(
         "y ~ normal(mu, s); ridge_lp(u);",
@@ -418,6 +424,38 @@ def test_half_a_hurdle_is_in_doubt():
     hurdle = f"{EACH} {{ some[n] ~ bernoulli(p); if (some[n]) k[n] ~ poisson(s) T[1, ]; }}"
     model = model_of(hurdle, "k", made=f"array[N] int some; {EACH} some[n] = k[n] > 0;")
     assert [finding.code for finding in model.findings] == ["outcome_in_prior"]
+
+
+@pytest.mark.parametrize(
+    ("block", "options"),
+    [
+        ("k ~ poisson(s); target += -12 * log1m_exp(-s);", {}),
+        ("k ~ poisson(s); for (i in 1:12) target += -log1m_exp(-s);", {}),
+        ("k ~ poisson(s); target += N * log1m(p);", {}),
+        (
+            "k ~ poisson(s); target += -12 * each(s);",
+            {"functions": "real each(real s) { return log1m_exp(-s); }"},
+        ),
+        (f"y ~ normal(a, s); target += a * {y.sum():.6f};", {}),
+        ("y ~ normal(a, s); target += -Q / s;", {"transformed": f"real Q = {y @ y:.6f} * p;"}),
+    ],
+)
+def test_a_term_that_holds_a_total_of_the_outcome_is_in_doubt(block, options):
+    assert [finding.code for finding in model_of(block, **options).findings] == ["unscored_term"]
+
+
+@pytest.mark.parametrize(
+    ("block", "var", "unscored"),
+    [
+        ("y ~ normal(mu, s); u ~ normal(mean(y), sd(w));", None, ()),
+        ("y ~ normal(mu, s); w ~ normal(a, 1); N ~ poisson(s);", "y", ("w",)),
+        ("y ~ normal(mu, s); target += -dot_self(w - u);", "y", ("w",)),
+        ("y ~ normal(mu, s); w ~ normal(a, 1);", ["y", "w"], ()),
+        (f"{EACH} target += log_inv_logit(event[n] ? mu[n] : -mu[n]);", "event", ()),
+    ],
+)
+def test_other_observed_arrays_are_declared(block, var, unscored):
+    assert model_of(block, var).unscored == unscored
 
 
 def test_a_shift_may_be_bounded_by_the_outcome():

@@ -258,6 +258,14 @@ def test_findings(program, code):
     assert codes(ho.from_stan(program, DATA, exact_draws(n=10))) == [code]
 
 
+def test_a_sufficient_statistic_among_the_data_is_no_prior():
+    program = PROGRAM.replace("g;", "g; real total;").replace(
+        LIKELIHOOD, f"{LIKELIHOOD} target += -square(m - total / 8);"
+    )
+    for total, due in [(y.sum(), ["unscored_term"]), (0.7, [])]:
+        assert codes(ho.from_stan(program, DATA | {"total": total}, exact_draws(n=10))) == due
+
+
 def test_a_correct_log_lik_is_labelled_by_its_outcome():
     model = ho.from_stan(with_log_lik("normal_lpdf(y[n] | m, 1)"), DATA, exact_draws())
     assert not model.findings

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Array, Floats
-from heldout.models.adapters.stan.engine import Data, Engine
-from heldout.models.adapters.stan.program import Program
-from heldout.models.adapters.stan.syntax import Expr, Type
+from heldout.models.adapters.stan.language.program import Program
+from heldout.models.adapters.stan.language.syntax import Expr, Type
+from heldout.models.adapters.stan.running.engine import Data, Engine
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from heldout.models.adapters.stan.syntax import (
+from heldout.models.adapters.stan.language.syntax import (
     EVERYTHING,
     NOTHING,
     Expr,
@@ -12,6 +12,7 @@ from heldout.models.adapters.stan.syntax import (
     call,
     index,
     literal,
+    located,
     name,
 )
 from heldout.support.errors import InputError
@@ -39,11 +40,16 @@ class Function:
     arguments: tuple[str, ...]
     body: tuple[Statement, ...]
 
+    @property
+    def exprs(self) -> list[Expr]:
+        """These are the expressions of its statements, at any depth."""
+        return [expr for statement, _ in located(self.body) for expr in statement.exprs]
+
 
 @dataclass(frozen=True)
 class Block:
     text: str = ""
-    """What stands between its braces."""
+    """This is what stands between its braces."""
     statements: tuple[Statement, ...] = ()
     functions: tuple[Function, ...] = ()
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from heldout.models.adapters.stan.parsing import Function
-from heldout.models.adapters.stan.syntax import (
+from heldout.models.adapters.stan.language.parsing import Function
+from heldout.models.adapters.stan.language.syntax import (
     CONDITIONAL,
     PRODUCTS,
     Expr,
@@ -35,8 +35,7 @@ def unfolded(statements: Statements, functions: Sequence[Function]) -> Statement
 
 def densities_called(function: Function) -> list[Expr]:
     """Return the calls of densities and probability masses in a function's body."""
-    exprs = (expr for statement, _ in located(function.body) for expr in statement.exprs)
-    return [node for expr in exprs for node in expr.walk() if _is_density(node)]
+    return [node for expr in function.exprs for node in expr.walk() if _is_density(node)]
 
 
 def is_one_density(function: Function) -> bool:
@@ -50,7 +49,7 @@ def is_one_density(function: Function) -> bool:
         return is_within or _is_density(expr) or expr.text in holders
 
     for statement, _ in located(function.body):
-        if statement.kind in ("declare", "assign") and any(map(holds, statement.exprs[1:])):
+        if statement.sets_variable and any(map(holds, statement.exprs[1:])):
             holders.add(statement.variable)
         nodes = (node for expr in statement.exprs for node in expr.walk())
         if any(node.text in PRODUCTS and holds(node) for node in nodes):
@@ -63,6 +62,8 @@ def _is_density(expr: Expr) -> bool:
 
 
 class _Inliner:
+    """This writes out the functions that hold densities. `within` guards against recursion."""
+
     def __init__(self, functions: Mapping[str, Function]) -> None:
         self.functions, self.numbers = functions, count(1)
 
@@ -83,8 +84,11 @@ class _Inliner:
                 body = tuple(one.substitute(values) for one in body)
                 body = self.written_out(body, within | {function.name})
                 return Statement("block", statement.line, body=body)
-        branches = (self.written_out(one, within) for one in (statement.body, statement.otherwise))
-        return replace(statement, body=next(branches), otherwise=next(branches))
+        return replace(
+            statement,
+            body=self.written_out(statement.body, within),
+            otherwise=self.written_out(statement.otherwise, within),
+        )
 
     def _call_in(self, statement: Statement) -> tuple[Function, tuple[Expr, ...]] | None:
         """Return the function that a statement merely calls, if it may hide several terms."""
@@ -125,29 +129,15 @@ def _without_running_totals(statements: Statements) -> Statements:
 
     def direct(statements: Statements, total: str) -> Iterator[Statement]:
         for one in statements:
-            if one.kind in ("declare", "assign") and one.variable == total:
+            if one.sets_variable and one.variable == total:
                 values = (value for value in one.exprs[1:] if not _is_zero(value))
                 yield from (Statement("target", one.line, (value,)) for value in values)
             elif not any(total in expr.names for expr in one.exprs):
                 body, otherwise = (tuple(direct(b, total)) for b in (one.body, one.otherwise))
                 yield replace(one, body=body, otherwise=otherwise)
 
-    for declared in [one for one in statements if one.kind == "declare"]:
-        total = declared.variable
-        uses = [one for one, _ in located(statements) if any(total in e.names for e in one.exprs)]
-        *made, added = uses
-        is_added = added in statements and added.kind == "target"
-        if (
-            is_added
-            and str(added.exprs[0]) in (total, f"sum({total})")
-            and all(
-                one.kind in ("declare", "assign")
-                and one.variable == total
-                and one.text in ("", "=", "+=")
-                and not any(total in value.names for value in one.exprs[1:])
-                for one in made
-            )
-        ):
+    for total in [one.variable for one in statements if one.kind == "declare"]:
+        if _is_running_total(total, statements):
             statements = tuple(direct(statements, total))
     return tuple(
         replace(
@@ -156,6 +146,23 @@ def _without_running_totals(statements: Statements) -> Statements:
             otherwise=_without_running_totals(one.otherwise),
         )
         for one in statements
+    )
+
+
+def _is_running_total(total: str, statements: Statements) -> bool:
+    """Tell whether a variable is only set or added to, and at last added to the target."""
+    *made, added = (
+        one for one, _ in located(statements) if any(total in expr.names for expr in one.exprs)
+    )
+    is_added = added in statements and added.kind == "target"
+    if not is_added or str(added.exprs[0]) not in (total, f"sum({total})"):
+        return False
+    return all(
+        one.sets_variable
+        and one.variable == total
+        and one.text in ("", "=", "+=")
+        and not any(total in value.names for value in one.exprs[1:])
+        for one in made
     )
 
 

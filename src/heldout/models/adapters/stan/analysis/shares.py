@@ -7,38 +7,39 @@ either, and then the program is refused.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from heldout.models.adapters.stan.outcomes import (
+from heldout.models.adapters.stan.analysis.normalisers import could_be_normaliser
+from heldout.models.adapters.stan.analysis.outcomes import (
     Outcomes,
     observing,
     root,
     subscripts,
-    unsummarised,
     views,
 )
-from heldout.models.adapters.stan.pieces import Density, Piece, called_by, is_rescaled
-from heldout.models.adapters.stan.program import (
-    Parts,
+from heldout.models.adapters.stan.analysis.pieces import Density, Piece, called_by, is_rescaled
+from heldout.models.adapters.stan.analysis.refusals import unsplittable
+from heldout.models.adapters.stan.language.program import (
     all_parts,
     conditions,
-    unsplittable,
+    unsummarised,
     value_parts,
 )
-from heldout.models.adapters.stan.syntax import Context, Expr, index, name
-from heldout.models.adapters.stan.unfolding import is_one_density
+from heldout.models.adapters.stan.language.syntax import Context, Expr, Parts, index, name
+from heldout.models.adapters.stan.language.unfolding import is_one_density
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Share:
-    """A piece of the likelihood, and the elements of an outcome whose piece it is."""
+    """A share is a piece of the likelihood, with the elements of an outcome that it belongs to."""
 
     piece: Piece
     view: Expr
-    """The outcome as the piece reads it, such as `y`, `y[n]` or `y[rows, 2]`."""
-    role: str
-    """One of: density, written (out by hand), jacobian, and companion (which completes a term)."""
+    """This is the outcome as the piece reads it, such as `y`, `y[n]` or `y[rows, 2]`."""
+    role: Literal["density", "by_hand", "jacobian", "completion"]
+    """A completion is another part of a density, such as its truncation or its hurdle."""
     density: Density | None = None
 
     @property
@@ -46,8 +47,8 @@ class Share:
         return root(self.view)
 
 
-class Division:
-    """The division of a program's pieces between some of its outcomes and the prior."""
+class Attribution:
+    """This attributes each of a program's pieces to one of the named outcomes, or to the prior."""
 
     def __init__(self, outcomes: Outcomes, names: Sequence[str]) -> None:
         self.outcomes, self.names = outcomes, names
@@ -56,25 +57,27 @@ class Division:
 
     def shares(self) -> list[Share]:
         """Return the likelihood of the outcomes. All the other pieces are prior."""
-        own = {piece: self._own(piece) for piece in self.pieces}
+        own = {piece: self._as_density(piece) for piece in self.pieces}
         anchors = [share for share in own.values() if share]
-        found = (share or self._completing(piece, anchors) for piece, share in own.items())
+        found = (share or self._as_completion(piece, anchors) for piece, share in own.items())
         shares = [share for share in found if share and share.outcome in self.names]
-        for idle in set(self.names) - {share.outcome for share in shares}:
-            raise InputError(f"No statement gives {idle!r} a distribution. {self.outcomes.summary}")
+        if idle := set(self.names) - {share.outcome for share in shares}:
+            raise InputError(
+                f"No statement gives {quoted(sorted(idle))} a distribution. {self.outcomes.summary}"
+            )
         return shares
 
     def possible_likelihoods(self) -> list[list[Piece]]:
         """Return the pieces that read the outcomes, with the doubtful ones and without."""
-        reading = [piece for piece in self.pieces if self._reads(piece)]
+        reading = [piece for piece in self.pieces if self._reads_outcomes(piece)]
         rest = (
-            p
-            for p in self.pieces
-            if p not in reading and not any(observing(p, self.outcomes.observed))
+            piece
+            for piece in self.pieces
+            if piece not in reading and not any(observing(piece, self.outcomes.observed))
         )
         return [reading + [piece for piece in rest if self._is_doubtful(piece, reading)], reading]
 
-    def _own(self, piece: Piece) -> Share | None:
+    def _as_density(self, piece: Piece) -> Share | None:
         """Return the share of a piece that holds a probability function of observed data."""
         found = sorted(observing(piece, self.names), key=lambda pair: not root(pair[0].left))
         if not found:
@@ -82,8 +85,8 @@ class Division:
             return next((Share(piece, view, "density", one) for one, view in others), None)
         density, outcome = found[0][0], root(found[0][1])
         seen = {_in_scope(piece, view, one.context) for one, view in found}
-        if piece.is_bound and len(seen) == 1:
-            return Share(piece, seen.pop(), "companion")
+        if piece.is_truncation and len(seen) == 1:
+            return Share(piece, seen.pop(), "completion")
         lefts = {one.left for one, _ in found if one.suffix == "lpdf"}
         functions = self.program.functions
         is_mixed = any(
@@ -116,12 +119,12 @@ class Division:
             return () if any(called_by(self.program, node)) else unsummarised(node)
 
         is_in_function = density.family in self.program.functions and not root(density.left)
-        read = self.program.reads(piece.expr, parts=outside_densities, control=False)
+        read = self.program.values_in(piece.expr, parts=outside_densities)
         return is_in_function or bool(read & self.sources)
 
-    def _completing(self, piece: Piece, anchors: list[Share]) -> Share | None:
-        """Return any share of a piece that has no probability function of an observation."""
-        reads, title = self._reads(piece), quoted(self.names)
+    def _as_completion(self, piece: Piece, anchors: list[Share]) -> Share | None:
+        """Return any share of a piece that is no density. `anchors` are the shares that are."""
+        reads, title = self._reads_outcomes(piece), quoted(self.names)
         if self._has_prior([piece]) or not piece.is_increment:
             if not reads:
                 return None
@@ -130,16 +133,15 @@ class Division:
                 f"reads {title} through other variables or a function",
                 "Put the data itself to the left of `~`",
             )
-        if self._truncates_prior(piece) and not any(
-            s.piece.statement is piece.statement for s in anchors
-        ):
+        stands_alone = all(one.piece.statement is not piece.statement for one in anchors)
+        if stands_alone and self._truncates_prior(piece):
             return None
-        if share := self._reading(piece, anchors):
+        if share := self._as_written_by_hand(piece, anchors):
             return share
-        beside = self._beside(piece, anchors)
-        elements = {share.view for share in beside} or self._tested(piece)
+        beside = self._completed_by(piece, anchors)
+        elements = {share.view for share in beside} or self._tested_elements(piece)
         if len(elements) == 1 and not self._may_be_own_prior(piece):
-            return Share(piece, elements.pop(), "companion")
+            return Share(piece, elements.pop(), "completion")
         own = [share.piece for share in anchors if share.outcome in self.names]
         is_ours = any(share.outcome in self.names for share in beside)
         if reads or (is_ours and len(elements) > 1):
@@ -161,7 +163,7 @@ class Division:
         return is_of_parameters and not density.is_tail
 
     def _is_of_outcome(self, density: Density) -> bool:
-        read = self.program.reads(density.left, parts=unsummarised, control=False)
+        read = self.program.values_in(density.left, parts=unsummarised)
         return bool(read & self.sources)
 
     def _has_prior(self, pieces: list[Piece]) -> bool:
@@ -171,7 +173,7 @@ class Division:
     def _statement_of(self, piece: Piece) -> list[Piece]:
         return [one for one in self.pieces if one.statement is piece.statement]
 
-    def _reads(self, piece: Piece) -> bool:
+    def _reads_outcomes(self, piece: Piece) -> bool:
         """Tell whether a piece reads the outcomes, apart from another variable's arguments."""
         others = set(self.outcomes.observed) - set(self.names)
         has_prior = any(map(self._is_prior, piece.densities))
@@ -188,14 +190,14 @@ class Division:
         around = [] if is_other else conditions(piece.context)
         return bool(self.program.reads(piece.whole, *around, parts=onward) & self.sources)
 
-    def _reading(self, piece: Piece, anchors: list[Share]) -> Share | None:
+    def _as_written_by_hand(self, piece: Piece, anchors: list[Share]) -> Share | None:
         """Find a Jacobian, or a likelihood written out by hand, by the element that it reads."""
-        for outcome in () if piece.densities else self.names:
+        if piece.densities:
+            return None
+        for outcome in self.names:
             has_density = any(share.outcome == outcome for share in anchors)
-            parts, sources = (
-                value_parts if has_density else all_parts,
-                self.outcomes.sources(outcome),
-            )
+            parts = value_parts if has_density else all_parts
+            sources = self.outcomes.sources(outcome)
             seen = {
                 _in_scope(piece, view.substitute(dict.fromkeys(sources, name(outcome))), where)
                 for expr, where in self._with_definitions(piece, parts)
@@ -203,7 +205,7 @@ class Division:
                 if root(view) in sources
             }
             if len(seen) == 1:
-                return Share(piece, seen.pop(), "jacobian" if has_density else "written")
+                return Share(piece, seen.pop(), "jacobian" if has_density else "by_hand")
             is_rescaling = len(sources) > 1 and not self.program.varies(piece.whole)
             if has_density and is_rescaling and self._lengths(outcome) & set(piece.factors):
                 return Share(piece, name(outcome), "jacobian")
@@ -212,18 +214,18 @@ class Division:
     def _with_definitions(self, piece: Piece, parts: Parts) -> Iterator[tuple[Expr, Context]]:
         """Return a piece, and the values of the variables that it reads, other than data."""
         yield piece.whole, piece.context
-        for variable in self.program.reads(piece.whole, parts=parts, control=False):
+        for variable in self.program.values_in(piece.whole, parts=parts):
             if not self.program.is_data(variable):
                 for statement, context in self.program.definitions.get(variable, ()):
                     yield statement.exprs[1], context
 
-    def _tested(self, piece: Piece) -> set[Expr]:
+    def _tested_elements(self, piece: Piece) -> set[Expr]:
         """Return the elements that decide whether a piece is added, as in `if (y[n] == 0)`."""
         tests = [around.exprs[0] for around in piece.context if around.kind == "if"]
         seen = (view for test in tests for view in views(test) if root(view) in self.names)
         return {view for view in seen if self.program.rank(view) == 0}
 
-    def _beside(self, piece: Piece, anchors: list[Share]) -> list[Share]:
+    def _completed_by(self, piece: Piece, anchors: list[Share]) -> list[Share]:
         """Return the densities that a piece completes, with their views as seen from it."""
         near = [share for share in anchors if share.piece.statement is piece.statement]
         if not near and self._has_prior(self._statement_of(piece)):
@@ -234,7 +236,11 @@ class Division:
             for around in reversed(piece.context[piece.context.index(piece.loop) :]):
                 if near := [share for share in anchors if around in share.piece.context]:
                     is_event = any(density.suffix != "lpdf" for density in piece.densities)
-                    near = near if around.kind == "if" or is_event or self._reads(piece) else []
+                    near = (
+                        near
+                        if around.kind == "if" or is_event or self._reads_outcomes(piece)
+                        else []
+                    )
                     break
         return [replace(one, view=_in_scope(piece, one.view, one.piece.context)) for one in near]
 
@@ -245,14 +251,15 @@ class Division:
             used = set().union(*(argument.names for argument in density.arguments))
             return density.family, {one for one in used if self.program.varies(name(one))}
 
-        if not bound.is_bound or not self.program.varies(*bound.densities[0].arguments):
+        if not bound.is_truncation or not self.program.varies(*bound.densities[0].arguments):
             return False
         own = signature(bound.densities[0])
         return any(not one.is_tail and signature(one) == own for one in piece.densities)
 
     def _truncates_prior(self, piece: Piece) -> bool:
+        """Tell whether it stands beside a prior, or is a tail of a prior and of no likelihood."""
         priors = [one for one in self.pieces if self._has_prior([one])]
-        beside = piece.is_bound and self._has_prior(self._statement_of(piece))
+        beside = piece.is_truncation and self._has_prior(self._statement_of(piece))
         is_twin = any(self._truncates(piece, one) for one in priors)
         observed = (one for one in self.pieces if any(observing(one, self.names)))
         return beside or (is_twin and not any(self._truncates(piece, one) for one in observed))
@@ -278,51 +285,7 @@ class Division:
             return True
         if piece.densities:
             return program.varies(piece.whole) and any(d.suffix != "lpdf" for d in piece.densities)
-
-        # A normalising constant has the likelihood's own arguments, once for each observation.
-        def onward(node: Expr) -> tuple[Expr, ...]:
-            return node.parts[1:] if node.kind == "index" else node.parts
-
-        named = set().union(*(one.whole.names for one in likelihood))
-        exprs = [piece.whole, *conditions(piece.context)]
-        computed = set(program.declared_in("transformed parameters")) - named
-        for variable in program.reads(piece.whole) - (set(program.block_of) - computed):
-            for statement, context in program.definitions.get(variable, ()):
-                exprs += [statement.exprs[1], *conditions(context)]
-        lengths = self._lengths(*self.names)
-        is_repeated = any(
-            node in lengths
-            or (
-                node.kind == "name"
-                and program.block_of.get(node.text) != "parameters"
-                and bool(lengths & set(program.type_of(node.text).sizes))
-            )
-            for expr in exprs
-            for node in _walk(expr, onward)
-        )
-        if not program.varies(piece.whole):
-            return is_repeated
-        theirs = program.reads(*(one.whole for one in likelihood), parts=value_parts, control=False)
-        shared = set().union(*(expr.names for expr in exprs)) & named
-        values = program.values_in(piece.whole)
-        # The number of observations may also be another integer, or one for each group.
-        counts = {one for one in values if program.type_of(one).base == "int"}
-        counts.update(*(factor.names for factor in piece.factors))
-        parameters = values & set(program.declared_in("parameters"))
-        if any(map(program.is_data, counts)) and parameters <= theirs:
-            return True
-        covariates = {
-            one
-            for one in values & theirs
-            if program.is_data(one) and lengths & set(program.type_of(one).sizes)
-        }
-        return bool(covariates) or (is_repeated and program.varies(*map(name, shared)))
-
-
-def _walk(expr: Expr, parts: Parts) -> Iterator[Expr]:
-    yield expr
-    for part in parts(expr):
-        yield from _walk(part, parts)
+        return could_be_normaliser(program, piece, likelihood, self._lengths(*self.names))
 
 
 def _in_scope(piece: Piece, view: Expr, context: Context) -> Expr:

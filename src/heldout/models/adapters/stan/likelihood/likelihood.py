@@ -1,15 +1,16 @@
-"""A Stan program's likelihood, term by term, and the proof that the terms add up to it."""
+"""Evaluating the terms of a Stan program's likelihood, and refitting without some of them."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from heldout.core.types import Array, Floats, Indices
 from heldout.labels.layout import Layout
-from heldout.models.adapters.stan.engine import Engine, sample
-from heldout.models.correlated import log_conditional
-from heldout.results.description import Description
+from heldout.models.adapters.stan.likelihood.remainder import Remainder
+from heldout.models.adapters.stan.running.engine import Engine
+from heldout.models.adapters.stan.running.sampling import sample
+from heldout.models.correlated import Conditionals
 from heldout.results.finding import Finding
 from heldout.support.errors import InputError
 
@@ -21,19 +22,16 @@ _BATCH_VALUES = 2**20
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StanLikelihood:
-    """The programs that evaluate the terms, and what is known of the observations."""
+    """This holds the programs that evaluate the terms, and what is known of the observations."""
 
     terms: Engine
     """Its generated quantities start with a term for each cell."""
-    prior: Engine | None = None
-    """This is the program without the likelihood."""
+    remainder: Remainder | None = None
+    """It is None where the program's text is not known."""
     refitting: str = ""
     """This program samples given some of the cells."""
-    top_level: str = ""
-    """This program has only the priors that read a single parameter each."""
     drawing: Engine | None = None
     """Its generated quantities start with a new value for each cell."""
-    description: Description = field(default_factory=Description)
     cells: Indices
     """These cells are observations."""
     layout: Layout
@@ -65,34 +63,28 @@ class StanLikelihood:
         }
         posterior = Engine(self.refitting, {**self.terms.data, **chosen})
         points, _ = sample(posterior, seed)
-        if self.imbalance(posterior, points[:, -1], kept):
+        if not self.adds_up(posterior, points[:, -1], kept):
             raise InputError(
                 "The program does not give the right density with some terms switched off, so it "
                 "cannot be refitted. Pass kfold a function that refits it."
             )
         return points
 
-    def imbalance(self, posterior: Engine, points: Floats, kept: Indices | None = None) -> float:
-        """Return by how much a density less its terms fails to be the prior, up to a constant.
-
-        It is 0 where rounding could explain the failure.
-        """
-        assert self.prior is not None
+    def adds_up(self, posterior: Engine, points: Floats, kept: Indices | None = None) -> bool:
+        """Tell whether a density less its terms is the remainder, up to a constant and rounding."""
+        assert self.remainder is not None
         everything = np.arange(len(self.cells))
         kept = everything if kept is None else kept
         if self.is_joint:
-            total = self.joint(points, everything) - self.joint(
-                points, np.setdiff1d(everything, kept)
-            )
+            omitted = np.setdiff1d(everything, kept)
+            total = self.joint(points, everything) - self.joint(points, omitted)
         else:
             total = self.log_lik(points, kept) @ self.weights[kept]
         density = posterior.log_density(points)
         with np.errstate(invalid="ignore"):
-            spread = float(np.ptp(density - total - self.prior.log_density(points)))
-        if not np.isfinite(spread):
-            return np.inf
+            spread = float(np.ptp(density - total - self.remainder.engine.log_density(points)))
         size = max(np.abs(density).max(), np.abs(total).max(), 100)
-        return spread if spread > self.tolerance * size else 0.0
+        return bool(np.isfinite(spread) and spread <= self.tolerance * size)
 
     @property
     def tolerance(self) -> float:
@@ -112,7 +104,6 @@ class StanLikelihood:
     def _given_rest(self, row: Floats, indices: Indices, *, together: bool) -> Floats:
         """Return each element's density given the rest, or an equal part of the joint one."""
         from scipy.linalg import cho_solve
-        from scipy.special import gammaln
 
         # The row holds n terms, n residuals, the degrees of freedom and an n by n matrix.
         n = round(np.sqrt(len(row))) - 1
@@ -122,12 +113,5 @@ class StanLikelihood:
             precision = cho_solve((np.linalg.cholesky(scale), True), np.eye(len(scale)))
         except (np.linalg.LinAlgError, ValueError):
             return np.full(len(indices), -np.inf)
-        slopes = precision @ residual
-        student = (df, len(slopes), slopes @ residual) if df else None
-        slopes, block = slopes[indices], precision[np.ix_(indices, indices)]
-        if not together:
-            diagonal = block.diagonal()
-            return log_conditional(np, gammaln, slopes**2 / diagonal, np.log(diagonal), 1, student)
-        own, log_det = slopes @ np.linalg.solve(block, slopes), np.linalg.slogdet(block)[1]
-        whole = log_conditional(np, gammaln, own, log_det, len(indices), student)
-        return np.full(len(indices), whole) / len(indices)
+        terms = Conditionals(lambda _: precision, residual[None], np.array([df]) if df else None)
+        return terms.joint(indices) / len(indices) if together else terms.single(indices)[0]

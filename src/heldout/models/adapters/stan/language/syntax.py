@@ -1,22 +1,24 @@
 """The expressions and statements of a Stan program, and how they are written back as text."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 CONDITIONAL = re.compile(r"(\w+?)_(lpdf|lpmf|lcdf|lccdf|cdf)")
-"""The functions whose first argument is set off by a bar."""
+"""These functions have a first argument that is set off by a bar."""
 PRODUCTS = ("*", ".*", "/", "./", "dot_product")
 
 
 @dataclass(frozen=True)
 class Expr:
-    """A name, literal, call, index, range, binary, prefix, postfix, ternary or bracket."""
+    """An expression is a tree of these nodes."""
 
     kind: str
+    """It is name, literal, call, index, range, binary, prefix, postfix, ternary or bracket."""
     text: str = ""
-    """The name, the literal, the function, the operator or the pair of brackets."""
+    """This is the name, the literal, the function, the operator or the pair of brackets."""
     parts: tuple["Expr", ...] = ()
 
     def __str__(self) -> str:
@@ -42,10 +44,10 @@ class Expr:
                 return self.text[0] + ", ".join(parts) + self.text[1]
         return self.text
 
-    def walk(self) -> Iterator["Expr"]:
+    def walk(self, parts: "Parts" = attrgetter("parts")) -> Iterator["Expr"]:
         yield self
-        for part in self.parts:
-            yield from part.walk()
+        for part in parts(self):
+            yield from part.walk(parts)
 
     @property
     def names(self) -> set[str]:
@@ -62,8 +64,11 @@ class Expr:
         return replace(self, parts=tuple(part.substitute(values) for part in self.parts))
 
 
+Parts = Callable[[Expr], Iterable[Expr]]
+"""Such a function says which parts of an expression a search goes on into."""
+
 NOTHING = Expr("literal")
-"""A bound that is left out, as in `y[2:]` and `T[0, ]`."""
+"""This stands for a bound that is left out, as in `y[2:]` and `T[0, ]`."""
 EVERYTHING = Expr("range", parts=(NOTHING, NOTHING))
 
 
@@ -95,7 +100,7 @@ def grouped(expr: Expr) -> Expr:
 @dataclass(frozen=True)
 class Type:
     base: str
-    """As declared: `int`, `simplex`, `cov_matrix`... A tuple's is its whole text."""
+    """It is as declared, such as `int` or `simplex`. That of a tuple is its whole text."""
     array_sizes: tuple[Expr, ...] = ()
     base_sizes: tuple[Expr, ...] = ()
     bounds: tuple[Expr, ...] = ()
@@ -121,18 +126,24 @@ class Type:
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """One statement. What `exprs` holds depends on its kind.
+    """What a statement holds in `exprs` depends on its kind.
 
-    declare: the name and any value. assign: the place and the value. target: what is added.
-    tilde: the call that it stands for, and any bounds of truncation. for: the counter and its
-    range. if, while: the condition. call: the call. jump: what is returned. block: nothing.
+    - declare: the name, and any value
+    - assign: the place and the value
+    - target: what is added
+    - tilde: the call that it stands for, and any bounds of truncation
+    - for: the counter and its range
+    - if, while: the condition
+    - call: the call
+    - jump: anything that is returned
+    - block: nothing
     """
 
     kind: str
     line: int
     exprs: tuple[Expr, ...] = ()
     text: str = ""
-    """An assignment's operator, or the word of a jump."""
+    """This is an assignment's operator, or the word of a jump."""
     type: Type = Type("int")
     body: tuple["Statement", ...] = ()
     otherwise: tuple["Statement", ...] = ()
@@ -141,6 +152,10 @@ class Statement:
     def variable(self) -> str:
         """Return the variable that is declared, assigned to or counted."""
         return next(node.text for node in self.exprs[0].walk() if node.kind == "name")
+
+    @property
+    def sets_variable(self) -> bool:
+        return self.kind in ("declare", "assign")
 
     def substitute(self, values: Mapping[str, Expr]) -> "Statement":
         def each(parts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -171,7 +186,7 @@ class Statement:
 
 
 Context = tuple[Statement, ...]
-"""The loops, branches and blocks around a statement, from the outermost in."""
+"""A context is the loops, branches and blocks around a statement, from the outermost in."""
 
 
 def located(

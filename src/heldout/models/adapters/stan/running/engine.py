@@ -6,7 +6,7 @@ import json
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import cached_property, lru_cache
 from typing import Any
@@ -14,24 +14,18 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Floats
-from heldout.results.finding import Finding
-from heldout.sources.sampler_findings import divergence_finding
 from heldout.support.errors import InputError
 from heldout.support.extras import require
-from heldout.support.progress import tracking
 
 Data = Mapping[str, Any]
 
-CHAINS, WARM_UP, DRAWS = 4, 1000, 1000
-_ADAPT_DELTAS = (0.8, 0.99)
-_REPORT_EVERY = 50
 _POINTER, _FLAG = ctypes.c_void_p, ctypes.c_bool
 # Stan's compiler and standard output each belong to the whole process.
 _GLOBAL_STATE = threading.Lock()
 
 
 class StanError(InputError):
-    """Stan's own refusal of a program or its data."""
+    """Stan itself has refused a program or its data."""
 
 
 def _stanli() -> Any:
@@ -45,7 +39,7 @@ def _as_json(data: Data) -> str:
 
 
 @contextmanager
-def _stan_errors() -> Iterator[None]:
+def stan_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -62,12 +56,12 @@ def _silenced() -> Iterator[None]:
 @lru_cache(maxsize=16)
 def translated(code: str) -> str:
     """Return the program as Stan's compiler hands it to the interpreter."""
-    with _GLOBAL_STATE, _stan_errors():
+    with _GLOBAL_STATE, stan_errors():
         return str(_stanli().stan_to_mir(code))
 
 
 class Engine:
-    """A program with its data. Where Stan rejects a point, the density there is zero.
+    """An engine runs a program with its data. A point that Stan rejects has zero density.
 
     The calls go straight to BridgeStan's C functions, because the checks that its Python class
     makes on each one take longer than a small model does.
@@ -89,7 +83,7 @@ class Engine:
             return self._compiled
         mir = translated(self.code)
         # stanli prints notes on how it runs a program, which would spoil the command's output.
-        with _stan_errors(), _silenced(), warnings.catch_warnings():
+        with stan_errors(), _silenced(), warnings.catch_warnings():
             # BridgeStan warns unless its last digit of version is stanli's too.
             warnings.filterwarnings("ignore", "The version of the compiled model")
             return _stanli().bridgestan_model(mir=mir, data=_as_json(self.data))
@@ -102,6 +96,18 @@ class Engine:
     def names(self) -> list[str]:
         """Return the parameters' elements, spelt as in `z.2.1`, with the first index fastest."""
         return list(self.stan.param_names())
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return each parameter's shape, which is the indices of its last element."""
+        elements = (name.split(".") for name in self.names)
+        return {variable: tuple(map(int, indices)) for variable, *indices in elements}
+
+    def sampler(self) -> Any:
+        """Load the program again, as stanli's own model, which can be sampled."""
+        mir = translated(self.code)
+        with stan_errors(), _silenced():
+            return _stanli().Model(mir=mir, data=_as_json(self.data))
 
     def log_density(self, points: Floats) -> Floats:
         values = self._each("bs_log_density", (True, True), points, 1)[0][:, 0]
@@ -181,49 +187,6 @@ def _reopened(library: str, data: str, seed: int) -> Engine:
     return Engine("", {}, bridgestan.StanModel(library, data or None, seed=seed, warn=False))
 
 
-def sample(engine: Engine, seed: int, *, title: str = "") -> tuple[Floats, Finding | None]:
-    """Run Stan's NUTS, and again with smaller steps if divergences put the draws in doubt.
-
-    Return the unconstrained draws as (chain, draw, dim), and what to say of divergences. With a
-    title, a terminal shows a progress bar.
-    """
-    options = {"chains": CHAINS, "warmup": WARM_UP, "samples": DRAWS, "seed": seed % 2**32}
-    mir = translated(engine.code)
-    with _stan_errors():
-        with _silenced():
-            model = _stanli().Model(mir=mir, data=_as_json(engine.data))
-        for delta in _ADAPT_DELTAS:
-            with _progress_bar(title) if title else nullcontext():
-                fit = model.sample(**options, delta=delta, refresh=_REPORT_EVERY if title else 0)
-            finding = divergence_finding(fit["divergent__"])
-            if finding is None or not finding.casts_doubt:
-                break
-    values = fit.draws()[..., : len(engine.names)].reshape(CHAINS * DRAWS, -1)
-    return off_bounds(engine.unconstrain(values)).reshape(CHAINS, DRAWS, -1), finding
-
-
-@contextmanager
-def _progress_bar(title: str) -> Iterator[None]:
-    total = CHAINS * (WARM_UP + DRAWS)
-    with tracking(title, total, None) as advance, redirect_stdout(_Progress(advance)):
-        yield
-
-
 def off_bounds(points: Floats) -> Floats:
     """Move the values that were rounded onto a bound, and so are infinite here, just inside it."""
     return np.where(np.isinf(points), np.copysign(16, points), points)
-
-
-class _Progress(io.StringIO):
-    """This turns the lines that the sampler prints into steps of a progress bar."""
-
-    def __init__(self, advance: Callable[[int], None]) -> None:
-        super().__init__()
-        self.advance = advance
-        self.done: dict[str, int] = {}
-
-    def write(self, text: str) -> int:
-        if match := re.match(r"Chain \[(\d+)\] Iteration: +(\d+)", text):
-            self.advance(int(match[2]) - self.done.get(match[1], 0))
-            self.done[match[1]] = int(match[2])
-        return len(text)

@@ -1,23 +1,21 @@
 """A Stan program: its text, its variables, and what each of them is computed from."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
-from heldout.models.adapters.stan.parsing import Block, parse
-from heldout.models.adapters.stan.syntax import (
+from heldout.models.adapters.stan.language.parsing import Block, parse
+from heldout.models.adapters.stan.language.syntax import (
     CONDITIONAL,
     Context,
     Expr,
+    Parts,
     Statement,
     Type,
     braced,
     located,
 )
-from heldout.models.adapters.stan.unfolding import unfolded
-from heldout.support.errors import InputError
+from heldout.models.adapters.stan.language.unfolding import unfolded
 
 BLOCKS = (
     "functions",
@@ -31,12 +29,8 @@ BLOCKS = (
 SIZES = frozenset({"size", "rows", "cols", "dims", "num_elements"})
 SUMMARIES = frozenset({"mean", "sd", "variance", "min", "max", "quantile"})
 REDUCTIONS = SIZES | SUMMARIES | {"sum", "prod", "dot_product", "dot_self", "log_sum_exp"}
+FLATTENING = ("to_vector", "to_row_vector", "to_array_1d")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_STRING = r'"[^"\n]*"'
-_DEEPEST_INCLUDE = 20
-
-Parts = Callable[[Expr], Iterable[Expr]]
-"""Which parts of an expression a search goes on into."""
 
 
 def all_parts(expr: Expr) -> tuple[Expr, ...]:
@@ -53,16 +47,22 @@ def value_parts(expr: Expr) -> tuple[Expr, ...]:
     return () if expr.text in _COMPARISONS else all_parts(expr)
 
 
+def unsummarised(expr: Expr) -> tuple[Expr, ...]:
+    """Return the parts that enter by arithmetic, and not through a summary such as a mean."""
+    return () if expr.text in SUMMARIES else value_parts(expr)
+
+
 class Program:
+    """A program is read from code that is `preprocessed`, and that Stan accepts."""
+
     def __init__(self, code: str) -> None:
-        """Read code that is `cleaned`, and that Stan accepts."""
         self.blocks: dict[str, Block] = dict.fromkeys(BLOCKS, Block()) | parse(code)
         model, functions = self.blocks["model"], self.blocks["functions"].functions
         self.blocks["model"] = replace(model, statements=unfolded(model.statements, functions))
         self.functions = {one.name: one for one in functions}
         self.declarations: dict[str, Statement] = {}
         self.block_of: dict[str, str] = {}
-        """For the variables at the top level of a block, other than the model's."""
+        """This gives the block of each top-level variable, other than those of the model block."""
         self.definitions: dict[str, list[tuple[Statement, Context]]] = defaultdict(list)
         for title in BLOCKS[:-1]:
             for statement, context in located(self.blocks[title].statements):
@@ -73,7 +73,7 @@ class Program:
             self.declarations[statement.variable] = statement
             if not context and title != "model":
                 self.block_of[statement.variable] = title
-        if statement.kind in ("declare", "assign") and len(statement.exprs) == 2:
+        if statement.sets_variable and len(statement.exprs) == 2:
             self.definitions[statement.variable].append((statement, context))
 
     def declared_in(self, *titles: str) -> dict[str, Type]:
@@ -113,13 +113,16 @@ class Program:
         nodes = (node for expr in exprs for node, _ in self.trace(expr, parts, control=control))
         return {node.text for node in nodes if node.kind == "name"}
 
-    def values_in(self, expr: Expr) -> set[str]:
-        """Return the variables that enter an expression by arithmetic."""
-        return self.reads(expr, parts=value_parts, control=False)
+    def values_in(self, *exprs: Expr, parts: Parts = value_parts) -> set[str]:
+        """Return the variables whose values enter these expressions, by default by arithmetic."""
+        return self.reads(*exprs, parts=parts, control=False)
+
+    def parameters_in(self, *exprs: Expr) -> set[str]:
+        return {one for one in self.reads(*exprs) if self.block_of.get(one) == "parameters"}
 
     def varies(self, *exprs: Expr) -> bool:
         """Tell whether any of these depends on a parameter."""
-        return any(self.block_of.get(read) == "parameters" for read in self.reads(*exprs))
+        return bool(self.parameters_in(*exprs))
 
     def rank(self, expr: Expr) -> int:
         """Count the indices that an expression takes. A product or function may take fewer."""
@@ -136,9 +139,11 @@ class Program:
                 return 0
             if own is not None:
                 return 0 if own.returns_scalar else 1
-            if expr.text.startswith(("rep_", "linspaced_")) or expr.text in ("col", "row"):
-                return 1
-            if expr.text in ("to_vector", "to_row_vector", "to_array_1d"):
+            if expr.text.startswith(("rep_", "linspaced_")) or expr.text in (
+                "col",
+                "row",
+                *FLATTENING,
+            ):
                 return 1
         return max(ranks, default=0) + (expr.text in ("[]", "{}"))
 
@@ -153,6 +158,7 @@ class Program:
     def written(
         self, title: str, instead: list[str] | None = None, added: list[str] | None = None
     ) -> list[str]:
+        """Return the lines of a block, or none if it is empty."""
         own = [line.removeprefix("  ") for line in self.blocks[title].text.splitlines()]
         body = [*filter(str.strip, own if instead is None else instead), *(added or [])]
         return braced(title, body) if body else []
@@ -161,35 +167,3 @@ class Program:
 def conditions(context: Context) -> list[Expr]:
     """Return what decides whether a statement is reached, and how often."""
     return [around.exprs[-1] for around in context if around.exprs]
-
-
-def cleaned(code: str, folder: Path, depth: int = 0) -> str:
-    """Insert the includes, and drop comments and printing. Lines keep their numbers."""
-
-    def replacement(match: re.Match[str]) -> str:
-        if match["string"]:
-            return match[0]
-        if not match["file"]:
-            return " " + "\n" * match[0].count("\n")
-        path = folder / match["file"].strip('"<>')
-        if not path.is_file() or depth == _DEEPEST_INCLUDE:
-            raise InputError(f"The included file {path} is missing, or includes itself.")
-        included = path.read_text(encoding="utf-8-sig", errors="replace")
-        return " ".join(cleaned(included, folder, depth + 1).splitlines())
-
-    include = rf"#include[ \t]+(?P<file>{_STRING}|\S+)"
-    code = re.sub(rf"(?P<string>{_STRING})|//[^\n]*|(?s:/\*.*?\*/)|{include}", replacement, code)
-    return re.sub(
-        rf'({_STRING})|\bprint\s*\((?:{_STRING}|[^";])*\)\s*;',
-        lambda match: match[1] or "{}" + "\n" * match[0].count("\n"),
-        code,
-    )
-
-
-def unsplittable(line: int, problem: str, remedy: str = "") -> InputError:
-    """Return the refusal of a likelihood that has no term for each observation."""
-    remedy = f"{remedy}, or add" if remedy else "Add"
-    return InputError(
-        f"Line {line} {problem}. {remedy} `vector[N] log_lik` to generated quantities, with a "
-        "term for each observation, such that the terms add up to the log-likelihood."
-    )

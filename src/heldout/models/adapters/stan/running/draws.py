@@ -10,8 +10,8 @@ import numpy as np
 from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.smoothing import FEWEST_DRAWS
 from heldout.core.types import Floats
-from heldout.models.adapters.stan.engine import Engine, off_bounds
-from heldout.models.adapters.stan.syntax import Type
+from heldout.models.adapters.stan.language.syntax import Type
+from heldout.models.adapters.stan.running.engine import Engine, off_bounds
 from heldout.results.finding import Finding
 from heldout.sources.formats import format_of
 from heldout.sources.loglik import LogLik
@@ -31,7 +31,7 @@ class Draws:
     points: Floats
     """They are unconstrained, and shaped (chain, draw, dim)."""
     log_q: Floats | None = None
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding | None, ...] = ()
     sampler: str = "a separate run"
 
 
@@ -46,10 +46,8 @@ class _Output:
 
 
 def read_draws(source: Any, posterior: Engine, types: Mapping[str, Type]) -> Draws:
-    """`types` has the parameters' declarations, where the program's text is known."""
-    # The last of a parameter's elements has the highest indices.
-    elements = (name.split(".") for name in posterior.names)
-    shapes = {variable: tuple(map(int, indices)) for variable, *indices in elements}
+    """Read and check draws. `types` has the parameters' declarations, where those are known."""
+    shapes = posterior.shapes
     try:
         output = _read(source, tuple(shapes))
     except InputError as error:
@@ -60,44 +58,44 @@ def read_draws(source: Any, posterior: Engine, types: Mapping[str, Type]) -> Dra
     values = np.concatenate(columns, axis=2)
     flat = off_bounds(posterior.unconstrain(values.reshape(-1, values.shape[2])))
     density = posterior.log_density(flat)
-    for at in np.flatnonzero(~np.isfinite(density))[:1]:
-        chain, draw = divmod(at, values.shape[1])
-        reason = (
-            "it breaks a parameter's constraint"
-            if np.isnan(flat[at]).any()
-            else posterior.complaint(flat[at])
-        )
+    if len(impossible := np.flatnonzero(~np.isfinite(density))):
+        chain, draw = divmod(impossible[0], values.shape[1])
         raise InputError(
             f"The program rules out draw {draw + 1} of chain {chain + 1}: "
-            f"{reason or 'its density is zero'}. {_REMEDY}"
+            f"{_why_impossible(flat[impossible[0]], posterior)}. {_REMEDY}"
         )
-    findings, points = output.findings, flat.reshape(*values.shape[:2], -1)
-    is_approximate = any(finding.code == "approximate_posterior" for finding in findings)
+    findings: tuple[Finding | None, ...] = output.findings
+    points = flat.reshape(*values.shape[:2], -1)
+    is_approximate = any(finding.code == "approximate_posterior" for finding in output.findings)
     if output.recorded is not None and not is_approximate:
         _check_recorded(np.ravel(output.recorded), density, flat, posterior)
     elif output.log_correction is None and not is_approximate:
-        findings += _off_centre(flat, posterior)
+        findings += (_off_centre(flat, posterior),)
     if output.log_correction is None:
         return Draws(points, None, findings)
     return Draws(points, (density - output.log_correction).reshape(points.shape[:2]), findings)
 
 
-def unmixed(points: Floats, names: list[str]) -> tuple[Finding, ...]:
+def r_hat_finding(points: Floats, names: list[str]) -> Finding | None:
     """Return what to say of the parameters' R-hat, from their (chain, draw, element) values."""
     if points.shape[1] < FEWEST_DRAWS // 2:
-        return ()
+        return None
     r_hats = np.nan_to_num([r_hat(chains) for chains in np.moveaxis(points, -1, 0)])
     worst = np.argsort(-r_hats)[: np.count_nonzero(r_hats > HIGHEST_R_HAT)]
     if not len(worst):
-        return ()
+        return None
     faults = listing([f"{r_hats[at]:.2f} for {names[at]}" for at in worst], most=3)
-    return (
-        Finding(
-            "not_converged",
-            f"The chains disagree: R-hat is {faults}, above {HIGHEST_R_HAT}. Sample for longer, "
-            "or reparameterise; in a mixture, order the components.",
-        ),
+    return Finding(
+        "not_converged",
+        f"The chains disagree: R-hat is {faults}, above {HIGHEST_R_HAT}. Sample for longer, or "
+        "reparameterise; in a mixture, order the components.",
     )
+
+
+def _why_impossible(point: Floats, posterior: Engine) -> str:
+    if np.isnan(point).any():
+        return "it breaks a parameter's constraint"
+    return posterior.complaint(point) or "its density is zero"
 
 
 def _read(source: Any, names: tuple[str, ...]) -> _Output:
@@ -195,17 +193,15 @@ def _check_recorded(recorded: Floats, density: Floats, points: Floats, posterior
         )
 
 
-def _off_centre(points: Floats, posterior: Engine) -> tuple[Finding, ...]:
+def _off_centre(points: Floats, posterior: Engine) -> Finding | None:
     """Without lp__, test that the gradient averages zero, as it does over the posterior."""
     if len(points) < FEWEST_DRAWS:
-        return ()
+        return None
     slopes = posterior.gradient(points[:: -(-len(points) // 1000)])
     if (np.abs(slopes.mean(axis=0)) <= _LARGEST_MEAN_SLOPE * slopes.std(axis=0)).all():
-        return ()
-    return (
-        Finding(
-            "not_converged",
-            "The draws are not centred on this program's posterior, and have no lp__ to be "
-            f"checked against. {_REMEDY}",
-        ),
+        return None
+    return Finding(
+        "not_converged",
+        "The draws are not centred on this program's posterior, and have no lp__ to be "
+        f"checked against. {_REMEDY}",
     )

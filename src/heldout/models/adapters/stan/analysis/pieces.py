@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from heldout.models.adapters.stan.program import Program, all_parts, value_parts
-from heldout.models.adapters.stan.syntax import (
+from heldout.models.adapters.stan.language.program import Program, value_parts
+from heldout.models.adapters.stan.language.syntax import (
     CONDITIONAL,
     NOTHING,
     PRODUCTS,
@@ -28,7 +28,7 @@ _DISCRETE = re.compile(
 
 @dataclass(frozen=True)
 class Density:
-    """A call such as `normal_lpdf(left | arguments)`, or of a function that makes one."""
+    """This is a call such as `normal_lpdf(left | arguments)`, or of a function that makes one."""
 
     family: str
     suffix: str
@@ -48,14 +48,14 @@ class Density:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """One summand of what a statement adds to the target: `sign * factors * expr`."""
+    """A piece is one summand of what a statement adds to the target: `sign * factors * expr`."""
 
     statement: Statement
     context: Context
     expr: Expr
     sign: int = 1
     factors: tuple[Expr, ...] = ()
-    """Scalars that are known from the data, such as a weight."""
+    """These are scalars that are known from the data, such as a weight."""
     densities: tuple[Density, ...] = ()
 
     @property
@@ -76,7 +76,7 @@ class Piece:
         return signed if self.sign > 0 else Expr("prefix", "-", (grouped(signed),))
 
     @property
-    def is_bound(self) -> bool:
+    def is_truncation(self) -> bool:
         """Tell whether it divides by a tail probability, as truncation does."""
         return self.sign < 0 and bool(self.densities) and all(d.is_tail for d in self.densities)
 
@@ -118,6 +118,7 @@ def adds_to_target(expr: Expr) -> bool:
 
 
 def _summands(program: Program, piece: Piece) -> Iterator[Piece]:
+    """Split a piece at its signs, and take known factors out of each part."""
     expr = piece.expr.bare
     piece, parts = replace(piece, expr=expr), expr.parts
 
@@ -193,18 +194,12 @@ def called_by(
         yield Density(match[1], match[2], left, node.parts[1:], context)
     elif (function := program.functions.get(node.text)) and node.text not in within:
         given = dict(zip(function.arguments, map(grouped, node.parts), strict=False))
-        calls = (
-            inner
-            for statement, _ in located(function.body)
-            for expr in statement.exprs
-            for inner in expr.walk()
-        )
-        for inner in (
-            d for one in calls for d in called_by(program, one, (), within | {node.text})
-        ):
-            own = dict.fromkeys(inner.left.names, literal(0))
-            left = inner.left.substitute(own | given).bare
-            yield Density(node.text, inner.suffix, left, node.parts, context)
+        for one in (one for expr in function.exprs for one in expr.walk()):
+            for inner in called_by(program, one, (), within | {node.text}):
+                # The function's own variables mean nothing where it is called.
+                own = dict.fromkeys(inner.left.names, literal(0))
+                left = inner.left.substitute(own | given).bare
+                yield Density(node.text, inner.suffix, left, node.parts, context)
 
 
 def is_rescaled(program: Program, expr: Expr) -> bool:
@@ -217,7 +212,7 @@ def is_rescaled(program: Program, expr: Expr) -> bool:
         if function is None or node.text in entered:
             return value_parts(node)
         entered.add(node.text)
-        return tuple(one for statement, _ in located(function.body) for one in statement.exprs)
+        return tuple(function.exprs)
 
     def holds_density(node: Expr) -> bool:
         inside = program.trace(node, lambda one: () if one.text == "exp" else value_parts(one))
@@ -239,6 +234,6 @@ def _spelt_out(program: Program, expr: Expr) -> Expr:
         if len(made) == 1 and made[0].exprs[0].kind == "name" and made[0].text in ("", "="):
             value = made[0].exprs[1]
             is_counter = program.type_of(variable).base == "int" and expr.kind != "name"
-            if not is_counter and variable not in program.reads(value, parts=all_parts):
+            if not is_counter and variable not in program.reads(value):
                 values[variable] = grouped(_spelt_out(program, value))
     return expr.substitute(values).bare

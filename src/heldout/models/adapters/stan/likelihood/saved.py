@@ -8,16 +8,20 @@ import numpy as np
 
 from heldout.core.types import Floats
 from heldout.labels.layout import Axis, Layout, Variable
-from heldout.models.adapters.stan.data import shape_of
-from heldout.models.adapters.stan.derivation import derive
-from heldout.models.adapters.stan.engine import Engine
-from heldout.models.adapters.stan.generative import described, top_level_program
-from heldout.models.adapters.stan.likelihood import StanLikelihood
-from heldout.models.adapters.stan.outcomes import Outcomes
-from heldout.models.adapters.stan.program import Program, conditions
-from heldout.models.adapters.stan.rewriting import each_element, model_lines, prior_model, refitting
-from heldout.models.adapters.stan.shares import Division
-from heldout.models.adapters.stan.syntax import Statement, braced, located, name
+from heldout.models.adapters.stan.analysis.outcomes import Outcomes
+from heldout.models.adapters.stan.analysis.shares import Attribution
+from heldout.models.adapters.stan.language.program import Program, conditions
+from heldout.models.adapters.stan.language.syntax import Statement, braced, located, name
+from heldout.models.adapters.stan.likelihood.derivation import derive
+from heldout.models.adapters.stan.likelihood.likelihood import StanLikelihood
+from heldout.models.adapters.stan.likelihood.remainder import Remainder
+from heldout.models.adapters.stan.rewriting.blocks import (
+    each_element,
+    model_lines,
+    refitting_program,
+)
+from heldout.models.adapters.stan.running.data import shape_of
+from heldout.models.adapters.stan.running.engine import Engine
 from heldout.results.finding import Finding
 from heldout.sources.readers.draws_tables.columns import select
 from heldout.support.errors import InputError
@@ -26,44 +30,40 @@ SAVED = ("transformed parameters", "generated quantities")
 _PASS_OVER = "name the outcome with var= (--var) to have the terms derived."
 
 
-def checked(
+def checked_log_lik(
     outcomes: Outcomes, names: Sequence[str], posterior: Engine, points: Floats
 ) -> StanLikelihood:
     """Return the likelihood in these variables, once it is shown to be the model block's."""
-    own = _Saved(outcomes.program, names, posterior, points)
+    own = _SavedLogLik(outcomes.program, names, posterior, points)
     candidates = list(dict.fromkeys([*outcomes.observed, *outcomes.unexplained()]))
     read = [one for one in candidates if outcomes.sources(one) & own.needed]
+    # The variables do not say which outcomes they score, so the likeliest choices are tried first.
     choices = dict.fromkeys(map(tuple, [read, candidates, *([one] for one in candidates)]))
     discrepancy = ""
     for choice in filter(None, choices):
-        division, derived = Division(outcomes, choice), None
+        attribution, derived = Attribution(outcomes, choice), None
         with suppress(InputError):
             derived = derive(outcomes, choice, posterior, points)
-        partial = own.partial([one for one in outcomes.observed if one not in choice])
+        partial = own.partial_findings([one for one in outcomes.observed if one not in choice])
         if derived is not None and derived.layout.n_obs == own.layout.n_obs:
             # The derived terms know their observations, so they are used if they are the same.
-            if own.holds(derived):
+            if own.equals(derived):
                 return replace(derived, findings=(*derived.findings, *partial))
             # Terms that merely add up could be shared out in any way.
             if not derived.is_joint and not own.is_parallel_to(derived):
                 discrepancy = discrepancy or own.discrepancy(derived)
                 continue
         options = (
-            division.possible_likelihoods()
+            attribution.possible_likelihoods()
             if derived is None
-            else [[share.piece for share in division.shares()]]
+            else [[share.piece for share in attribution.shares()]]
         )
         for removed in filter(None, options):
-            likelihood = own.likelihood(prior_model(outcomes, removed))
-            if not likelihood.imbalance(posterior, points):
-                shifted = own.shifted(derived, outcomes.is_transformed(choice))
+            likelihood = own.likelihood(Remainder(outcomes, removed, posterior.data))
+            if likelihood.adds_up(posterior, points):
+                shifted = own.shift_findings(derived, outcomes.is_transformed(choice))
                 carried = derived.findings if derived else ()
-                return replace(
-                    likelihood,
-                    top_level=top_level_program(outcomes, removed),
-                    description=described(outcomes, removed),
-                    findings=(*carried, *partial, *shifted),
-                )
+                return replace(likelihood, findings=(*carried, *partial, *shifted))
     raise InputError(
         f"{own.title} (line {own.line}) does not add up to the likelihood in the model block, term "
         f"by term, so one may be mistyped or missing.{discrepancy} If it is meant to differ, as "
@@ -72,7 +72,7 @@ def checked(
     )
 
 
-def unchecked(compiled: Engine, names: tuple[str, ...]) -> StanLikelihood:
+def unchecked_log_lik(compiled: Engine, names: tuple[str, ...]) -> StanLikelihood:
     """Return what a BridgeStan model saves, where there is no program to check it against."""
     saved = compiled.stan.param_names(include_tp=True, include_gq=True)[len(compiled.names) :]
     selection = select(
@@ -91,8 +91,8 @@ def unchecked(compiled: Engine, names: tuple[str, ...]) -> StanLikelihood:
     )
 
 
-class _Saved:
-    """The variables, computed without the rest of the generated quantities, and at a few points."""
+class _SavedLogLik:
+    """This computes the variables at a few points, without the other generated quantities."""
 
     def __init__(
         self, program: Program, names: Sequence[str], posterior: Engine, points: Floats
@@ -116,9 +116,7 @@ class _Saved:
         self.needed = program.reads(*map(name, _needed(statements, set(names))))
 
         def changed(statement: Statement) -> list[str] | None:
-            is_spare = (
-                statement.kind in ("declare", "assign") and statement.variable not in self.needed
-            )
+            is_spare = statement.sets_variable and statement.variable not in self.needed
             return [] if is_spare or statement.kind == "call" else None
 
         self.declaration = f"vector[{self.layout.n_obs}] heldout_terms;"
@@ -140,15 +138,14 @@ class _Saved:
             program.rewritten({"generated quantities": generated}, {"model": []}), self.data
         )
         self.values = self.terms.generated(points)
-        for first in self.layout.describe(
-            np.flatnonzero(~np.isfinite(self.values).all(axis=0))[:1]
-        ):
+        if len(unset := np.flatnonzero(~np.isfinite(self.values).all(axis=0))):
+            (first,) = self.layout.describe(unset[:1])
             raise InputError(
                 f"{first} (line {self.line}) is not a finite number where the density is. Check "
                 f"that every element is set, or {_PASS_OVER}"
             )
 
-    def holds(self, derived: StanLikelihood) -> bool:
+    def equals(self, derived: StanLikelihood) -> bool:
         """Tell whether these are the derived terms, in any order, with or without their weights."""
         due = self._terms_of(derived)
         return any(
@@ -174,13 +171,13 @@ class _Saved:
     def _terms_of(self, derived: StanLikelihood) -> Floats:
         return derived.log_lik(self.points, np.arange(derived.layout.n_obs))
 
-    def partial(self, left_out: list[str]) -> list[Finding]:
+    def partial_findings(self, left_out: list[str]) -> list[Finding]:
         message = (
             "{} has no terms for {!r}, which the program also observes, so that is not scored."
         )
         return [Finding("partial_log_lik", message.format(self.title, one)) for one in left_out]
 
-    def shifted(self, derived: StanLikelihood | None, is_transformed: bool) -> list[Finding]:
+    def shift_findings(self, derived: StanLikelihood | None, is_transformed: bool) -> list[Finding]:
         """Refuse a constant beyond the derived terms, unless it may be a Jacobian."""
         if derived is None or derived.is_joint:
             return []
@@ -198,12 +195,12 @@ class _Saved:
         message = f"{seen}. That is right only for a Jacobian. Check it, or {_PASS_OVER}"
         return [Finding("shifted_log_lik", message)]
 
-    def likelihood(self, prior: list[str]) -> StanLikelihood:
-        model = [self.declaration, *braced("", prior), *braced("", self.lines)]
+    def likelihood(self, remainder: Remainder) -> StanLikelihood:
+        model = [self.declaration, *braced("", remainder.lines), *braced("", self.lines)]
         return StanLikelihood(
             terms=self.terms,
-            prior=Engine(self.program.rewritten({}, {"model": prior}), self.data),
-            refitting=refitting(self.program, {}, model),
+            remainder=remainder,
+            refitting=refitting_program(self.program, {}, model),
             cells=np.arange(self.layout.n_obs),
             layout=self.layout,
             weights=np.ones(self.layout.n_obs),
@@ -214,9 +211,7 @@ def _needed(statements: Sequence[Statement], wanted: set[str]) -> set[str]:
     """Return these variables, and all that the statements compute them from."""
     needed = set(wanted)
     for statement, context in located(statements):
-        if statement.kind == "jump" or (
-            statement.kind in ("declare", "assign") and statement.variable in wanted
-        ):
+        if statement.kind == "jump" or (statement.sets_variable and statement.variable in wanted):
             read = (*statement.exprs, *statement.type.sizes, *conditions(context))
             needed.update(*(expr.names for expr in read))
     return needed if needed == wanted else _needed(statements, needed)

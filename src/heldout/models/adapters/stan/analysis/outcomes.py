@@ -1,28 +1,28 @@
 """Which variables a program observes, and how its statements pick their elements."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from heldout.models.adapters.stan.pieces import Density, Piece, called_by, pieces_of
-from heldout.models.adapters.stan.program import (
-    SUMMARIES,
-    Parts,
+from heldout.models.adapters.stan.analysis.pieces import Density, Piece, called_by, pieces_of
+from heldout.models.adapters.stan.analysis.refusals import unsplittable
+from heldout.models.adapters.stan.language.program import (
+    FLATTENING,
     Program,
     all_parts,
-    unsplittable,
+    unsummarised,
     value_parts,
 )
-from heldout.models.adapters.stan.syntax import Expr, index, name
+from heldout.models.adapters.stan.language.syntax import Expr, Parts, index, name
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
-VIEWS = ("segment", "head", "tail", "col", "row", "to_vector", "to_row_vector", "to_array_1d")
-"""The functions that pick or arrange elements without changing them."""
+# These functions pick or arrange elements without changing them.
+_VIEWS = ("segment", "head", "tail", "col", "row", *FLATTENING)
 
 
 def root(expr: Expr) -> str:
     """Return the variable of which an expression is a view, or '' if it is none."""
     expr = expr.bare
-    if expr.kind == "index" or expr.text == "'" or (expr.kind == "call" and expr.text in VIEWS):
+    if expr.kind == "index" or expr.text == "'" or (expr.kind == "call" and expr.text in _VIEWS):
         return root(expr.parts[0])
     return expr.text if expr.kind == "name" else ""
 
@@ -46,12 +46,12 @@ def subscripts(view: Expr) -> tuple[Expr, ...] | None:
         return (*first, *view.parts[1:]) if first is not None and is_plain else None
     if view.text == "row":
         return subscripts(index(*view.parts))
-    is_turned = view.text in ("'", "to_vector", "to_row_vector", "to_array_1d")
+    is_turned = view.text in ("'", *FLATTENING)
     return (subscripts(view.parts[0]) or None) if is_turned else None
 
 
 class Outcomes:
-    """The variables to which a program gives a distribution, and the pieces of its density."""
+    """This holds the pieces of a program's density, and the variables that they observe."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.pieces = program, pieces_of(program)
@@ -59,9 +59,9 @@ class Outcomes:
 
     def chosen(self, asked: Sequence[str]) -> tuple[str, ...]:
         """Return the outcomes to score: those asked for, or the only one."""
-        for unknown in (one for one in asked if not self.program.is_data(one)):
+        if unknown := [one for one in asked if not self.program.is_data(one)]:
             raise InputError(
-                f"var={unknown!r} is neither data nor a saved log-likelihood. {self.summary}"
+                f"var={unknown[0]!r} is neither data nor a saved log-likelihood. {self.summary}"
             )
         unexplained = self.unexplained()
         if asked or (len(self.observed) == 1 and not unexplained):
@@ -72,27 +72,7 @@ class Outcomes:
                 f"{self.summary}{by_hand} Choose with var= (--var); several names are joined as "
                 "separate observations."
             )
-        for piece in self.pieces:
-            if piece.expr.text.startswith(("reduce_sum", "map_rect")):
-                raise unsplittable(
-                    piece.line,
-                    f"hides the likelihood in {piece.expr.text}",
-                    "Pass the same model written without it, for which the draws still hold",
-                )
-            if any(self._is_partly_data(one) for one in piece.densities):
-                raise unsplittable(
-                    piece.line,
-                    "gives a density to a variable that is made of both data and parameters",
-                    "Put the data itself to the left of `~`, and any missing values in a "
-                    "statement of their own",
-                )
-            if read := self._data_in(piece, all_parts):
-                raise unsplittable(
-                    piece.line,
-                    f"reads {quoted(read)}, but no statement gives data a distribution",
-                    "If it is one observation's probability, name the outcome with var= (--var)",
-                )
-        raise InputError("The program has no likelihood: no statement gives data a distribution.")
+        raise self._nothing_observed()
 
     @property
     def summary(self) -> str:
@@ -104,17 +84,30 @@ class Outcomes:
         explained = [piece for piece in self.pieces if any(observing(piece, self.observed))]
         known = self.program.reads(*(piece.whole for piece in explained))
         pieces = (
-            p
-            for p in self.pieces
-            if self.program.varies(p.whole) and not any(d.is_tail for d in p.densities)
+            piece
+            for piece in self.pieces
+            if self.program.varies(piece.whole) and not any(one.is_tail for one in piece.densities)
         )
         read = (one for piece in pieces for one in self._data_in(piece, unsummarised))
         return [one for one in dict.fromkeys(read) if one not in known]
 
+    def unscored(self, likelihood: Collection[Piece]) -> list[str]:
+        """Return the arrays that are observed, or may be, outside these pieces."""
+        rest = [piece for piece in self.pieces if piece not in likelihood]
+        observed = (root(view) for piece in rest for _, view in observing(piece, self.observed))
+        read = {one for piece in rest for one in self._data_in(piece, unsummarised)}
+        found = dict.fromkeys([*observed, *(one for one in self.unexplained() if one in read)])
+        return [one for one in found if self.program.rank(name(one))]
+
     def sources(self, *outcomes: str) -> set[str]:
         """Return some outcomes, and the arrays that they were made from in transformed data."""
-        made_from = self.program.reads(*map(name, outcomes), parts=value_parts, control=False)
+        made_from = self.program.values_in(*map(name, outcomes))
         return {*outcomes, *(one for one in made_from if self.program.rank(name(one)))}
+
+    def bounded_by(self, *outcomes: str) -> list[str]:
+        """Return the parameters whose bounds are computed from these outcomes."""
+        declared, sources = self.program.declared_in("parameters"), self.sources(*outcomes)
+        return [one for one, its in declared.items() if self.program.reads(*its.bounds) & sources]
 
     def is_transformed(self, outcomes: Sequence[str]) -> bool:
         """Tell whether the program gives a density to a function of the data."""
@@ -140,8 +133,32 @@ class Outcomes:
                 found[self.subject(one)] = None
         return [one for one in found if one]
 
+    def _nothing_observed(self) -> InputError:
+        """Say why no statement seems to give data a distribution."""
+        for piece in self.pieces:
+            if piece.expr.text.startswith(("reduce_sum", "map_rect")):
+                return unsplittable(
+                    piece.line,
+                    f"hides the likelihood in {piece.expr.text}",
+                    "Pass the same model written without it, for which the draws still hold",
+                )
+            if any(self._is_partly_data(one) for one in piece.densities):
+                return unsplittable(
+                    piece.line,
+                    "gives a density to a variable that is made of both data and parameters",
+                    "Put the data itself to the left of `~`, and any missing values in a "
+                    "statement of their own",
+                )
+            if read := self._data_in(piece, all_parts):
+                return unsplittable(
+                    piece.line,
+                    f"reads {quoted(read)}, but no statement gives data a distribution",
+                    "If it is one observation's probability, name the outcome with var= (--var)",
+                )
+        return InputError("The program has no likelihood: no statement gives data a distribution.")
+
     def _is_partly_data(self, density: Density) -> bool:
-        read = self.program.reads(density.left, parts=unsummarised, control=False)
+        read = self.program.values_in(density.left, parts=unsummarised)
         arrays = [one for one in read if self.program.is_data(one) and self.program.rank(name(one))]
         return bool(arrays) and self.program.varies(density.left)
 
@@ -162,8 +179,3 @@ def observing(piece: Piece, outcomes: Sequence[str]) -> Iterator[tuple[Density, 
         every = [*views(density.left, value_parts)] or [*views(density.left)]
         if view := next((one for one in every if root(one) in outcomes), None):
             yield density, view
-
-
-def unsummarised(node: Expr) -> tuple[Expr, ...]:
-    """Return the parts that enter by arithmetic, and not through a summary such as a mean."""
-    return () if node.text in SUMMARIES else value_parts(node)

@@ -1,0 +1,1 @@
+"""The text of a Stan program, read into statements and expressions."""

@@ -1,0 +1,131 @@
+"""The Model that a Stan program, its likelihood and its draws make together."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from heldout.core.types import Array, Floats
+from heldout.labels.layout import Layout
+from heldout.models.adapters.points import probed
+from heldout.models.adapters.priors import TopLevelPrior
+from heldout.models.adapters.simulator import Simulator
+from heldout.models.adapters.stan.language.program import Program
+from heldout.models.adapters.stan.likelihood.likelihood import StanLikelihood
+from heldout.models.adapters.stan.running.data import data_values
+from heldout.models.adapters.stan.running.draws import Draws, r_hat_finding
+from heldout.models.adapters.stan.running.engine import Data, Engine
+from heldout.models.capabilities import Evaluation
+from heldout.models.model import Model
+from heldout.results.description import Description, sampled_by
+from heldout.sources.readers.choice import quoted
+from heldout.support.errors import InputError
+
+
+class StanModel(Model):
+    """Its `derived_program` is the user's program, made to save the terms that are scored."""
+
+    def __init__(
+        self,
+        posterior: Engine,
+        likelihood: StanLikelihood,
+        draws: Draws,
+        program: Program | None,
+        *,
+        name: str = "",
+        seed: int | None = None,
+    ) -> None:
+        names = [re.sub(r"\.(.*)", r"[\1]", one).replace(".", ", ") for one in posterior.names]
+        values = posterior.constrain(draws.points.reshape(-1, posterior.dim))
+        # Elements that are scored given the rest need a matrix inverted at each point.
+        term_work = 20 + likelihood.layout.n_obs**2 / 60 if likelihood.is_joint else None
+        remainder = likelihood.remainder
+        description = remainder.description if remainder else Description()
+        super().__init__(
+            draws=draws.points,
+            n_obs=likelihood.layout.n_obs,
+            log_density=posterior.log_density,
+            log_lik=likelihood.log_lik,
+            joint=likelihood.joint if likelihood.is_joint else None,
+            gradient=posterior.gradient,
+            log_prior=_top_level_prior(program, likelihood, posterior, draws.points),
+            names=names,
+            constrain=posterior.constrain,
+            refit=likelihood.refit if likelihood.refitting else None,
+            log_q=draws.log_q,
+            weights=likelihood.weights,
+            y=likelihood.y,
+            trials=likelihood.trials,
+            measure=likelihood.measure,
+            name=name,
+            description=replace(description, sampler=sampled_by(draws.sampler, draws.points.shape)),
+            predictive=Simulator(likelihood.draw) if likelihood.drawing else None,
+            layout=likelihood.layout,
+            unscored=remainder.unscored if remainder else (),
+            column=_DataColumn(program, posterior.data, likelihood.layout) if program else None,
+            evaluation=Evaluation(thread_safe=True, all_terms_at_once=True, term_work=term_work),
+            seed=seed,
+            findings=(
+                *draws.findings,
+                r_hat_finding(values.reshape(*draws.points.shape[:2], -1), names),
+                *likelihood.findings,
+            ),
+        )
+        # The terms are computed by a program without the model block, which loads sooner.
+        model = "\n".join(program.written("model")) + "\n" if program else ""
+        self.derived_program = likelihood.terms.code.replace(
+            "generated quantities {", model + "generated quantities {"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _LogPrior:
+    """Stan's densities include the Jacobian, which is the density of an empty model block."""
+
+    prior: Engine
+    jacobian: Engine
+
+    def __call__(self, points: Floats) -> Floats:
+        return self.prior.log_density(points) - self.jacobian.log_density(points)
+
+
+def _top_level_prior(
+    program: Program | None, likelihood: StanLikelihood, posterior: Engine, points: Floats
+) -> TopLevelPrior | None:
+    if program is None or likelihood.remainder is None:
+        return None
+    emptied: dict[str, list[str]] = {"model": []}
+    if "jacobian" not in program.blocks["transformed parameters"].text:
+        emptied["transformed parameters"] = []
+    jacobian = Engine(program.rewritten({}, emptied), posterior.data)
+    owners = np.array([name.partition(".")[0] for name in posterior.stan.param_unc_names()])
+    return TopLevelPrior(
+        _LogPrior(likelihood.remainder.top_level, jacobian),
+        owners,
+        partial(likelihood.log_lik, indices=np.arange(likelihood.layout.n_obs)),
+        probed(points),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _DataColumn:
+    """This gives a variable of the data a value for each observation, as `by=` needs it."""
+
+    program: Program
+    data: Data
+    layout: Layout
+
+    def __call__(self, name: str) -> Array:
+        known = self.program.declared_in("data", "transformed data")
+        if name not in known:
+            raise InputError(f"The program's data have no {name!r}. They have {quoted(known)}.")
+        values, parts = data_values(self.program, self.data, name), []
+        for variable in self.layout.variables:
+            if not values.ndim or values.shape != variable.shape[: values.ndim]:
+                raise InputError(
+                    f"{name!r} is shaped {values.shape}, so it has no value for each element of "
+                    f"{variable.name!r}, which is shaped {variable.shape}."
+                )
+            parts.append(values[variable.positions(np.arange(variable.n_obs))[: values.ndim]])
+        return np.concatenate(parts)

@@ -1,0 +1,1 @@
+"""Evaluating and sampling a Stan program, and reading its data and draws."""
