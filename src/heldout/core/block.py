@@ -52,7 +52,8 @@ class BlockStats(NamedTuple):
 
     @classmethod
     def blank(cls, n_draws: int, n_columns: int) -> "BlockStats":
-        return cls(np.full(n_columns, np.nan, dtype=COLUMN), np.zeros(n_draws), np.zeros(n_draws))
+        columns = np.full(n_columns * len(COLUMN), np.nan).view(COLUMN)
+        return cls(columns, np.zeros(n_draws), np.zeros(n_draws))
 
 
 def score_block(

@@ -103,10 +103,12 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
     with tracking("Scoring", loglik.n_obs, options.progress) as advance:
         results = map_blocks(task, blocks, options)
         for stats, block in zip(results, blocks, strict=True):
-            columns[order[block]] = stats.columns
+            columns[block] = stats.columns
             totals += stats.totals
             influence += stats.influence
             advance(block.stop - block.start)
+    if loglik.blocks is not None:
+        columns = columns[np.argsort(order)]
 
     if (columns["low"] == columns["high"]).all():
         raise refusal(

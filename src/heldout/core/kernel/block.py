@@ -6,10 +6,10 @@ import numba
 import numpy as np
 
 from heldout.core.block import COLUMN, BlockStats, Estimator, per_draw_totals, score_columns
-from heldout.core.kernel.column import add_plain_influence, leave_out, survey
+from heldout.core.kernel.column import add_plain_influence, is_odd, leave_out, survey
 from heldout.core.kernel.compiling import FLAGS, FLOATS, WHOLE, kernel
 from heldout.core.kernel.simd import offset, pointer_to, start_of
-from heldout.core.kernel.tile import fill_tile, tile_width
+from heldout.core.kernel.tile import fill_tile, share_of_next_tile, tile_width
 from heldout.core.kernel.workspace import scratch_rows, workspace_at
 from heldout.core.types import Array, Flags, Floats
 
@@ -78,6 +78,7 @@ def _score(
     done: Flags,
 ) -> None:
     work = workspace_at(scratch, stride)
+    byte_steps = row_step * item_bytes, column_step * item_bytes
     for start in range(0, len(records), most):
         width = min(most, len(records) - start)
         corner = address + start * column_step * item_bytes
@@ -99,11 +100,11 @@ def _score(
 
         for j in range(start, start + width):
             column, record = offset(work.tile, (j - start) * stride), records[j]
-            ahead = offset(column, stride)
-            if row_step == 1:  # Its place in the next tile.
-                ahead = pointer_to(address + (j + most) * column_step * item_bytes, np.float64)
-            dealt = survey(column, n_draws, ahead, criterion == _LOO, work, record)
-            if math.isnan(dealt.low):
+            ahead = share_of_next_tile(corner, *byte_steps, n_draws, most, j - start)
+            # LOO needs the likelihoods themselves only to estimate r_eff.
+            wanted = criterion != _LOO or math.isnan(r_eff[j]), criterion == _LOO
+            dealt = survey(column, n_draws, ahead, *wanted, work, record)
+            if is_odd(dealt):
                 continue
             if criterion == _LOO:
                 done[j] = leave_out(

@@ -19,14 +19,13 @@ from heldout.core.kernel.simd import (
     lane_numbers,
     load,
     offset,
-    prefetch,
     routine,
     splat,
     store,
     sum_of,
     where,
 )
-from heldout.core.kernel.tile import padded
+from heldout.core.kernel.tile import Ahead, ask_for, padded
 from heldout.core.kernel.workspace import Workspace
 
 # Over a wider range of the log-likelihood, the square of a ratio could overflow.
@@ -46,43 +45,48 @@ class Tail(NamedTuple):
 
 @routine
 def survey(
-    column: Pointer, n_draws: int, ahead: Pointer, for_loo: bool, work: Workspace, record: Any
+    column: Pointer,
+    n_draws: int,
+    ahead: Ahead,
+    with_likelihoods: bool,
+    with_ratios: bool,
+    work: Workspace,
+    record: Any,
 ) -> Dealt:
-    """Record the range, moments and lppd, and fill `likelihoods`, `minima` and LOO's `ratios`.
+    """Record the range, moments and lppd, and fill `minima` and the rows that are asked for.
 
-    A column that is not finite, is constant or is too wide is left to NumPy, and
-    its `low` is given as NaN.
+    It does nothing for a column that `is_odd`.
     """
-    n_padding = padded(n_draws) - n_draws
-    for s in range(n_draws, n_draws + n_padding):
-        column[s] = column[0]
     n_groups = groups_for(tail_length(n_draws, 1.0) + 1, n_draws)
     dealt = deal(column, n_draws, n_groups, work.minima)
-    low, high, unusable = dealt.low, dealt.high, Dealt(0, math.nan, math.nan, math.nan)
-    if not 0 < high - low < _WIDEST_RANGE:
-        return unusable
+    if is_odd(dealt):
+        return dealt
 
-    # Padding at the maximum adds 0 to the moments, and 1 to the likelihoods.
+    # Padding at the maximum adds 1 to the likelihoods.
+    high, n_padding = dealt.high, padded(n_draws) - n_draws
     for s in range(n_draws, n_draws + n_padding):
         column[s] = high
-    # Sums have loops of their own, so that this one fits sixteen registers.
     likelihoods = splat(0.0)
     for s in range(0, n_draws, LANES):
         # It waits on arithmetic, so memory is free to bring what is read next.
-        prefetch(ahead, s)
+        ask_for(ahead, s)
         likelihood, ratio = exp_both_ways(load(column, s) - high)
-        store(work.likelihoods, s, likelihood)
-        if for_loo:
+        if with_likelihoods:
+            store(work.likelihoods, s, likelihood)
+        if with_ratios:
             store(work.ratios, s, ratio)
         likelihoods += likelihood
 
-    total, squares = sums(column, n_draws, high)
-    mean = total / n_draws
-    record["low"], record["high"], record["mean"] = low, high, high + mean
-    record["variance"] = (squares - n_draws * mean * mean) / (n_draws - 1)
+    record["low"], record["high"] = dealt.low, high
+    record["mean"], record["variance"] = dealt.mean, dealt.variance
     record["lppd"] = high + math.log((sum_of(likelihoods) - n_padding) / n_draws)
-    # A NaN can slip past a minimum, but not past a sum.
-    return unusable if math.isnan(mean) else dealt
+    return dealt
+
+
+@inlined
+def is_odd(dealt: Dealt) -> bool:
+    """A column that is not finite, is constant or is too wide is left to NumPy."""
+    return not 0 < dealt.high - dealt.low < _WIDEST_RANGE
 
 
 @routine
@@ -164,7 +168,7 @@ def leave_out(
         work.ratios[tail[j]] = 0.0
     for s in range(n_draws, padded(n_draws)):
         work.ratios[s] = 0.0
-    body, body_squares = sums(work.ratios, n_draws, 0.0)
+    body, body_squares = sums(work.ratios, n_draws)
     weight, term_sum = body + sum_of(weights), n_draws - n_tail + sum_of(terms)
 
     record["elpd"] = record["high"] + math.log(term_sum / weight)
@@ -176,14 +180,15 @@ def leave_out(
 
 
 @routine
-def sums(values: Pointer, n: int, origin: float) -> tuple[float, float]:
-    """Return the sum of the values less `origin`, and of their squares, with any padding."""
-    total = squares = spare = splat(0.0)
+def sums(values: Pointer, n: int) -> tuple[float, float]:
+    """Return the sum of the values and of their squares, with any padding."""
+    # Several sums take turns, so that none waits for its last addition.
+    total = other = a = b = c = d = splat(0.0)
     for s in range(0, n, LANES):
-        value = load(values, s) - origin
-        total += value
-        squares, spare = spare, squares + value * value
-    return sum_of(total), sum_of(squares + spare)
+        value = load(values, s)
+        total, other = other, total + value
+        a, b, c, d = b, c, d, a + value * value
+    return sum_of(total + other), sum_of((a + b) + (c + d))
 
 
 @routine

@@ -16,12 +16,12 @@ from heldout.core.forecasts.sample import (
     k_of_mean,
 )
 from heldout.core.forecasts.summary import FORECAST, Forecasts, Weighting
-from heldout.core.kernel.column import smooth_tail, sums, survey, tail_length
+from heldout.core.kernel.column import is_odd, smooth_tail, sums, survey, tail_length
 from heldout.core.kernel.compiling import FLAGS, MATRIX, VECTOR, WHOLE, kernel
 from heldout.core.kernel.pareto import fit_pareto
-from heldout.core.kernel.selection import Dealt, deal, groups_for, sort_lowest, sort_tail
+from heldout.core.kernel.selection import deal, groups_for, sort_lowest, sort_tail
 from heldout.core.kernel.simd import LANES, Pointer, inlined, offset, routine, start_of
-from heldout.core.kernel.tile import padded
+from heldout.core.kernel.tile import padded, run_at
 from heldout.core.kernel.workspace import Workspace, scratch_rows, workspace_at
 from heldout.core.pareto import SHORTEST_TAIL
 from heldout.core.types import Array, Flags, Floats
@@ -74,8 +74,10 @@ def _weigh(
         source = offset(start_of(removed), i * n)
         for s in range(n):
             work.tile[s] = source[s]
-        dealt = survey(work.tile, n, offset(source, n), True, work, record)
-        if math.isnan(dealt.low):
+        dealt = survey(
+            work.tile, n, run_at(removed[i].ctypes.data + 8 * n), False, True, work, record
+        )
+        if is_odd(dealt):
             continue
         tail = smooth_tail(work.tile, n, r_eff[i], dealt, work)
         if math.isnan(tail.k):
@@ -87,7 +89,7 @@ def _weigh(
             own[tail.draws[j]] = work.ratios[tail.draws[j]] = tail.unit * (1 + work.smoothed[j])
         for s in range(n, padded(n)):
             work.ratios[s] = 0.0
-        per_weight = 1 / sums(work.ratios, n, 0.0)[0]
+        per_weight = 1 / sums(work.ratios, n)[0]
         for s in range(n):
             own[s] *= per_weight
         done[i] = True
@@ -156,7 +158,8 @@ def _sort(draws: Pointer, n: int, work: Workspace) -> bool:
     """Fill `sorted_depths` and `sorted_draws`, unless the draws are not finite or too clustered."""
     for s in range(n):
         work.tile[s] = -draws[s]
-    _, low, _, high = _padded_and_dealt(work.tile, n, LANES, work)
+    dealt = deal(work.tile, n, LANES, work.minima)
+    low, high = dealt.low, dealt.high
     if not high - low < _WIDEST_RANGE:
         return False
     if low < high:
@@ -164,16 +167,6 @@ def _sort(draws: Pointer, n: int, work: Workspace) -> bool:
     for s in range(n):
         work.sorted_depths[s], work.sorted_draws[s] = draws[s], s
     return True
-
-
-@routine
-def _padded_and_dealt(column: Pointer, n: int, n_groups: int, work: Workspace) -> Dealt:
-    """The lowest value is given as NaN if any value is NaN."""
-    for s in range(n, padded(n)):
-        column[s] = column[0]
-    if math.isnan(sums(column, n, 0.0)[0]):
-        return Dealt(0, math.nan, math.nan, math.nan)
-    return deal(column, n, n_groups, work.minima)
 
 
 @routine
@@ -254,7 +247,7 @@ def _k_of_lowest(
     """Return k of the lower tail of sign x mean x ratio: -inf if it ties, and NaN if it is odd."""
     for s in range(n):
         work.tile[s] = sign * means[s] * ratios[s]
-    dealt = _padded_and_dealt(work.tile, n, groups_for(n_tail + 1, n), work)
+    dealt = deal(work.tile, n, groups_for(n_tail + 1, n), work.minima)
     if n_tail < SHORTEST_TAIL or not dealt.high - dealt.low < _WIDEST_RANGE:
         return math.nan
     n_sorted = sort_tail(work.tile, n, n_tail, dealt, work)

@@ -19,6 +19,7 @@ from heldout.core.kernel.simd import (
     store,
     store_positions,
     store_truncated,
+    sum_of,
 )
 from heldout.core.kernel.tile import padded
 from heldout.core.kernel.workspace import Workspace
@@ -33,6 +34,8 @@ class Dealt(NamedTuple):
     low: float
     highest_minimum: float
     high: float
+    mean: float
+    variance: float
 
 
 @inlined
@@ -42,18 +45,34 @@ def groups_for(wanted: int, n_draws: int) -> int:
 
 @routine
 def deal(column: Pointer, n_draws: int, n_groups: int, minima: Pointer) -> Dealt:
-    """Deal the draws of a padded column into groups, and store each one's minimum."""
+    """Pad a column, deal its draws into groups, and store each group's minimum.
+
+    The pass waits on the cache, so the moments come free. `low` is NaN if any draw is.
+    """
+    origin = column[0]
+    for s in range(n_draws, padded(n_draws)):
+        column[s] = origin
     low, middle, high = splat(math.inf), splat(-math.inf), splat(-math.inf)
+    totals = squares = splat(0.0)
     for group in range(0, n_groups, LANES):
         least = most = load(column, group)
+        total = least - origin
+        square = total * total
         s = group + n_groups
         while s < n_draws:
             values = load(column, s)
             least, most = minimum(least, values), maximum(most, values)
+            total += values - origin
+            square += (values - origin) * (values - origin)
             s += n_groups
         store(minima, group, least)
         low, middle, high = minimum(low, least), maximum(middle, least), maximum(high, most)
-    return Dealt(n_groups, min_of(low), max_of(middle), max_of(high))
+        totals, squares = totals + total, squares + square
+    shift = sum_of(totals) / n_draws
+    variance = (sum_of(squares) - n_draws * shift * shift) / (n_draws - 1)
+    # A NaN can slip past a minimum, but not past a sum.
+    lowest = math.nan if math.isnan(shift) else min_of(low)
+    return Dealt(n_groups, lowest, max_of(middle), max_of(high), origin + shift, variance)
 
 
 @routine
@@ -72,7 +91,7 @@ def _bound_on_lowest(minima: Pointer, dealt: Dealt, wanted: int) -> float:
 
     With a few times that many groups, it lets in few draws more, and is quick to bisect for.
     """
-    n_groups, below, above, _ = dealt
+    n_groups, below, above = dealt.n_groups, dealt.low, dealt.highest_minimum
     for _ in range(40):
         middle = 0.5 * (below + above)
         reached = 0

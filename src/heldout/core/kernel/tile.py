@@ -1,5 +1,9 @@
 """Copying a few columns into a tile that stays in the cache, each contiguous and in float64."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from heldout.core.kernel.simd import (
     LANES,
     Pointer,
@@ -7,6 +11,7 @@ from heldout.core.kernel.simd import (
     inlined,
     load,
     offset,
+    pointer_to,
     prefetch,
     routine,
     store,
@@ -29,6 +34,37 @@ def tile_width(values: Array) -> int:
         return LANES
     most = min(_TILE_VALUES, values.size // 8) // len(values)
     return min(LANES * max(most // LANES, 2), _ROW_BYTES // values.itemsize)
+
+
+class Ahead(NamedTuple):
+    """This is memory that will be read next: runs of 256 bytes, each `step` after the last."""
+
+    start: Pointer
+    step: int
+
+
+@inlined
+def run_at(address: int) -> Ahead:
+    return Ahead(pointer_to(address, np.uint8), _ROW_BYTES)
+
+
+@inlined
+def share_of_next_tile(
+    corner: int, row_bytes: int, column_bytes: int, n_draws: int, width: int, column: int
+) -> Ahead:
+    """Give each column of a tile an equal part of the next tile to ask for."""
+    start = corner + width * column_bytes
+    if row_bytes < column_bytes:
+        return run_at(start + column * column_bytes)
+    # The cache line that a row starts in has come with this tile.
+    start += 63 + column * n_draws // width * row_bytes
+    return Ahead(pointer_to(start, np.uint8), row_bytes)
+
+
+@inlined
+def ask_for(ahead: Ahead, draw: int) -> None:
+    """Prefetch one cache line for each vector of draws."""
+    prefetch(ahead.start, (8 * draw) // _ROW_BYTES * ahead.step + 8 * draw % _ROW_BYTES)
 
 
 @routine
