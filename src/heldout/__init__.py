@@ -30,7 +30,7 @@ _HOMES = {
     "criteria": "comparison.criteria",
     "deviance": "scoring.criteria.maximum",
     "dic": "scoring.criteria.dic",
-    "fit": "regression.fit",
+    "fit": "regression.fitting",
     "from_bambi": "models.adapters.pymc.bambi",
     "from_numpyro": "models.adapters.numpyro.adapter",
     "from_pymc": "models.adapters.pymc.adapter",
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from heldout.models.model import Model as Model
     from heldout.predicting.predictions import predictions as predictions
     from heldout.regression.fit import Fit as Fit
-    from heldout.regression.fit import fit as fit
+    from heldout.regression.fitting import fit as fit
     from heldout.report import plot as plot
     from heldout.results.comparison import Comparison as Comparison
     from heldout.results.criteria import Criteria as Criteria

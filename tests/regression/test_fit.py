@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import heldout as ho
-from heldout.regression.fit import fit_all
+from heldout.regression.fitting import fit_all
 from heldout.regression.samplers.maximum import maximum_of
 
 

@@ -82,7 +82,7 @@ def fit(
         heldout fit counts.csv "y ~ x" "y ~ x + I(x^2)" --family poisson
     """
     from heldout.comparison.criteria import criteria_table
-    from heldout.regression.fit import fit_all
+    from heldout.regression.fitting import fit_all
     from heldout.report.kinds.criteria import set_beside
     from heldout.scoring.assembly import warn_if_unreliable
     from heldout.scoring.criteria.every import scores_by

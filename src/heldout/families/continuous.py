@@ -139,20 +139,25 @@ class Student(_Location):
         return special.stdtr(params["nu"], (y - eta) / params["sigma"])
 
 
-class Gamma(Family):
-    """The mean is exp(eta), and the variance is its square over `shape`."""
+class _Positive(Family):
+    """The response is exp(eta) times positive noise, whose distribution has a `shape`."""
 
-    name = "gamma"
     link = "log"
-    other_links = ("identity",)
     measure = "density"
     requirement = "a number above 0"
     on_log_scale = True
     extras = (Extra("shape", "precision"),)
-    dispersion = ("shape", 1)
 
     def centre(self, y: Floats, offset: Floats, params: Params) -> float:
         return float(log_mean_exp(np.log(y) - offset))
+
+
+class Gamma(_Positive):
+    """The mean is exp(eta), and the variance is its square over `shape`."""
+
+    name = "gamma"
+    other_links = ("identity",)
+    dispersion = ("shape", 1)
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
         excess = np.log(y) - eta
@@ -195,19 +200,11 @@ class Gamma(Family):
         return np.where(tail > 1e-300, np.log(np.maximum(tail, 1e-300)), far)
 
 
-class Weibull(Family):
+class Weibull(_Positive):
     """P(Y > y) is exp(-(y / exp(eta))^`shape`), so a coefficient stretches time."""
 
     name = "weibull"
-    link = "log"
-    measure = "density"
-    requirement = "a number above 0"
-    on_log_scale = True
-    extras = (Extra("shape", "precision"),)
     dispersion = ("shape", 2)
-
-    def centre(self, y: Floats, offset: Floats, params: Params) -> float:
-        return float(log_mean_exp(np.log(y) - offset))
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
         log_hazard = params["shape"] * (np.log(y) - eta)

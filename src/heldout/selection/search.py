@@ -8,7 +8,8 @@ from typing import Any
 
 from heldout.core.totals import standard_error
 from heldout.core.verdicts import SMALL_DIFFERENCE
-from heldout.regression.fit import Fit, learn_all
+from heldout.regression.fit import Fit
+from heldout.regression.fitting import learn_all
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
 from heldout.results.search import SearchPath, SearchStep

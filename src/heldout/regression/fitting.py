@@ -1,0 +1,156 @@
+"""Fitting formulas to a table."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from itertools import cycle
+from typing import Any
+
+from heldout.regression.fit import Fit
+from heldout.regression.reading import complete_rows, repeated, uses_in_all
+from heldout.regression.regression import Regression
+from heldout.regression.samplers.settings import Settings
+from heldout.regression.specification import Specification, formulas_in
+from heldout.sources.tables.read import read_table
+from heldout.sources.tables.rows import Rows
+from heldout.support.errors import InputError, concerning, warn
+from heldout.support.wording import counted
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "gaussian",
+    link: str | None = None,
+    counts: Any = None,
+    prior_sd: float | None = None,
+    priors: Mapping[str, Any] | None = None,
+    shrinkage: bool = False,
+    sigma: float | str | None = None,
+    sheet: str | None = None,
+    method: str = "auto",
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a Bayesian regression to a table.
+
+    Args:
+        formula: as in R, such as "y ~ x + I(x^2) + offset(log(t)) + (1 + x|site) + s(z)". Other
+            parameters of the family may have formulas after it, as in "y ~ x; sigma ~ x".
+        data: a file, a pandas or Polars frame, or a dict of columns. Rows with a missing value in
+            a column that the model uses are left out.
+        family: gaussian, student, poisson, negbin, zip, zinb, hurdle_poisson, hurdle_negbin,
+            bernoulli, binomial, betabinomial, beta, gamma, lognormal, weibull, cumulative or
+            categorical.
+        link: "probit", "cloglog", "log" or "identity", in place of the family's own.
+        counts: how often each row was seen, as a column's name or a number for each row.
+        prior_sd: puts normal(0, prior_sd) on every raw coefficient. The default priors are weak
+            and scaled to the data.
+        priors: SciPy distributions by parameter name, such as {"x": scipy.stats.norm(0, 1)}.
+        shrinkage: puts a regularised horseshoe on the slopes that `priors` does not name. It suits
+            many predictors of which few matter, even more of them than there are rows.
+        sigma: a known residual SD, as a number or a column's name.
+        sheet: the sheet of a workbook, or the data frame of an R workspace. By default it is the
+            one that has the formula's columns.
+        method: "auto", "metropolis" or "laplace".
+        chains: how many to run.
+        draws: kept from each chain.
+        warmup: steps of each chain that are not kept.
+        seed: the same seed gives the same draws. Without one, `Fit.seed` records the one used.
+        progress: whether to show a bar. By default a slow fit shows one on a terminal.
+
+    >>> counts = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 2, 2, 6, 9, 14]}
+    >>> model = fit("y ~ x", counts, family="poisson", seed=1)
+    >>> round(float(model.draws["x"].mean()), 1)
+    0.5
+    """
+    settings = Settings.of(
+        method=method, chains=chains, draws=draws, warmup=warmup, seed=seed, progress=progress
+    )
+    if not isinstance(formula, str):
+        raise InputError("The formula comes first and is text, as in fit('y ~ x', data).")
+    remark = "It can be compared only with models of the same rows."
+    (regression,) = learn_all(
+        data, [(formula, family, link)], sigma, counts, remark, shrinkage, sheet=sheet
+    )
+    fitted = Fit(regression.with_priors(prior_sd, priors), settings)
+    if doubts := [finding.message for finding in fitted.findings if finding.casts_doubt]:
+        warn(" ".join(doubts))
+    return fitted
+
+
+def fit_all(
+    data: Any,
+    formulas: Sequence[str],
+    families: str | Sequence[str] = "gaussian",
+    *,
+    links: Sequence[str | None] = (),
+    counts: Any = None,
+    sigma: float | str | None = None,
+    prior_sd: float | None = None,
+    shrinkage: bool = False,
+    hints: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> list[Fit]:
+    """Fit each formula to the rows that are complete for all of them.
+
+    `families` and `links` are one for all, or one per formula. The options are those of the
+    sampler, and all fits record the same seed. It issues no warning: each fit's findings say what
+    there is to say. `hints` override the guesses of the table's reader.
+    """
+    settings = Settings.of(**options)
+    families = [families] if isinstance(families, str) else list(families)
+    for given, one, several in ((families, "family", "families"), (links, "link", "links")):
+        if len(given) not in (0, 1, len(formulas)):
+            raise InputError(
+                f"There are {len(given)} {several} for {counted(len(formulas), 'formula')}. Give "
+                f"one {one} for all, or one for each."
+            )
+    models = list(zip(formulas, cycle(families or ["gaussian"]), cycle(links or [None])))
+    whose = (
+        "The model is fitted to the" if len(formulas) == 1 else "Every model is fitted to the same"
+    )
+    learnt = learn_all(
+        data, models, sigma, counts, f"{whose} other rows.", shrinkage, **(hints or {})
+    )
+    fits = []
+    for regression in [one.with_priors(prior_sd) for one in learnt]:
+        with concerning(regression.formula):
+            fits.append(Fit(regression, settings))
+    return fits
+
+
+def learn_all(
+    data: Any,
+    models: Sequence[tuple[str, str, str | None]],
+    sigma: Any,
+    counts: Any,
+    remark: str,
+    shrinkage: bool,
+    **hints: Any,
+) -> list[Regression]:
+    """Learn each (formula, family, link) from the same rows. `remark` follows any dropped."""
+    naming: Any = concerning if len(models) > 1 else nullcontext
+    formulas, specifications, regressions = [], [], []
+    for text, _, _ in models:
+        with naming(text):
+            formulas += formulas_in(text, ["."])
+    table = read_table(data, uses_in_all(formulas, sigma, counts), **hints)
+    everything, columns = Rows.of(table), [counts] * isinstance(counts, str)
+    # No dot stands for the counts.
+    names = [name for name in everything.names if name not in columns]
+    for text, family, link in models:
+        with naming(text):
+            specifications.append(Specification.of(text, everything, names, family, link, sigma))
+            # An unknown column is refused here, where its formula can be named.
+            columns += (own := specifications[-1].columns(everything))
+            everything.complete(own)
+    rows, findings = complete_rows(table, columns, remark)
+    rows = rows if counts is None else repeated(rows, counts)
+    for specification in specifications:
+        with naming(specification.text):
+            regressions.append(Regression.learn(specification, rows, findings, shrinkage=shrinkage))
+    return regressions
