@@ -9,8 +9,9 @@ demo: $(VENV)/.core
 	$(BIN)/heldout fit examples/hump.csv "y ~ 1" "y ~ x" "y ~ x + I(x^2)" "y ~ x + I(x^2) + I(x^3)" \
 		--family poisson --seed 1 --plot demo.png --report demo.html
 
+# The workers take the cores, so each keeps its linear algebra to one thread.
 test: $(VENV)/.test
-	$(BIN)/pytest $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Real PyMC, Bambi and NumPyro fits, and the readers against the ArviZ that comes with them.
 test-samplers: $(VENV)/.test-samplers

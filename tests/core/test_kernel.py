@@ -103,5 +103,11 @@ def test_an_install_with_nowhere_to_keep_the_kernel(tmp_path):
     blocked = package / "core" / "kernel" / "__pycache__"
     blocked.touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    result = run(CHECK + "print(ho.__file__)", PYTHONPATH=str(tmp_path), **homes)
+    script = """
+import numpy as np
+from heldout.core.kernel import counts
+assert np.allclose(counts.cdf(np.zeros(1), np.zeros((1, 1)), np.zeros(1)), np.exp(-1))
+print(counts.__file__)
+"""
+    result = run(script, PYTHONPATH=str(tmp_path), **homes)
     assert str(tmp_path) in result.stdout

@@ -52,7 +52,7 @@ class BlockStats(NamedTuple):
 
     @classmethod
     def blank(cls, n_draws: int, n_columns: int) -> "BlockStats":
-        columns = np.full(n_columns * len(COLUMN), np.nan).view(COLUMN)
+        columns = np.full(n_columns * COLUMN.itemsize // 8, np.nan).view(COLUMN)
         return cls(columns, np.zeros(n_draws), np.zeros(n_draws))
 
 
