@@ -128,3 +128,22 @@ def test_the_command(tmp_path):
     assert "Kallioinen" in (tmp_path / "r.html").read_text()
     refused = CliRunner().invoke(main, ["compare", f"a={table}", f"b={table}", "--sensitivity"])
     assert (refused.exit_code, ".stan file" in refused.stderr) == (2, True)
+
+
+def test_a_counted_row_weighs_as_its_copies_do():
+    """Three rows that were each seen ten times have the posterior of the thirty."""
+    linear = Linear(np.ones((30, 1)), np.tile([1.0, 2, 3], 10), 0.5)
+    whole = linear.model(5000)
+    rows = ho.Model(
+        draws=whole.points,
+        n_obs=3,
+        log_density=whole.log_density,
+        log_lik=linear.log_lik,
+        log_prior=whole.log_prior,
+    )
+    grid = np.linspace(whole.points.min(), whole.points.max(), 999)
+    exact = exact_sensitivity(linear, "likelihood", grid)
+    alone = ho.sensitivity(rows, counts=[10] * 3)
+    several = ho.sensitivity({"a": rows, "b": rows}, counts=[10] * 3)
+    for result in (alone, several):
+        assert result.models[0].likelihood[0] == pytest.approx(exact, rel=0.05)

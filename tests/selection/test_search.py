@@ -39,9 +39,8 @@ def path(table):
 
 def test_bodyfat(shared):
     sizes = "neck + chest + abdomen + hip + thigh + knee + ankle + biceps + forearm + wrist"
-    path = ho.search(
-        f"siri ~ age + weight + height + {sizes}", shared / "datasets/bodyfat.txt", seed=1
-    )
+    formula = f"siri ~ age + weight + height + {sizes}"
+    path = ho.search(formula, shared / "datasets/bodyfat.txt", k=4, max_size=6, seed=1)
     assert path.order[:2] == ("abdomen", "weight")
     assert 2 <= len(path.suggested) <= 4
 

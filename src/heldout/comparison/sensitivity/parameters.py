@@ -12,16 +12,17 @@ from heldout.core.types import Floats
 from heldout.models.model import Model
 from heldout.results.finding import Finding
 from heldout.results.sensitivity import ModelSensitivity
+from heldout.scoring.units import Units
 from heldout.support.errors import InputError
 
 _BAND_VALUES = 2**21
 
 
-def of_parameters(name: str, model: Model) -> tuple[ModelSensitivity, list[Finding]]:
+def of_parameters(name: str, model: Model, units: Units) -> tuple[ModelSensitivity, list[Finding]]:
     """Return each parameter's sensitivities, and its moments under the scaled priors."""
     points, weights = model.flat_points, model.draw_weights()
     log_prior = log_prior_at(model, points)
-    parts = np.array([log_prior, _log_likelihood(model)])
+    parts = np.array([log_prior, _log_likelihood(model, units)])
     values = np.asarray(model.constrain(points)) if model.constrain else points
     prior, likelihood = np.transpose([sensitivity_of(one, weights, parts) for one in values.T])
 
@@ -55,14 +56,16 @@ def log_prior_at(model: Model, points: Floats) -> Floats:
     return values
 
 
-def _log_likelihood(model: Model) -> Floats:
-    """Return the likelihood that the posterior holds, weights included, at each draw."""
-    points, everything = model.flat_points, np.arange(model.n_obs)
-    bands = np.array_split(points, min(len(points) * model.n_obs // _BAND_VALUES + 1, len(points)))
-    if model.weights is None:
-        return np.concatenate([model.joint(band, everything) for band in bands])
-    held = np.flatnonzero(model.weights)
-    return np.concatenate([model.log_lik(band, held) @ model.weights[held] for band in bands])
+def _log_likelihood(model: Model, units: Units) -> Floats:
+    """Return the likelihood that the posterior holds, with its weights or counts, at each draw."""
+    points, rows = model.flat_points, units.kept
+    bands = np.array_split(points, min(len(points) * len(rows) // _BAND_VALUES + 1, len(points)))
+    # A model's weights hold any counts already.
+    powers = units.row_counts if model.weights is None else model.weights[rows]
+    if powers is None:
+        return np.concatenate([model.joint(band, rows) for band in bands])
+    held = np.flatnonzero(powers)
+    return np.concatenate([model.log_lik(band, rows[held]) @ powers[held] for band in bands])
 
 
 def _moments(values: Floats, weights: Floats) -> Floats:

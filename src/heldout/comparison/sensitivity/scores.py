@@ -16,8 +16,7 @@ from heldout.results.score import Score
 from heldout.results.sensitivity import POWERS
 from heldout.scoring.criteria.loo import repair_from_model, to_score
 from heldout.scoring.integration.leave_out import integrate_local_effects
-from heldout.scoring.options import Options
-from heldout.scoring.prepare import prepare
+from heldout.scoring.prepare import Prepared
 from heldout.scoring.smoothing import PsisEstimate, psis_loo
 
 # Moved draws of no weight may lie where the model overflows.
@@ -25,9 +24,9 @@ _NEGLIGIBLE = -60.0
 _AT_ONCE = 256
 
 
-def scaled_scores(model: Model, options: Options) -> list[Score]:
+def scaled_scores(model: Model, data: Prepared) -> list[Score]:
     """Return the score at each of `POWERS`. Integration and repair are done once, for all."""
-    estimate = psis_loo(prepare(model, options))
+    estimate = psis_loo(data)
     estimate = integrate_local_effects(estimate, staying=_read_by_prior(model))
     estimate = repair_from_model(estimate, keep_draws=True)
     score = to_score(estimate)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from heldout.comparison.entries import attributed, clusters_of, named_sources, score_all
 from heldout.comparison.sensitivity.parameters import of_parameters
@@ -10,10 +10,11 @@ from heldout.comparison.sensitivity.scores import scaled_scores
 from heldout.core.types import Indices
 from heldout.core.verdicts import difference_from
 from heldout.models.model import Model, model_of
-from heldout.results.comparison import shared_design
+from heldout.results.comparison import Entry, shared_design
+from heldout.results.finding import Finding
 from heldout.results.lineup import lined_up
 from heldout.results.score import Score
-from heldout.results.sensitivity import POWERS, ScaledScore, Sensitivity
+from heldout.results.sensitivity import POWERS, ModelSensitivity, ScaledScore, Sensitivity
 from heldout.scoring.assembly import warn_of_doubts
 from heldout.scoring.criteria.every import Scores
 from heldout.scoring.findings.draws import draw_findings
@@ -32,7 +33,7 @@ def sensitivity(models: Any, *, cluster: Any = None, **options: Any) -> Sensitiv
     Args:
         models: a `Fit`, an adapted model or a `Model` with `log_prior`; or a dict of them by name.
         cluster: as for `compare`.
-        **options: those of `loo`, for the scores of several models.
+        **options: those of `loo`, such as `counts`, or `by` for the scores of several models.
 
     >>> import heldout as ho
     >>> table = {"x": [0, 1, 2, 3, 4, 5, 6, 7], "y": [1, 2, 2, 4, 6, 9, 14, 20]}
@@ -68,42 +69,61 @@ def _with_prior(source: Any) -> Model:
 
 
 def _of_one(name: str, model: Model, options: Options) -> Sensitivity:
-    parameters, findings = of_parameters(name, model)
-    of_draws = draw_findings(summarise_draws(prepare(model, options), "lppd"))
+    data = prepare(model, options)
+    parameters, findings = of_parameters(name, model, data)
+    of_draws = draw_findings(summarise_draws(data, "lppd"))
     doubts = [finding for finding in of_draws if finding.casts_doubt]
     return Sensitivity(models=(parameters,), findings=(*doubts, *findings))
 
 
+class _Checked(NamedTuple):
+    parameters: ModelSensitivity
+    scores: list[Score]
+    """There is one for each of `POWERS`."""
+    findings: list[Finding]
+
+
 def _of_several(models: dict[str, Model], cluster: Any, options: Options) -> Sensitivity:
-    def at_each_power(model: Model, own: Options) -> Scores:
-        scores = scaled_scores(model, own)
-        return Scores(scores[POWERS.index(1)], lambda: scores)
+    checked: dict[str, _Checked] = {}
+    names = iter(models)
 
-    every = score_all(models, options, at_each_power)
-    scores = {name: own.others() for name, own in every.items() if own.others}
-    ranked = sorted(models, key=lambda name: -every[name].main.elpd)
+    def check_next(model: Model, own: Options) -> Scores:
+        name = next(names)
+        checked[name] = _check(name, model, own)
+        return Scores(checked[name].scores[POWERS.index(1)])
+
+    # This puts options such as counts in each model's own order of observations.
+    unscaled = {name: own.main for name, own in score_all(models, options, check_next).items()}
+    ranked = sorted(models, key=lambda name: -unscaled[name].elpd)
     first = next(iter(models))
-    clusters = clusters_of(cluster, models[first], every[first].main)
-    by_power = [
-        _standings({name: own[place] for name, own in scores.items()}, ranked[0], power, clusters)
-        for place, power in enumerate(POWERS)
-    ]
+    clusters = clusters_of(cluster, models[first], unscaled[first])
+    entries, findings = lined_up(unscaled)
 
-    rows, findings = [], []
+    by_power = []
+    for place, power in enumerate(POWERS):
+        scaled = [replace(entry, score=checked[entry.name].scores[place]) for entry in entries]
+        by_power.append(_standings(scaled, ranked[0], power, clusters))
+    rows = []
     for name in ranked:
-        parameters, own = of_parameters(name, models[name])
-        rows.append(replace(parameters, scores=tuple(one[name] for one in by_power)))
-        own = [finding for finding in own if finding.code != "no_scaled_means"]
-        own += [one for score in scores[name] for one in score.findings if one.casts_doubt]
-        findings += attributed(name, dict.fromkeys(own))
+        rows.append(replace(checked[name].parameters, scores=tuple(one[name] for one in by_power)))
+        findings += attributed(name, checked[name].findings)
     return Sensitivity(models=tuple(rows), findings=tuple(findings))
 
 
+def _check(name: str, model: Model, options: Options) -> _Checked:
+    data = prepare(model, options)
+    scores = scaled_scores(model, data)
+    parameters, findings = of_parameters(name, model, data)
+    findings = [finding for finding in findings if finding.code != "no_scaled_means"]
+    findings += [one for score in scores for one in score.findings if one.casts_doubt]
+    return _Checked(parameters, scores, list(dict.fromkeys(findings)))
+
+
 def _standings(
-    scores: dict[str, Score], best: str, power: float, clusters: Indices | None
+    entries: list[Entry], best: str, power: float, clusters: Indices | None
 ) -> dict[str, ScaledScore]:
     """Set each model against the one that was best before the priors were scaled."""
-    entries, _ = lined_up(scores)
+    scores = {entry.name: entry.score for entry in entries}
     design = shared_design(entries, clusters)
     contenders = {entry.name: entry.contender(entries) for entry in entries}
     standings = {best: ScaledScore(power, scores[best].elpd, scores[best].mcse, 0.0, 0.0, "best")}

@@ -74,7 +74,7 @@ def effects(fits: Any, x: str | None = None, *, p: float = 0.95, ax: Axes | None
         ncols=2 if max(map(len, labels)) < 30 else 1,
         frameon=False,
         fontsize="small",
-        title=f"with {100 * p:g}% intervals",
+        title=f"estimates, with {100 * p:g}% intervals",
         title_fontsize="small",
         alignment="left",
     )
