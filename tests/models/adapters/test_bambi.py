@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from models.adapters import problems as known
+from models.adapters.runs import as_run
 from numpy.testing import assert_allclose
 from scipy import stats
 from synthetic import codes
@@ -10,7 +11,6 @@ import heldout as ho
 
 bmb = pytest.importorskip("bambi")
 pytensor = pytest.importorskip("pytensor")
-xr = pytest.importorskip("xarray")
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning:heldout")
 
 
@@ -102,8 +102,8 @@ def test_weights_enter_only_the_importance_ratio(interpreted):
     data = pd.DataFrame({"y": known.Y, "w": known.WEIGHTS}, index=[f"r{i}" for i in range(20)])
     priors = {"Intercept": bmb.Prior("Normal", mu=0, sigma=known.PRIOR_SD), "sigma": 1.0}
     model = bmb.Model("weighted(y, w) ~ 1", data, priors=priors)
-    posterior = xr.Dataset({"Intercept": (("chain", "draw"), known.weighted.draws())})
-    score = ho.loo(ho.from_bambi(model, {"posterior": posterior}), repair=False)
+    run = as_run({"Intercept": known.weighted.draws()})
+    score = ho.loo(ho.from_bambi(model, run), repair=False)
     assert_allclose(score.pointwise.elpd, known.weighted.loo(), atol=0.02)
     assert score.pointwise.labels[3] == "r3"
 

@@ -3,14 +3,10 @@
 import conjugate
 import numpy as np
 import pytest
+from models.adapters.runs import as_run
 from models.test_contract import CONJUGATE, N_OBS, ROWS, TABLE, Contract, Y
 
 import heldout as ho
-
-
-def as_run(**draws):
-    xr = pytest.importorskip("xarray")
-    return {"posterior": xr.Dataset({name: (("chain", "draw"), v) for name, v in draws.items()})}
 
 
 @pytest.fixture(scope="class")
@@ -43,7 +39,9 @@ class TestPymc(Adapter):
             sigma = pm.math.sqrt(pm.InverseGamma("variance", conjugate.SHAPE, conjugate.RATE))
             pm.Normal("y", pm.Normal("mean", 0, conjugate.PRIOR_SD * sigma), sigma, observed=Y)
         draws = CONJUGATE.sample(ROWS, 0, shape=(1, 1000))
-        return ho.from_pymc(model, as_run(mean=draws[..., 0], variance=np.exp(2 * draws[..., 1])))
+        return ho.from_pymc(
+            model, as_run({"mean": draws[..., 0], "variance": np.exp(2 * draws[..., 1])})
+        )
 
 
 @pytest.mark.usefixtures("interpreted_throughout")
@@ -61,7 +59,7 @@ class TestBambi(Adapter):
             "sigma": bmb.Prior("HalfNormal", sigma=100),
         }
         sigma = np.sqrt(N_OBS * Y.var() / rng.chisquare(N_OBS - 2, (1, 1000)))
-        run = as_run(Intercept=rng.normal(Y.mean(), sigma / N_OBS**0.5), sigma=sigma)
+        run = as_run({"Intercept": rng.normal(Y.mean(), sigma / N_OBS**0.5), "sigma": sigma})
         return ho.from_bambi(bmb.Model("y ~ 1", TABLE, priors=wide), run)
 
 

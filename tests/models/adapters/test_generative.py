@@ -6,6 +6,7 @@ lognormal(0.5, 0.3). Two slopes have the prior of a non-centred effect, but no s
 
 import numpy as np
 import pytest
+from models.adapters.runs import as_mcmc, as_run
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import softmax
@@ -61,22 +62,18 @@ def check_predictions(model, by=None):
 
 
 def in_pymc(centred):
-    pm, xr = pytest.importorskip("pymc"), pytest.importorskip("xarray")
+    pm = pytest.importorskip("pymc")
     with pm.Model() as model:
         mean, b = pm.Normal("mean", 0, 2), pm.Normal("b", shape=2)
         tau = pm.LogNormal("tau", 0.5, 0.3)
         u = pm.Normal("u", 0, tau if centred else 1, shape=N_GROUPS) * (1 if centred else tau)
         pm.Normal("y", mean + X @ b + u[GROUP], 1, observed=Y)
-    posterior = {
-        name: (("chain", "draw", f"{name}_dim")[: values.ndim], values)
-        for name, values in exact_draws(centred).items()
-    }
-    return ho.from_pymc(model, {"posterior": xr.Dataset(posterior)})
+    return ho.from_pymc(model, as_run(exact_draws(centred)))
 
 
 def in_numpyro():
     """Half of each effect is centred and half is not, so that one run tests both."""
-    numpyro, jax = pytest.importorskip("numpyro"), pytest.importorskip("jax")
+    numpyro = pytest.importorskip("numpyro")
     sample, dist = numpyro.sample, numpyro.distributions
 
     def model():
@@ -87,10 +84,10 @@ def in_numpyro():
             u = sample("u", dist.Normal(0, half)) + half * sample("z", dist.Normal())
         sample("y", dist.Normal(mean + X @ b + u[GROUP], 1), obs=Y)
 
-    kernel = numpyro.infer.NUTS(model)
-    mcmc = numpyro.infer.MCMC(kernel, num_warmup=200, num_samples=1500, progress_bar=False)
-    mcmc.run(jax.random.key(1))
-    return ho.from_numpyro(mcmc)
+    draws = exact_draws(centred=True)
+    whole, tau = draws["u"], draws["tau"][..., None]
+    u = np.random.default_rng(2).normal(whole / 2, tau / 2)
+    return ho.from_numpyro(as_mcmc(model, draws | {"u": u, "z": (whole - u) * np.sqrt(2) / tau}))
 
 
 @pytest.mark.usefixtures("interpreted")
@@ -102,8 +99,9 @@ def test_pymc():
 
 
 def test_numpyro():
-    check_prior(model := in_numpyro())
-    check_predictions(model)
+    with pytest.importorskip("jax").enable_x64(True):
+        check_prior(model := in_numpyro())
+        check_predictions(model)
     assert "tau ~ LogNormal(loc=0.5, scale=0.3)" in methods(ho.lppd(model)).paragraph
 
 

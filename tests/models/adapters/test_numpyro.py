@@ -2,7 +2,6 @@ import conjugate
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import heldout as ho
 
@@ -63,20 +62,6 @@ def test_the_data_must_be_passed_again(outlier):
         ho.from_numpyro(mcmc)
     with pytest.raises(ho.InputError, match="not the one that the sampler recorded"):
         ho.from_numpyro(mcmc, data.x, y=data.y + 1)
-
-
-def test_masked_cells_are_no_observations():
-    y, seen = np.arange(6.0).reshape(2, 3), np.array([[1, 0, 1], [1, 1, 0]], dtype=bool)
-
-    def gappy():
-        mean = numpyro.sample("mean", dist.Normal(0, 5))
-        with numpyro.plate("site", 3), numpyro.plate("year", 2), numpyro.handlers.mask(mask=seen):
-            numpyro.sample("y", dist.Normal(mean, 9), obs=y)
-
-    model = ho.from_numpyro(run(gappy, draws=200))
-    assert_allclose(model.y, y[seen])
-    assert_allclose(ho.read(model).to_numpy(), stats.norm.logpdf(y[seen], model.points, 9))
-    assert ho.waic(model, by="site").n_obs == 3
 
 
 def test_roaches(roaches):

@@ -13,6 +13,7 @@ from models.adapters.problems import (
     Y,
     assert_scores,
 )
+from models.adapters.runs import as_mcmc
 from numpy.testing import assert_allclose
 from scipy import stats
 from synthetic import codes
@@ -28,22 +29,6 @@ def with_prior(likelihood):
     return lambda: likelihood(sample("theta", dist.Normal(0, known.PRIOR_SD)))
 
 
-class Finished(numpyro.infer.MCMC):
-    """A run that holds given draws, which saves compiling a sampler."""
-
-    last_state = ()
-
-    def __init__(self, model, draws, **fields):
-        super().__init__(numpyro.infer.NUTS(model), num_warmup=200, num_samples=1)
-        self.draws, self.fields = draws, fields
-
-    def get_samples(self, group_by_chain):
-        return self.draws
-
-    def get_extra_fields(self):
-        return self.fields
-
-
 @pytest.fixture(autouse=True)
 def double_precision():
     """In single precision each adapted model clears JAX's caches, which slows the next."""
@@ -53,7 +38,7 @@ def double_precision():
 
 def adapted(likelihood, exact, others=None, **options):
     draws = {"theta": exact.draws()} | (others or {})
-    return ho.from_numpyro(Finished(with_prior(likelihood), draws), **options)
+    return ho.from_numpyro(as_mcmc(with_prior(likelihood), draws), **options)
 
 
 def log_survival(theta, limits):
@@ -176,7 +161,7 @@ def test_a_penalty_is_prior_and_divergences_are_reported():
         numpyro.factor("ridge", -20 * theta**2)
 
     theta = known.plain.draws()
-    run = Finished(with_prior(likelihood), {"theta": theta}, diverging=theta > 1)
+    run = as_mcmc(with_prior(likelihood), {"theta": theta}, diverging=theta > 1)
     assert codes(ho.from_numpyro(run)) == {"divergences"}
 
 
@@ -203,6 +188,22 @@ def test_one_vector_is_scored_element_by_element(law, covariance, df):
     assert_scores(model, exact)
     direct, some = ho.correlated(SERIES, model.points, covariance=covariance, df=df), [1, 2, 6]
     assert_allclose(model.joint(model.flat_points, np.array(some)), direct.joint(np.array(some)))
+
+
+def test_masked_cells_are_no_observations():
+    y, seen = np.arange(6.0).reshape(2, 3), np.array([[1, 0, 1], [1, 1, 0]], dtype=bool)
+
+    def gappy():
+        mean = sample("mean", dist.Normal(0, 5))
+        with numpyro.plate("site", 3), numpyro.plate("year", 2), numpyro.handlers.mask(mask=seen):
+            sample("y", dist.Normal(mean, 9), obs=y)
+
+    model = ho.from_numpyro(
+        as_mcmc(gappy, {"mean": np.random.default_rng(0).normal(2, 3, (4, 200))})
+    )
+    assert_allclose(model.y, y[seen])
+    assert_allclose(ho.read(model).to_numpy(), stats.norm.logpdf(y[seen], model.points, 9))
+    assert ho.waic(model, by="site").n_obs == 3
 
 
 def test_imputed_cells_are_no_observations():
@@ -263,7 +264,7 @@ def test_latent_sites_in_a_scan():
         scan(step, 1.0, SERIES)
 
     levels = np.random.default_rng(0).lognormal(size=(1, 10, 8))
-    adapted = ho.from_numpyro(Finished(model, {"level": levels}))
+    adapted = ho.from_numpyro(as_mcmc(model, {"level": levels}))
     terms = stats.norm.logpdf(SERIES, levels)
     assert_allclose(ho.read(adapted).to_numpy(), terms)
     prior = stats.norm.logpdf(np.diff(np.log(levels), prepend=0), 0, 0.3)

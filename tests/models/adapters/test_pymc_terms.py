@@ -14,6 +14,7 @@ from models.adapters.problems import (
     Y,
     assert_scores,
 )
+from models.adapters.runs import as_run
 from numpy.testing import assert_allclose
 from scipy import stats
 from synthetic import codes
@@ -22,19 +23,10 @@ import heldout as ho
 
 pm = pytest.importorskip("pymc")
 cloudpickle = pytest.importorskip("cloudpickle")
-xr = pytest.importorskip("xarray")
 pytestmark = [
     pytest.mark.usefixtures("interpreted"),
     pytest.mark.filterwarnings("ignore:Data in .* contains missing values"),
 ]
-
-
-def as_run(draws, **stats):
-    def group(arrays):
-        dims = ("chain", "draw", "cell")
-        return xr.Dataset({name: (dims[: np.ndim(v)], v) for name, v in arrays.items()})
-
-    return {"posterior": group(draws), "sample_stats": group(stats)}
 
 
 def built(likelihood, **coords):

@@ -1,0 +1,122 @@
+"""Predicting along a series, with a posterior that is carried forward and at times refitted."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from heldout.core.logspace import log_mean_exp, log_sum_exp, softmax
+from heldout.core.pareto import k_threshold
+from heldout.core.smoothing import smooth
+from heldout.core.types import Floats, Indices
+from heldout.models.model import Model
+from heldout.repair.methods import estimate_log_ratio
+from heldout.repair.omission import Omission, particles_of
+from heldout.repair.posteriors import variance_of
+from heldout.scoring.options import Options
+from heldout.scoring.refits.refitting import draws_without, unmixed
+from heldout.support.progress import tracking
+
+
+class Forecast(NamedTuple):
+    elpd: float
+    pareto_k: float
+    mcse: float
+    ess: float
+    method: str
+    reliable: bool
+
+
+@dataclass
+class ForecastSeries:
+    forecasts: list[Forecast] = field(default_factory=list)
+    variance: float = 0.0
+    """This is the Monte Carlo variance of their total."""
+    n_fits: int = 0
+    n_draws: int = 0
+    unmixed_rows: list[int] = field(default_factory=list)
+    """The refits to the rows before these had too high an R-hat."""
+
+
+class _Origin:
+    """An origin is one refit, with the state of the predictions that are made from it."""
+
+    def __init__(self, future: Omission, draws: Floats) -> None:
+        self.future, self.draws = future, draws
+        self.points = draws.reshape(-1, draws.shape[-1])
+        self.log_ratios = np.zeros(len(self.points))
+        """They are the log-likelihood of the rows that have been added since the refit."""
+        self.influence = np.zeros(len(self.points))
+        self.own_variance = 0.0
+
+    @property
+    def variance(self) -> float:
+        return self.own_variance + variance_of(self.influence, len(self.draws))
+
+
+def forecast_series(
+    model: Model,
+    full: Floats,
+    rows: Indices,
+    horizon: int,
+    options: Options,
+    rng: np.random.Generator,
+) -> ForecastSeries:
+    """Predict from each of these consecutive rows on. `full` are draws given all the data."""
+    series = ForecastSeries()
+    origin: _Origin | None = None
+    with tracking("Predicting", len(rows), options.progress) as advance:
+        for row in rows.tolist():
+            future = Omission(model, np.arange(row, model.n_obs))
+            if origin is None or _too_heavy(origin.log_ratios):
+                series.variance += 0.0 if origin is None else origin.variance
+                origin = _Origin(future, draws_without(future, full, rng))
+                series.n_fits += 1
+                if unmixed(origin.draws):
+                    series.unmixed_rows.append(row)
+            ahead = future.held_out_terms(origin.points, [np.arange(row, row + horizon)])[:, 0]
+            forecast = _predict(origin, ahead, row, horizon, rng if options.repair else None)
+            series.forecasts.append(forecast)
+            if horizon > 1:
+                ahead = future.held_out_terms(origin.points, [np.array([row])])[:, 0]
+            origin.log_ratios = origin.log_ratios + model.weight_of(row) * ahead
+            advance(1)
+    assert origin is not None
+    series.variance += origin.variance
+    series.n_draws = len(origin.points)
+    return series
+
+
+def _predict(
+    origin: _Origin, ahead: Floats, row: int, horizon: int, rng: np.random.Generator | None
+) -> Forecast:
+    """Score the rows from `row` on, whose terms are `ahead`. Without `rng`, nothing is repaired."""
+    log_weights, k, _ = smooth(origin.log_ratios)
+    weights, terms = np.exp(log_weights), log_weights + ahead
+    elpd = float(log_sum_exp(terms))
+    method = "refit" if row == origin.future.indices[0] else "psis"
+    influence = (softmax(terms) if elpd > -math.inf else 0) - weights
+    own_variance, reliable = 0.0, not _too_heavy(origin.log_ratios + ahead)
+    if not reliable and rng is not None:
+        seen = np.arange(origin.future.indices[0], row)
+        pair = origin.future.restoring(np.arange(row, row + horizon), seen)
+        estimate, *_ = estimate_log_ratio(
+            pair, particles_of(pair, origin.draws), rng, match=True, sample=True
+        )
+        if estimate is not None:
+            elpd = estimate.log_ratio - float(log_mean_exp(origin.log_ratios))
+            influence = estimate.influence - (weights - 1 / len(weights))
+            own_variance, method, reliable = estimate.own_variance, estimate.method, True
+    origin.influence += influence
+    origin.own_variance += own_variance
+    mcse = math.sqrt(own_variance + variance_of(influence, len(origin.draws)))
+    return Forecast(elpd, k, mcse, 1 / (weights @ weights), method, reliable)
+
+
+def _too_heavy(log_ratios: Floats) -> bool:
+    """Ratios can have a light tail and still leave next to no effective draws."""
+    if log_ratios.max() == -math.inf:
+        return True
+    log_weights, k, _ = smooth(log_ratios)
+    return k > k_threshold(len(log_ratios)) or np.exp(2 * log_weights).sum() > 50 / len(log_ratios)
