@@ -120,7 +120,11 @@ def test_a_normaliser_that_holds_only_the_count_is_no_prior():
             sample("y", Kernel(theta), obs=Y)
             numpyro.factor("rest", -known.log_normaliser(theta, jnp, jax.scipy.special.erfc))
 
-    for likelihood in (summed, repeated):
+    def within_a_function(theta):
+        sample("y", Kernel(theta), obs=Y)
+        numpyro.factor("rest", -len(Y) * jax.scipy.special.log_ndtr(theta / 3))
+
+    for likelihood in (summed, repeated, within_a_function):
         assert codes(adapted(likelihood, known.unnamed)) == {"unscored_term"}
     assert_scores(adapted(repeated, known.unnamed, var=["y", "rest"]), known.unnamed)
 

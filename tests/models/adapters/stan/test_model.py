@@ -149,6 +149,17 @@ def test_kfold_and_lfo_are_exact(model):
     )
 
 
+def test_forecasts_that_saw_another_series_whole_are_in_doubt():
+    program = PROGRAM.replace(LIKELIHOOD, f"{LIKELIHOOD} w ~ normal(m, 1);")
+    model = ho.from_stan(program, DATA | {"w": y}, var="y", seed=1)
+    with pytest.warns(ho.HeldoutWarning, match="also observes 'w'"):
+        score = ho.lfo(model, start=N - 1)
+    precision = 0.25 + 2 * (N - 1)
+    honest = stats.norm.logpdf(y[-1], 2 * y[:-1].sum() / precision, np.sqrt(1 + 1 / precision))
+    assert score.elpd > honest + 3
+    assert not score.reliable
+
+
 def test_a_weighted_term_is_scored_plain():
     program = PROGRAM.replace(
         LIKELIHOOD, "for (n in 1:N) target += w[n] * (normal_lpdf(y[n] | m, 1));"

@@ -17,7 +17,7 @@ _DENSITIES = ("log_prob", "logpdf", "logpmf", "validate_sample")
 class Ingredients(NamedTuple):
     constants: list[Array]
     parameters: list[str]
-    operations: list[str]
+    steps: list[Any]
 
 
 class Factors:
@@ -49,10 +49,8 @@ class Factors:
                 continue
             met.add(id(one))
             if id(one) in self.steps:
-                step = self.steps[id(one)]
-                waiting += step.invars
-                # A function that JAX has compiled is one step, which has its name.
-                found.operations.append(str(step.params.get("name", step.primitive.name)))
+                found.steps.append(self.steps[id(one)])
+                waiting += self.steps[id(one)].invars
             elif hasattr(one, "val"):
                 found.constants.append(np.asarray(one.val))
             elif one in self.constants:

@@ -216,14 +216,15 @@ def _potential(probed: Sequence[Any], factors: Factors, values: Sequence[Values]
     unmasked, scale = _unmasked(site), _scale(probed)
     probes = [np.where(unmasked, factors.unweighted(each)[name], 0) for each in values]
     weights = scale * factors.weights(name)
-    constants, parameters, operations = factors.ingredients(factors.outputs[name])
+    constants, parameters, steps = factors.ingredients(factors.outputs[name])
     return Potential(
         name=name,
         axes=_axes(site, np.broadcast_shapes(probes[0].shape, weights.shape)),
         probes=np.stack([np.broadcast_arrays(probe, weights)[0] for probe in probes]),
         weights=weights,
         constants=[*constants, scale, *([] if unmasked.all() else [unmasked])],
-        operations=operations,
+        # The text of a step includes that of any function that it calls.
+        operations=[str(step) for step in steps],
         parameter_lengths={length for one in parameters for length in np.shape(values[0][one])},
     )
 
