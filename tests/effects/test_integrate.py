@@ -163,3 +163,23 @@ GOOD = {"y": [1, 0, 4], "eta": np.zeros((2, 5, 3)), "sd": np.ones((2, 5)), "grou
 def test_bad_input(change, message):
     with pytest.raises(ho.InputError, match=message):
         ho.integrate(**(GOOD | {"family": "poisson"} | change)).to_numpy()
+
+
+def test_a_labelled_parameter_with_draws_goes_by_its_labels(rng):
+    xarray = pytest.importorskip("xarray")
+    y, sigma = rng.normal(size=4), rng.uniform(0.5, 3, (2, 5, 4))
+    labelled = {"dims": ("chain", "draw", "row"), "coords": {"row": list("abcd")}}
+    eta = xarray.DataArray(np.zeros((2, 5, 4)), **labelled)
+    shuffled = xarray.DataArray(sigma, **labelled).sel(row=list("cadb")).transpose("row", ...)
+    terms = ho.integrate(y, eta, np.ones((2, 5)), np.arange(4), sigma=shuffled)
+    np.testing.assert_allclose(terms.to_numpy(), stats.norm.logpdf(y, 0, np.hypot(1, sigma)))
+
+
+@pytest.mark.parametrize("slopes", [False, True])
+def test_a_group_has_the_same_drawn_effects_in_every_block(rng, slopes):
+    group, y, sd = np.arange(12) % 4, rng.poisson(3, 12), np.full((30, 2), 0.5)
+    effects = {"sd": sd, "slopes": rng.normal(size=12), "corr": 0} if slopes else {"sd": sd[:, 0]}
+    given = ho.integrate(y, np.ones((30, 1)), group=group, family="poisson", **effects)
+    fetch = given.given_effects().fetch
+    one_by_one = np.hstack([fetch(np.array([row])) for row in range(12)])
+    np.testing.assert_allclose(one_by_one, fetch(slice(0, 12)), atol=1e-6)

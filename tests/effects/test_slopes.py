@@ -100,8 +100,7 @@ def test_several_peaks_are_refused():
     """Three rows off a line leave a peak for each pair of them."""
     y, x = np.tile([0, 3, 0.0], 4), np.tile([-1, 0, 1.0], 4)
     sd, eta = np.full((20, 2), 3.0), np.linspace(0, 0.1, 20)[:, None]
-    terms = ho.integrate(
-        y, eta, sd, np.arange(12) // 3, family="student", slopes=x, corr=0, sigma=0.05, nu=3
-    )
     with pytest.raises(ho.InputError, match="cannot be integrated out"):
-        terms.to_numpy()
+        ho.integrate(
+            y, eta, sd, np.arange(12) // 3, family="student", slopes=x, corr=0, sigma=0.05, nu=3
+        )

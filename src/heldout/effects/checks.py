@@ -78,7 +78,12 @@ def first_sound(
 
 
 def probes(model: Model) -> Floats:
-    return model.flat_points[np.linspace(0, len(model.flat_points) - 1, _PROBES, dtype=np.intp)]
+    return model.flat_points[probe_draws(len(model.flat_points))]
+
+
+def probe_draws(n_draws: int) -> Indices:
+    """Return the few draws at which integrals are checked."""
+    return np.linspace(0, n_draws - 1, _PROBES, dtype=np.intp)
 
 
 def cheapest_rule(

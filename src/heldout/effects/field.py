@@ -143,7 +143,7 @@ class NormalField(Integrator):
         covariance = root @ root.mT
         peak = covariance @ slope
         given_all = peak + root @ rng.standard_normal(peak.shape)
-        for rows in np.split(sets.rows, sets.starts[1:]):
+        for rows in sets.split():
             own = design[:, rows]
             reach, at_peak = covariance @ own.mT, quadratic.residuals[:, rows, None] + own @ peak
             spread = _covariance_root(np.eye(len(rows)) - own @ reach)

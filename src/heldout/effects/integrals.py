@@ -134,7 +134,7 @@ class Integrals:
         A few steps of independence Metropolis from a Student-t about each peak suffice.
         """
         if self.rule is None:
-            return self.drawn(rng)
+            return self.drawn(rng.standard_normal(self.at.shape))
         shape, n_slots = self.peak.expansion.normal(), self.at.shape[-1]
         steps = rng.standard_normal((_N_PROPOSALS, *self.at.shape))
         steps /= np.sqrt(rng.chisquare(_DEGREES, (*steps.shape[:-1], 1)) / _DEGREES)
@@ -162,12 +162,14 @@ class Integrals:
                 return True
         return False
 
-    def drawn(self, rng: np.random.Generator) -> Floats:
-        """Draw each block's effects from their posterior. With a rule, they fall on its nodes."""
+    def drawn(self, noise: Floats) -> Floats:
+        """Turn standard normal noise into posterior draws. With a rule, they fall on its nodes."""
+        from scipy.special import ndtr
+
         shape = self.peak.expansion.normal()
         if self.rule is None:
-            return self.peak.place + shape.step + _times(shape.root, rng.normal(size=self.at.shape))
-        below = np.cumsum(softmax(self._at_nodes[0]), axis=0)[:-1] < rng.random(self.at.shape[:2])
+            return self.peak.place + shape.step + _times(shape.root, noise)
+        below = np.cumsum(softmax(self._at_nodes[0]), axis=0)[:-1] < ndtr(noise[..., 0])
         return _centre(self.peak, shape) + _times(shape.root, self.rule.nodes[below.sum(axis=0)])
 
     def _toggled(self, pieces: Sets, owners: Indices, sign: float) -> Floats:

@@ -1,5 +1,6 @@
 """The Model that is left when the local effects of another have been integrated out."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -49,5 +50,8 @@ def _refit(refit: Refit, kept: Indices, stride: int, rows: Indices, seed: int) -
     return np.asarray(refit(rows, seed))[..., ::stride, kept]
 
 
-def _given_effects(model: Model, plain: LogLik, _: Model) -> tuple[LogLik, Floats]:
-    return plain, model.log_lik(model.posterior_mean()[None], np.arange(model.n_obs))[0]
+def _given_effects(model: Model, plain: LogLik, _: Model) -> LogLik:
+    def at_mean() -> Floats:
+        return model.log_lik(model.posterior_mean()[None], np.arange(model.n_obs))[0]
+
+    return replace(plain, at_mean=at_mean)

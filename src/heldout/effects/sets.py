@@ -49,11 +49,15 @@ class Sets:
         sizes = self.sizes[which]
         return Sets(self.rows[stretches(self.starts[which], sizes)], sizes)
 
+    def split(self) -> list[Indices]:
+        """Return the rows of each set."""
+        return np.split(self.rows, self.starts[1:])
+
     def keeping(self, kept: Flags) -> "Sets":
         """Return the sets without some of `rows`. A set may become empty."""
         return Sets(self.rows[kept], np.bincount(self.owners[kept], minlength=len(self)))
 
-    def pieces(self, most_rows: int) -> Iterator[Indices]:
+    def runs(self, most_rows: int) -> Iterator[Indices]:
         """Yield the sets that are not empty, in runs of about this many rows."""
         filled = np.flatnonzero(self.sizes)
         if len(filled):

@@ -51,8 +51,8 @@ class IntegratedEffects:
 
     groups: Indices
     """This is each observation's group. Given a point, different groups are independent."""
-    given: Callable[[Any], tuple[LogLik, Floats]]
-    """It takes the model, and returns its terms given draws of the effects and at their mean."""
+    given: Callable[[Any], LogLik]
+    """It takes the model, and returns its terms given draws of the effects, with `at_mean`."""
     each: Callable[[Floats, Sequence[Indices], Indices], Floats] | None = None
     """It takes points, sets of observations and the observations that are omitted, and gives each
     set's log-likelihood given the rest. It is declared where that is cheaper than a call for each.

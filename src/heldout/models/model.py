@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -213,7 +213,7 @@ class Model:
         """Return the pointwise log-likelihood at the draws, which is computed as it is read."""
         points, effects = self.flat_points, self.effects
         loglik = LogLik(
-            fetch=lambda columns: self.log_lik(points, as_indices(columns)),
+            fetch=_AtDraws(self.log_lik, points),
             layout=self.layout,
             n_draws=len(points),
             n_chains=len(self.points),
@@ -227,7 +227,7 @@ class Model:
             description=self.description,
             log_correction=self._log_correction(),
             dependent=self.dependent,
-            joint=(lambda indices: self.joint(points, indices)) if self.dependent else None,
+            joint=_AtDraws(self.joint, points) if self.dependent else None,
             blocks=None if effects is None else effects.groups,
             given_effects=None if effects is None else self._given_effects,
             findings=self.findings,
@@ -249,8 +249,8 @@ class Model:
 
     def _given_effects(self) -> LogLik:
         assert self.effects is not None
-        loglik, at_mean = self.effects.given(self)
-        return replace(loglik, given_effects=None, at_mean=at_mean, column=self.observations.column)
+        loglik = self.effects.given(self)
+        return replace(loglik, given_effects=None, column=self.observations.column)
 
     def _log_correction(self) -> Floats | None:
         if self.log_q is None:
@@ -263,6 +263,18 @@ class Model:
         for start in range(0, len(indices), width):
             summed += self.log_lik(points, indices[start : start + width]).sum(axis=1)
         return summed
+
+
+@dataclass(frozen=True, eq=False)
+class _AtDraws:
+    """A function of some observations, with the draws filled in. Workers can call it too."""
+
+    function: OfObservations
+    points: Floats
+    portable = True
+
+    def __call__(self, columns: Columns) -> Floats:
+        return self.function(self.points, as_indices(columns))
 
 
 class _Deferred:

@@ -214,8 +214,8 @@ class Fit(Model):
             for slot, level, draws in self._effects()
         }
 
-    def conditional_terms(self) -> tuple[LogLik, Floats]:
-        """Return the terms given a lone group intercept, at the draws and at the posterior mean."""
+    def conditional_terms(self) -> LogLik:
+        """Return the terms given draws of a lone group intercept."""
         return self._predictive.conditional_terms(self, self.regression.group_terms[0])
 
     def save(self, path: PathLike) -> None:

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import repeat
 
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.effects.intercepts.marginals import conditional_on_effects
 from heldout.families.family import Params
 from heldout.models.model import Model
 from heldout.regression.formula.response import Response
 from heldout.regression.likelihood import Data
 from heldout.regression.multilevel.covariance import times
-from heldout.regression.multilevel.grouped import Grouped
+from heldout.regression.multilevel.grouped import GivenIntercepts, Grouped
 from heldout.regression.multilevel.terms import GroupTerm
 from heldout.regression.parameters import Values
 from heldout.regression.posterior import Posterior
@@ -132,20 +130,22 @@ class PredictiveDistribution:
                     effects = times(root, standard[..., block])[:, place]
                 yield from zip(repeat(slot), names[block], effects.T)
 
-    def conditional_terms(self, fit: Model, effect: GroupTerm) -> tuple[LogLik, Floats]:
-        groups, values = effect.groups, self._values(fit.flat_points)
-        effects = self._effects(values, effect.name, np.arange(len(groups.levels)), self.seed)
-        data, family = self.posterior.likelihood.data, self.posterior.likelihood.family
+    def conditional_terms(self, fit: Model, effect: GroupTerm) -> LogLik:
+        likelihood = self.posterior.likelihood
+        assert isinstance(likelihood, Grouped)
+        terms = GivenIntercepts(likelihood, self._values(fit.flat_points), self.seed)
 
-        @np.errstate(over="ignore")
-        def terms(values: Values, effects: Floats, rows: Indices) -> Floats:
-            shifted = data.terms(values, rows).shifted(effects[:, groups.codes[rows]])
-            return family.log_prob(*shifted) + data.log_jacobian[rows]
+        def at_mean() -> Floats:
+            return terms.at_mean(self._values(fit.posterior_mean()[None]), fit.draw_weights())
 
-        loglik = conditional_on_effects(fit.to_loglik(), partial(terms, values, effects))
-        means = self._values(fit.posterior_mean()[None]), fit.draw_weights()[None] @ effects
-        at_mean = terms(*means, np.arange(len(data)))[0]
-        return replace(loglik, n_params=fit.n_params + len(groups.levels)), at_mean
+        return replace(
+            fit.to_loglik(),
+            fetch=terms,
+            dependent=False,
+            joint=None,
+            at_mean=at_mean,
+            n_params=fit.n_params + effect.n_levels,
+        )
 
     def _values(self, points: Floats) -> Values:
         return self.posterior.parameters.values(points)
@@ -162,10 +162,9 @@ class PredictiveDistribution:
 
     def _effects(self, values: Values, name: str, groups: Indices, seed: int) -> Floats:
         """Draw these groups' effects, each from its own stream. A new group has no rows."""
-        likelihood, n = self.posterior.likelihood, values.n_points
+        likelihood = self.posterior.likelihood
         intercepts = Grouped(likelihood.family, likelihood.data, name).intercepts(values)
-        shares = np.array([np.random.default_rng([seed, 2, g]).random(n) for g in groups.tolist()])
-        return intercepts.effects(groups, shares.T)
+        return intercepts.drawn(groups, seed)
 
 
 def _blocks(n_columns: int, n_draws: int) -> Iterator[slice]:

@@ -1,42 +1,55 @@
 """The log-likelihood of whole groups, as the unit that is left out."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Array, Floats, Indices
+from heldout.effects.sets import Sets
 from heldout.labels.groups import Groups
 from heldout.scoring.validity import check_finite, refusal
-from heldout.sources.loglik import Columns, LogLik, as_indices
+from heldout.sources.blocks.dask_arrays import DaskColumns
+from heldout.sources.loglik import (
+    Columns,
+    Fetch,
+    LogLik,
+    as_indices,
+    is_portable,
+    joint_block_size,
+    narrowed,
+)
 
-_PIECE = 2**21
+# A block of groups holds about this many of their members' values.
+_SUMMED_VALUES = 2**21
 
 
 def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: bool) -> LogLik:
     """Make one column for each group, which holds the log-likelihood of its members jointly."""
-    if loglik.dependent and (loglik.joint is None or counts is not None):
+    members, joint = Sets.of_codes(groups.codes), None
+    fetch: Fetch
+    if not loglik.dependent:
+        terms = _Terms(loglik.bare(), counts, zero_ok)
+        block_size = max(int(_SUMMED_VALUES / loglik.n_draws / members.sizes.mean()), 1)
+        if isinstance(loglik.fetch, DaskColumns):
+            fetch = _summed_on_dask(loglik.fetch, terms, groups.codes)
+        else:
+            fetch = _Sums(loglik.fetch, members, terms)
+    elif loglik.joint is not None and counts is None:
+        fetch = joints = _Joints(loglik.joint, members)
+        joint, block_size = joints.together, joint_block_size(loglik.n_draws, members.sizes)
+    else:
         raise refusal(
             loglik,
             "Each term of this log-likelihood is conditional on the other observations, so their "
             "sum is not a group's likelihood, and the source has no joint term for these groups. "
             "Compute one log-likelihood per group in the model.",
         )
-    members = groups.members()
-
-    def joint(indices: Indices) -> Floats:
-        assert loglik.joint is not None
-        return loglik.joint(np.sort(np.concatenate([members[group] for group in indices])))
-
-    def fetch(columns: Columns) -> Floats:
-        wanted = as_indices(columns)
-        if loglik.dependent:
-            return np.stack([joint(group) for group in wanted[:, None]]).T
-        return _summed(loglik, [members[group] for group in wanted], counts, zero_ok)
-
     return replace(
         loglik,
         fetch=fetch,
-        joint=joint if loglik.dependent else None,
+        joint=joint,
         layout=groups.layout,
         unit="group",
         y=groups.mean_response(loglik.y),
@@ -44,25 +57,96 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
         weights=None,
         column=None,
         given_effects=None,
-        block_size=None,
+        block_size=block_size,
         blocks=None,
         findings=tuple(replace(finding, observations=()) for finding in loglik.findings),
     )
 
 
-def _summed(loglik: LogLik, members: list[Indices], counts: Floats | None, zero_ok: bool) -> Floats:
-    indices = np.concatenate(members)
-    owners = np.repeat(np.arange(len(members)), [len(group) for group in members])
-    sums = np.zeros((len(members), loglik.n_draws))
-    width = max(_PIECE // loglik.n_draws, 1)
-    for start in range(0, len(indices), width):
-        piece, owner = indices[start : start + width], owners[start : start + width]
-        values = np.array(loglik.fetch(piece).T, dtype=np.float64, order="C")
-        check_finite(loglik, values.T, piece, zero_ok=zero_ok)
-        if counts is not None:
-            values[counts[piece] == 0] = 0
-            values *= counts[piece, None]
-        present, firsts = np.unique(owner, return_index=True)
-        for group, rows in zip(present, np.split(values, firsts[1:]), strict=True):
-            sums[group] += rows.sum(axis=0)
-    return sums.T
+@dataclass(frozen=True, eq=False)
+class _OfMembers:
+    """A fetch of groups, which can be sent to another process wherever its source can."""
+
+    source: Callable[[Indices], Array]
+    members: Sets
+
+    @property
+    def portable(self) -> bool:
+        return is_portable(self.source)
+
+    def narrowed(self, columns: Columns) -> "_OfMembers | None":
+        source = narrowed(self.source, self.members.take(as_indices(columns)).rows)
+        return None if source is None else replace(self, source=source)
+
+
+class _Joints(_OfMembers):
+    """Its source gives the log-likelihood of some observations, given all the others."""
+
+    def __call__(self, columns: Columns) -> Floats:
+        wanted = self.members.take(as_indices(columns))
+        joint = narrowed(self.source, wanted.rows) or self.source
+        return np.stack([joint(rows) for rows in wanted.split()]).T
+
+    def together(self, groups: Indices) -> Floats:
+        return self.source(np.sort(self.members.take(groups).rows))
+
+
+@dataclass(frozen=True, eq=False)
+class _Terms:
+    """This checks the terms of independent observations, and counts each as it was seen."""
+
+    loglik: LogLik
+    counts: Floats | None
+    zero_ok: bool
+
+    def sums(self, values: Array, rows: Indices, sizes: Indices) -> Floats:
+        """Sum the columns of `values`, which hold these rows, in runs of these sizes."""
+        by_row = np.array(values.T, dtype=np.float64, order="C")
+        check_finite(self.loglik, by_row.T, rows, zero_ok=self.zero_ok)
+        if self.counts is not None:
+            by_row[self.counts[rows] == 0] = 0
+            by_row *= self.counts[rows, None]
+        return np.array([run.sum(axis=0) for run in np.split(by_row, np.cumsum(sizes)[:-1])]).T
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums(_OfMembers):
+    """Its source gives the terms of independent observations, which are read a piece at a time."""
+
+    terms: _Terms
+
+    def __call__(self, columns: Columns) -> Floats:
+        wanted, n_draws = self.members.take(as_indices(columns)), self.terms.loglik.n_draws
+        sums, width = np.zeros((len(wanted), n_draws)), max(_SUMMED_VALUES // n_draws, 1)
+        for start in range(0, len(wanted.rows), width):
+            rows = wanted.rows[start : start + width]
+            present, sizes = np.unique(wanted.owners[start : start + width], return_counts=True)
+            sums[present] += self.terms.sums(self.source(rows), rows, sizes).T
+        return sums.T
+
+
+def _summed_on_dask(source: DaskColumns, terms: _Terms, codes: Indices) -> DaskColumns:
+    """Sum each group within each chunk, and then bring those parts together and add them up."""
+    chunks = _slices(source.matrix.chunks[1])
+    present = [np.unique(codes[chunk]) for chunk in chunks]
+    parts = source.mapped(partial(_parts, terms, codes), chunks, list(map(len, present)))
+
+    of_group = Sets.of_codes(np.concatenate(present))
+    runs = list(of_group.runs(source.matrix.chunksize[1]))
+    blocks = _slices(tuple(int(of_group.sizes[run].sum()) for run in runs))
+    in_order = DaskColumns(parts.matrix[:, of_group.rows])
+    return in_order.mapped(partial(_totals, of_group.owners), blocks, list(map(len, runs)))
+
+
+def _parts(terms: _Terms, codes: Indices, chunk: slice, values: Array) -> Floats:
+    present = Sets.of_codes(np.unique(codes[chunk], return_inverse=True)[1])
+    return terms.sums(values[:, present.rows], chunk.start + present.rows, present.sizes)
+
+
+def _totals(owners: Indices, block: slice, parts: Array) -> Floats:
+    return Sets.of_codes(owners[block] - owners[block.start]).sums(parts)
+
+
+def _slices(widths: tuple[int, ...]) -> list[slice]:
+    stops = np.cumsum(widths).tolist()
+    return [slice(stop - width, stop) for stop, width in zip(stops, widths, strict=True)]

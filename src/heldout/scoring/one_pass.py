@@ -14,6 +14,7 @@ from heldout.scoring.dispatch import BlockScorer, map_blocks
 from heldout.scoring.prepare import Prepared, blocks_of
 from heldout.scoring.validity import refusal
 from heldout.sources.blocks.joining import picked
+from heldout.sources.loglik import ordered_block_size
 from heldout.support.progress import tracking
 
 # NumPy spends as long on starting a column as on this many draws.
@@ -93,7 +94,8 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
     if loglik.blocks is not None:
         # A group is integrated anew for every block that holds some of its rows.
         order = np.argsort(loglik.blocks, kind="stable")
-        loglik = replace(loglik, fetch=picked(loglik.fetch, order))
+        block_size = ordered_block_size(loglik.n_draws, loglik.blocks)
+        loglik = replace(loglik, fetch=picked(loglik.fetch, order), block_size=block_size)
     task = BlockScorer(
         loglik, estimator, counts, data.r_eff(), order, wants_kernel(data), data.removed
     )

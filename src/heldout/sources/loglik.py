@@ -1,7 +1,7 @@
 """The one form that every input takes: pointwise log-likelihood draws, in blocks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -20,6 +20,9 @@ Columns = slice | Indices
 Fetch = Callable[[Columns], Array]
 Names = tuple[str, ...]
 """These are the variables that the user asked for. With none, the reader is to find one."""
+
+# So many integrated terms take a fraction of a second, which lets even a small fit be shared out.
+_INTEGRATED_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,11 +64,11 @@ class LogLik:
     joint: Callable[[Indices], Floats] | None = None
     """For dependent terms, this gives the log-likelihood of some observations given the rest."""
     blocks: Indices | None = None
-    """For dependent terms, columns with the same number are cheapest to fetch together."""
+    """Columns with the same number share group effects, and are cheapest to fetch together."""
     given_effects: Callable[[], "LogLik"] | None = None
     """Where group effects were integrated out, this gives the terms given draws of them."""
-    at_mean: Floats | None = None
-    """These are the terms at the posterior mean, if the source knows them and has no model."""
+    at_mean: Callable[[], Floats] | None = None
+    """This gives the terms at the posterior mean, if the source knows them and has no model."""
     only_total: bool = False
     """If true, the one column is the sum over all observations, which allows only DIC."""
     n_divergent: int = 0
@@ -122,6 +125,11 @@ class LogLik:
         values = np.array(self.fetch(slice(0, self.n_obs)), dtype=np.float64)
         return values.reshape(self.n_chains, -1, self.n_obs)
 
+    def bare(self, fetch: Fetch | None = None) -> "LogLik":
+        """Return a copy that is light to send to another process, with this fetch or with none."""
+        fetch = fetch or _not_sent
+        return replace(self, fetch=fetch, joint=None, y=None, column=None, given_effects=None)
+
     def __repr__(self) -> str:
         return f"LogLik(n_chains={self.n_chains}, n_draws={self.n_draws}, n_obs={self.n_obs})"
 
@@ -138,13 +146,37 @@ def dependent_block_size(n_draws: int) -> int:
     return max(2**23 // n_draws, 1)
 
 
+def ordered_block_size(n_draws: int, blocks: Indices) -> int:
+    """Return a size for columns in the order of their groups, which few blocks then cut through."""
+    several_groups = 8 * int(np.bincount(blocks).max())
+    return min(max(_INTEGRATED_VALUES // n_draws, several_groups), dependent_block_size(n_draws))
+
+
+def joint_block_size(n_draws: int, sizes: Indices) -> int:
+    """Return a size for columns that are each the joint term of a group with so many members."""
+    return max(int(_INTEGRATED_VALUES / n_draws / sizes.mean()), 1)
+
+
 def as_indices(columns: Columns) -> Indices:
     return np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
 
 
-def is_portable(fetch: Fetch) -> bool:
-    """Tell whether `fetch` is small to send to another process, and can get its values there.
+def is_portable(fetch: Callable[[Indices], Array]) -> bool:
+    """Tell whether `fetch` is worth sending to another process, and gets its values there.
 
     The fetch says so itself, so that the claim does not outlive a `replace(loglik, fetch=...)`.
     """
     return getattr(fetch, "portable", False)
+
+
+def narrowed(fetch: Callable[[Indices], Array], columns: Columns) -> Fetch | None:
+    """Return a copy of `fetch` that holds only what it needs to compute these columns.
+
+    It is None unless the fetch computes its values from large arrays, and says how to cut them.
+    """
+    narrow = getattr(fetch, "narrowed", None)
+    return None if narrow is None else narrow(columns)
+
+
+def _not_sent(columns: Columns) -> Array:
+    raise AssertionError("The values were left in the process that has their source.")

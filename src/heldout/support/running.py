@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any, TypeVar
 
 from heldout.support.errors import InputError
 from heldout.support.progress import tracking
+from heldout.support.workers import NotSent, submit_jobs
 
 T = TypeVar("T")
 
@@ -27,12 +28,21 @@ class Running:
     def __post_init__(self) -> None:
         if not (self.threads is None or (isinstance(self.threads, Integral) and self.threads > 0)):
             raise InputError(f"threads must be a whole number of 1 or more, not {self.threads!r}.")
+        if not (self.executor is None or hasattr(self.executor, "submit")):
+            raise InputError(
+                "executor must be a Dask client or a concurrent.futures executor, not "
+                f"{type(self.executor).__name__}. For a scheduler's address, pass Client(address)."
+            )
 
     @property
     def n_threads(self) -> int:
         usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         # Beyond 16, memory is the limit and each thread's block only adds to the footprint.
         return self.threads or min(usable or 1, 16)
+
+    @property
+    def on_other_processes(self) -> bool:
+        return not (self.executor is None or isinstance(self.executor, ThreadPoolExecutor))
 
     def run(
         self, jobs: Sequence[Callable[[], T]], description: str, *, thread_safe: bool
@@ -48,10 +58,27 @@ class Running:
     def coming(
         self, jobs: Sequence[Callable[[], T]], ahead: int, *, thread_safe: bool
     ) -> Iterator[T]:
-        """Yield them instead, with at most `ahead` jobs begun and not yet yielded."""
-        if self.executor is None:
-            return on_threads(jobs, self.n_threads if thread_safe else 1, ahead)
-        return in_order(map(self.executor.submit, jobs), ahead)
+        """Yield them instead, with at most `ahead` tasks begun and not yet yielded."""
+        threads = self.n_threads if thread_safe else 1
+        if self.executor is None or not jobs:
+            return on_threads(jobs, threads, ahead)
+        if not self.on_other_processes:
+            return in_order(map(self.executor.submit, jobs), ahead)
+        runs = in_order(submit_jobs(self.executor, jobs, thread_safe=thread_safe), ahead)
+        return finished_here(chain.from_iterable(runs), jobs, threads)
+
+
+def finished_here(
+    results: Iterable[T], jobs: Sequence[Callable[[], T]], threads: int
+) -> Iterator[T]:
+    """Yield the jobs' results from other processes. If some cannot be sent, run the rest here."""
+    n_done = 0
+    try:
+        for result in results:
+            yield result
+            n_done += 1
+    except NotSent:
+        yield from on_threads(jobs[n_done:], threads, ahead=3 * threads)
 
 
 def on_threads(jobs: Sequence[Callable[[], T]], threads: int, ahead: int) -> Iterator[T]:

@@ -16,7 +16,6 @@ from heldout.core.types import Floats, Indices
 from heldout.effects.intercepts.integrands import GroupIntegrands
 from heldout.effects.sets import Sets, breaks
 from heldout.families.family import Likelihood, Statistic, Terms
-from heldout.sources.loglik import LogLik, as_indices
 
 TOLERANCE = 1e-6
 """This bounds the checks of an integral, which overstate its error."""
@@ -25,6 +24,9 @@ _DRAWING_TOLERANCE = 1e-3
 _PREDICTION_TOLERANCE = 1e-4
 # Entries that are integrated together: few enough to stay near the processor.
 _ENTRIES, _ROWS = 2**13, 2**10
+
+TermsOf = Callable[[slice, Indices], Terms]
+"""This gives the terms of some draws and rows, with eta as (draws, rows) and no group effects."""
 
 
 class Grouping(NamedTuple):
@@ -61,8 +63,7 @@ class Intercepts:
     grouping: Grouping
     sd: Floats
     """Each draw has its own SD."""
-    terms: Callable[[slice, Indices], Terms]
-    """This gives the terms of some draws and rows, with eta as (draws, rows) and no intercept."""
+    terms: TermsOf
     tolerance: float = TOLERANCE
 
     @np.errstate(all="ignore")
@@ -126,12 +127,15 @@ class Intercepts:
                 z[cells.draw, cells.column] = nodes.quantile(shares[cells.draw, cells.column])
         return z * self.sd[:, None]
 
-    def drawn(self) -> Callable[[Indices], Floats]:
-        """Draw the intercepts, and return a function from rows to what they add to eta."""
-        codes, members = self.grouping
-        shares = np.random.default_rng(0).random((len(self.sd), len(members)))
-        effects = self.effects(np.arange(len(members)), shares)
-        return lambda rows: effects[:, codes[rows]]
+    def drawn(self, groups: Indices, seed: int) -> Floats:
+        """Draw these groups' intercepts. A group's draws do not depend on which others are here."""
+        shares = [stream.random(len(self.sd)) for stream in streams_of(groups, seed)]
+        return self.effects(groups, np.transpose(shares))
+
+    def drawn_shifts(self, rows: Indices) -> Floats:
+        """Return what draws of the intercepts add to these rows' eta."""
+        groups, which = np.unique(self.grouping.codes[rows], return_inverse=True)
+        return self.drawn(groups, 0)[:, which]
 
     def posteriors(self) -> Iterator[Resolved[GroupIntegrands]]:
         """Yield every observed group at every draw, with nodes for its intercept."""
@@ -214,7 +218,7 @@ class Intercepts:
 
     def _tiles(self, sets: Sets) -> Iterator[tuple[slice, Indices, Terms]]:
         """Yield some draws of some whole sets at a time."""
-        for columns in sets.pieces(_ROWS):
+        for columns in sets.runs(_ROWS):
             rows = sets.take(columns).rows
             height = max(_ENTRIES // len(rows), 1)
             for start in range(0, len(self.sd), height):
@@ -241,7 +245,5 @@ class Intercepts:
         return np.broadcast_to(self.likelihood.constant(terms.y, terms.params), terms.eta.shape)
 
 
-def conditional_on_effects(marginal: LogLik, terms: Callable[[Indices], Floats]) -> LogLik:
-    """Return the same rows with terms given draws of the effects, which makes them independent."""
-    independent = replace(marginal, dependent=False, joint=None, blocks=None, block_size=None)
-    return replace(independent, fetch=lambda columns: terms(as_indices(columns)))
+def streams_of(groups: Indices, seed: int) -> Iterator[np.random.Generator]:
+    return (np.random.default_rng([seed, 2, group]) for group in groups.tolist())

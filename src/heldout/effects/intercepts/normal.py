@@ -1,6 +1,6 @@
 """The closed forms that hold when the likelihood is normal in the linear predictor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import ndtri
@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from heldout.core.quadrature.rules import Resolved, normal_nodes
 from heldout.core.types import Floats, Indices
 from heldout.effects.intercepts.integrands import GroupIntegrands
-from heldout.effects.intercepts.marginals import TOLERANCE, Grouping, Intercepts
+from heldout.effects.intercepts.marginals import TOLERANCE, Grouping, Intercepts, TermsOf
 from heldout.families.family import Family, Likelihood, Statistic, Terms
 
 
@@ -16,7 +16,7 @@ def intercepts_for(
     likelihood: Likelihood,
     grouping: Grouping,
     sd: Floats,
-    terms: Callable[[slice, Indices], Terms],
+    terms: TermsOf,
     tolerance: float = TOLERANCE,
 ) -> Intercepts:
     """Return the closed forms where they hold, and quadrature elsewhere."""

@@ -1,6 +1,6 @@
 """The marginal likelihood of a regression with one normal intercept per group."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +14,7 @@ from heldout.regression.likelihood import EVERY, Data, Independent
 from heldout.regression.multilevel.covariance import EffectValues
 from heldout.regression.parameters import Values
 from heldout.regression.terms import ETA
+from heldout.sources.loglik import Columns, as_indices
 
 # The errors that this leaves average under 1e-5 a group, far below what draws can show.
 _SAMPLING_TOLERANCE = 1e-3
@@ -105,3 +106,36 @@ class Grouped(Independent):
         _, eta, params = self.data.terms(values, rows)
         effects = self.intercepts(values).effects_without(rows, rng.random(eta.shape))
         return self.family.simulate(eta + effects, params, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class GivenIntercepts:
+    """A fetch of the terms given draws of the intercepts, which are made when first needed."""
+
+    likelihood: Grouped
+    values: Values
+    seed: int
+    _drawn: dict[int, Floats] = field(default_factory=dict, init=False)
+    portable = True
+
+    def __call__(self, columns: Columns) -> Floats:
+        rows = as_indices(columns)
+        return self._terms(self.values, self._intercepts(rows), rows)
+
+    def at_mean(self, mean: Values, weights: Floats) -> Floats:
+        """Return the terms at these values, and at the weighted mean of each intercept's draws."""
+        rows = np.arange(len(self.likelihood.data))
+        return self._terms(mean, weights[None] @ self._intercepts(rows), rows)[0]
+
+    def _intercepts(self, rows: Indices) -> Floats:
+        codes = self.likelihood.grouping.codes[rows].tolist()
+        if new := sorted({code for code in codes if code not in self._drawn}):
+            drawn = self.likelihood.intercepts(self.values).drawn(np.array(new), self.seed)
+            self._drawn.update(zip(new, drawn.T, strict=True))
+        return np.array([self._drawn[code] for code in codes]).T
+
+    @np.errstate(over="ignore")
+    def _terms(self, values: Values, intercepts: Floats, rows: Indices) -> Floats:
+        data, family = self.likelihood.data, self.likelihood.family
+        terms = data.terms(values, rows).shifted(intercepts)
+        return family.log_prob(*terms) + data.log_jacobian[rows]

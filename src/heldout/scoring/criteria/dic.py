@@ -57,8 +57,8 @@ def dic_score(
     data, loglik = summary.data, summary.data.loglik
     if data.removed is not None:
         raise refusal(loglik, "DIC's penalty does not hold for a weighted likelihood. Use LOO.")
-    if at_mean is None:
-        at_mean = data.source.at_mean
+    if at_mean is None and data.source.at_mean is not None:
+        at_mean = data.source.at_mean()
     if variant is None:
         variant = "variance" if at_mean is None and data.model is None else "classic"
     if loglik.dependent:

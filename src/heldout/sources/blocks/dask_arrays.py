@@ -1,11 +1,13 @@
 """Dask arrays, which stay lazy so that their blocks can be scored where they lie."""
 
+import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from heldout.core.types import Array
+from heldout.core.types import Array, Floats
 from heldout.sources.blocks import limits
 from heldout.sources.loglik import Columns
 
@@ -34,3 +36,19 @@ class DaskColumns:
 
     def __call__(self, columns: Columns) -> Array:
         return self.matrix[:, columns].compute()
+
+    def mapped(
+        self, function: Callable[[slice, Array], Floats], blocks: list[slice], widths: list[int]
+    ) -> "DaskColumns":
+        """Replace each block by a function of its columns and values, with so many columns."""
+        from dask.delayed import delayed
+
+        matrix = self.matrix.rechunk((-1, tuple(block.stop - block.start for block in blocks)))
+        # As a task of its own, the function is sent to each worker once.
+        sent = delayed(function, name=f"heldout-{uuid.uuid4().hex}", traverse=False)
+        chunks = matrix.chunks[0], tuple(widths)
+        return DaskColumns(matrix.map_blocks(_of_chunk, sent, chunks=chunks, meta=np.empty((0, 0))))
+
+
+def _of_chunk(values: Array, function: Callable[[slice, Array], Floats], block_info: Any) -> Floats:
+    return function(slice(*block_info[0]["array-location"][1]), values)

@@ -9,7 +9,7 @@ import numpy as np
 from heldout.core.types import Array, Indices
 from heldout.labels.layout import Layout
 from heldout.sources.blocks.dask_arrays import DaskColumns
-from heldout.sources.loglik import Columns, Fetch, LogLik, is_portable
+from heldout.sources.loglik import Columns, Fetch, LogLik, is_portable, narrowed
 from heldout.sources.sampler_findings import with_divergences
 from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
@@ -70,6 +70,10 @@ class Derived:
     def portable(self) -> bool:
         return is_portable(self.fetch)
 
+    def narrowed(self, columns: Columns) -> Fetch | None:
+        fetch = narrowed(self.fetch, columns if self.columns is None else self.columns[columns])
+        return None if fetch is None else replace(self, fetch=fetch)
+
     def __call__(self, columns: Columns) -> Array:
         values = self.fetch(columns if self.columns is None else self.columns[columns])
         values = values if self.rows is None else values[self.rows]
@@ -78,6 +82,8 @@ class Derived:
 
 def picked(fetch: Fetch, columns: Indices) -> Fetch:
     """Return a fetch for some of the columns, in this order."""
+    if isinstance(fetch, DaskColumns):
+        return DaskColumns(fetch.matrix[:, columns])
     is_in_place = np.array_equal(columns, np.arange(len(columns)))
     return fetch if is_in_place else Derived(fetch, columns=columns)
 

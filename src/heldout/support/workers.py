@@ -1,0 +1,107 @@
+"""Sending work to other processes, whether those of a pool or of a Dask cluster."""
+
+import math
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from heldout.support.extras import require
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+# A pool is sent all of the jobs with every task, so each of its workers gets only a few tasks.
+_TASKS_PER_WORKER = 2
+
+
+class NotSent(Exception):
+    """Some work cannot be packed here, or unpacked by a worker."""
+
+
+class Parcel:
+    """A value that is packed once, and unpacked once by each process or thread that needs it."""
+
+    def __init__(self, packed: bytes, thread_safe: bool) -> None:
+        self._packed, self._thread_safe = packed, thread_safe
+        self._copies: dict[int, Any] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, value: Any, *, thread_safe: bool = True) -> "Parcel":
+        import cloudpickle
+
+        try:
+            return cls(cloudpickle.dumps(value), thread_safe)
+        except Exception as error:  # A user's object may raise anything.
+            raise NotSent from error
+
+    def opened(self) -> Any:
+        owner = 0 if self._thread_safe else threading.get_ident()
+        with self._lock:
+            if owner not in self._copies:
+                try:
+                    self._copies[owner] = pickle.loads(self._packed)
+                except Exception as error:  # The worker may lack a module of the user's.
+                    raise NotSent from error
+            return self._copies[owner]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self._packed, self._thread_safe)
+
+
+def submit_each(
+    executor: Any, function: Callable[[A], T], arguments: Iterable[A], *, thread_safe: bool
+) -> Iterator[Any]:
+    """Submit a call for each argument, as the futures are asked for."""
+    shared, parcels = Parcel.of(function, thread_safe=thread_safe), map(Parcel.of, arguments)
+    if (client := dask_client(executor)) is None:
+        yield from (executor.submit(partial(_call, shared, parcel)) for parcel in parcels)
+        return
+    dask = require("dask", extra="dask", purpose="Scoring on Dask")
+
+    def submit(*call: Any) -> Any:
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            return client.submit(*call, pure=False)
+
+    # Sent once, and as a task: scattered data would be lost for good with the worker that held it.
+    sent = submit(_itself, shared)
+    yield from (submit(_call, sent, parcel) for parcel in parcels)
+
+
+def submit_jobs(
+    executor: Any, jobs: Sequence[Callable[[], T]], *, thread_safe: bool
+) -> Iterator[Any]:
+    """Submit jobs that share much, such as a model. Each future gives a list of their results."""
+    n_workers = getattr(executor, "_max_workers", len(jobs))
+    length = math.ceil(len(jobs) / (_TASKS_PER_WORKER * n_workers))
+    runs = (slice(start, start + length) for start in range(0, len(jobs), length))
+    return submit_each(executor, partial(_run, jobs), runs, thread_safe=thread_safe)
+
+
+def dask_client(executor: Any) -> Any:
+    """Return the Dask client that an executor is or belongs to, or else None."""
+    client = getattr(executor, "_client", executor)
+    distributed = sys.modules.get("distributed")
+    return client if distributed and isinstance(client, distributed.Client) else None
+
+
+def current_dask_client() -> Any:
+    try:
+        return sys.modules["distributed"].default_client()
+    except (KeyError, ValueError):
+        return None
+
+
+def _call(function: Parcel, argument: Parcel) -> Any:
+    return function.opened()(argument.opened())
+
+
+def _run(jobs: Sequence[Callable[[], T]], which: slice) -> list[T]:
+    return [job() for job in jobs[which]]
+
+
+def _itself(parcel: Parcel) -> Parcel:
+    return parcel
