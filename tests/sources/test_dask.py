@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import socket
+import string
 import subprocess
 import sys
 import threading
@@ -262,8 +263,7 @@ def test_workers_integrate_the_local_effects_of_a_model(executor, by):
     assert "integrated" in local.pointwise.method
     in_all = evaluated_here.pop("n")
     assert_equal(ho.loo(model, by=by, seed=1, executor=executor), local)
-    print(evaluated_here["n"], in_all)
-    assert evaluated_here["n"] < in_all / 2
+    assert evaluated_here["n"] < in_all / 10
 
 
 @pytest.mark.parametrize("obstacle", ["a lock", "a module that workers lack"])
@@ -272,3 +272,17 @@ def test_a_model_that_cannot_be_sent_is_scored_here(executor, monkeypatch, obsta
     held = threading.Lock() if obstacle == "a lock" else module
     model = hierarchy(lambda log_lik: lambda points, rows: held and log_lik(points, rows))
     assert_equals_local(ho.loo(model, seed=1, executor=executor), model, seed=1)
+
+
+@pytest.mark.parametrize("form", ["function", "model"])
+def test_a_function_whose_module_holds_other_data_on_the_workers(pool, values, monkeypatch, form):
+    monkeypatch.setattr(string, "digits", "012")
+
+    def shift():
+        return len(string.digits)
+
+    if form == "function":
+        source = ho.LogLik.from_function(lambda rows: values[..., rows] - shift(), 600)
+    else:
+        source = hierarchy(lambda log_lik: lambda points, rows: log_lik(points, rows) - shift())
+    assert_equals_local(ho.loo(source, seed=1, executor=pool), source, seed=1)

@@ -22,6 +22,7 @@ from heldout.results.finding import Finding
 from heldout.sources.blocks.spill import Spill
 from heldout.sources.loglik import Columns, Fetch, LogLik, as_indices, dependent_block_size
 from heldout.support.turns import TakingTurns, Turns
+from heldout.support.workers import Verified
 
 OfPoints = Callable[[Floats], Floats]
 OfObservations = Callable[[Floats, Indices], Floats]
@@ -121,6 +122,9 @@ class Model:
         self.points, self.n_obs = checked_draws(draws, n_obs), n_obs
         self.log_density: OfPoints = guarded(log_density)
         self.log_lik: OfObservations = guarded(log_lik)
+        if not evaluation.built_in:
+            self.log_density = Verified(self.log_density, self.points[0, :1])
+            self.log_lik = Verified(self.log_lik, self.points[0, :1], np.arange(n_obs))
         self.dependent = joint is not None
         self.joint: OfObservations = guarded(joint) or self._summed_log_lik
         self.gradient: OfPoints | None = guarded(gradient)

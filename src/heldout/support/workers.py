@@ -1,12 +1,17 @@
 """Sending work to other processes, whether those of a pool or of a Dask cluster."""
 
+import io
 import math
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from heldout.support.extras import require
 
@@ -18,7 +23,23 @@ _TASKS_PER_WORKER = 2
 
 
 class NotSent(Exception):
-    """Some work cannot be packed here, or unpacked by a worker."""
+    """Some work cannot be packed here, or is not the same once a worker has unpacked it."""
+
+
+class Verified:
+    """A user's function, which a worker may use only if it gives the same values for `example`.
+
+    A function of a module is sent by its name alone, and a worker's copy may hold other data.
+    """
+
+    def __init__(self, function: Callable[..., Any], *example: NDArray[Any]) -> None:
+        self.function, self.example = function, example
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
+
+    def of_example(self) -> NDArray[Any]:
+        return np.asarray(self.function(*(argument.copy() for argument in self.example)))
 
 
 class Parcel:
@@ -31,21 +52,14 @@ class Parcel:
 
     @classmethod
     def of(cls, value: Any, *, thread_safe: bool = True) -> "Parcel":
-        import cloudpickle
-
-        try:
-            return cls(cloudpickle.dumps(value), thread_safe)
-        except Exception as error:  # A user's object may raise anything.
-            raise NotSent from error
+        with _sending():
+            return cls(_packed(value), thread_safe)
 
     def opened(self) -> Any:
         owner = 0 if self._thread_safe else threading.get_ident()
-        with self._lock:
+        with self._lock, _sending():
             if owner not in self._copies:
-                try:
-                    self._copies[owner] = pickle.loads(self._packed)
-                except Exception as error:  # The worker may lack a module of the user's.
-                    raise NotSent from error
+                self._copies[owner] = _unpacked(self._packed)
             return self._copies[owner]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,6 +107,41 @@ def current_dask_client() -> Any:
         return sys.modules["distributed"].default_client()
     except (KeyError, ValueError):
         return None
+
+
+@contextmanager
+def _sending() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A user's object may raise anything.
+        raise NotSent(f"heldout will do this work locally, because of {error!r}") from error
+
+
+def _packed(value: Any) -> bytes:
+    """Pickle the value, and then what each `Verified` function within it gives here."""
+    import cloudpickle
+
+    functions = []
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, Verified):
+                functions.append(part)
+            return super().reducer_override(part)
+
+    pickler = Pickler(file := io.BytesIO())
+    pickler.dump(value)
+    pickler.dump([(function, function.of_example()) for function in functions])
+    return file.getvalue()
+
+
+def _unpacked(packed: bytes) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(packed))
+    value, examples = unpickler.load(), unpickler.load()
+    for function, expected in examples:
+        if not np.allclose(function.of_example(), expected, rtol=1e-9, atol=1e-9, equal_nan=True):
+            raise ValueError("a function gives other values on this worker")
+    return value
 
 
 def _call(function: Parcel, argument: Parcel) -> Any:

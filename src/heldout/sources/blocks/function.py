@@ -10,6 +10,7 @@ from heldout.core.types import Array, Indices
 from heldout.sources.blocks.limits import check_size
 from heldout.sources.blocks.numbers import as_numbers, sample_shape
 from heldout.support.errors import InputError
+from heldout.support.workers import Verified
 
 
 class ComputedColumns:
@@ -35,7 +36,8 @@ class ComputedColumns:
         self.n_chains, per_chain = sample_shape(shape, self.origin)
         self.n_draws, self.samples = self.n_chains * per_chain, shape[:-1]
         check_size(self.origin, self.n_draws, [n_obs])
-        self._fn, self._most = fn, int(most)
+        example = np.linspace(0, n_obs - 1, min(n_obs, most, 8), dtype=np.intp)
+        self._fn, self._most = Verified(fn, example), int(most)
 
     def __call__(self, columns: slice | Indices) -> Array:
         # This is a copy, which the function is free to change.
