@@ -24,7 +24,7 @@ def prepare_model(source: Any, options: Options, method: str) -> tuple[Prepared,
     if (model := model_of(source)) is None:
         raise InputError(
             f"{method} refits the model, which draws alone do not allow. Pass the result of "
-            "heldout.fit, from_pymc, from_bambi, from_numpyro or Model."
+            "heldout.fit, from_stan, from_pymc, from_bambi, from_numpyro or Model."
         )
     options.refuse(("counts", "conditional"), method)
     data = prepare(model, options)
