@@ -11,7 +11,7 @@ from scipy import special, stats
 from synthetic import codes
 
 import heldout as ho
-from heldout.effects.reach import rows_reached
+from heldout.effects.discovery.reach import rows_reached
 from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare

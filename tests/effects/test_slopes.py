@@ -104,3 +104,16 @@ def test_several_peaks_are_refused():
         ho.integrate(
             y, eta, sd, np.arange(12) // 3, family="student", slopes=x, corr=0, sigma=0.05, nu=3
         )
+
+
+def test_the_rule_suits_the_few_draws_with_large_sds():
+    """At all other draws the effects are so small that the integrands pass for normal."""
+    sd = np.full((100, 2), 0.01)
+    sd[37] = 1.5, 0
+    terms = ho.integrate(
+        COUNTS, np.ones((100, 1)), sd, np.arange(16), family="poisson", slopes=X[:, 0], corr=0
+    )
+    grid, step = np.linspace(-12, 12, 2001, retstep=True)
+    log_masses = stats.norm.logpdf(grid, 0, 1.5) + np.log(step)
+    exact = logsumexp(log_masses + stats.poisson.logpmf(COUNTS[:, None], np.exp(1 + grid)), axis=1)
+    assert_allclose(terms.to_numpy()[0, 37], exact, atol=0.16)

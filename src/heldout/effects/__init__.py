@@ -1,5 +1,13 @@
 """Integrating local effects out: those parameters on which only a few observations depend.
 
+An `Integrator` gives a model's terms with its effects integrated out. `discovery` proposes several
+for any model, and keeps the first that passes its checks. They work by quadrature (`blockwise`) or
+in closed form (`field`), and `marginal` turns one into a model.
+
+Where the likelihood is known, nothing has to be discovered. `intercepts` then integrates a single
+normal intercept far more precisely, for `heldout.fit` and for `integrate`, whose other parts are in
+`from_draws`.
+
 These words have one sense throughout the package.
 
 reach  the observations whose terms change when a parameter moves

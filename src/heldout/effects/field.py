@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.types import Flags, Floats, Indices
-from heldout.effects.integrator import Integrator, in_batches, resolvable
-from heldout.effects.reach import colours
-from heldout.effects.sets import Sets
+from heldout.effects.integrator import Checked, Integrator, Questions, in_batches, resolvable
+from heldout.effects.sets import Sets, colours
 from heldout.models.model import Model
 from heldout.support.wording import counted
 
@@ -26,7 +25,7 @@ _PRODUCTS_PER_WORK = 40
 
 
 class _Pattern(NamedTuple):
-    """Where a (row, effect) matrix may be nonzero, and which effects can be moved together."""
+    """This says where a (row, effect) matrix may be nonzero, and which effects move together."""
 
     nonzero: Flags
     colours: Indices
@@ -61,6 +60,8 @@ class _Quadratic(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NormalField(Integrator):
+    """This integrates all of its `coordinates` together, as one normal vector."""
+
     coordinates: Indices
     means: Floats
     scales: Floats
@@ -101,6 +102,11 @@ class NormalField(Integrator):
         # A gradient counts as three calls, and a dozen go to the origin and the check.
         calls = 2 * self.of_terms.colours.max() + 3 * self.of_prior.colours.max() + 12
         return calls * self._call_work() + algebra_work(self.model.n_obs, len(self.coordinates))
+
+    def checked(self, questions: Questions) -> Checked | None:
+        """The closed form checks itself at every point, and is NaN where it fails."""
+        answers = [self.given_rest(self.probes, *question) for question in questions]
+        return Checked(self, 0.0) if np.isfinite(np.hstack(answers)).all() else None
 
     def given_rest(
         self, points: Floats, sets: Sets, omitted: Indices, *, with_density: bool = False
@@ -195,10 +201,10 @@ class NormalField(Integrator):
         rise = model.log_density(placed(fresh)) - log_density - changes.sum(axis=1)
         expected = constants - (residuals + (design @ fresh.mT)[..., 0]) ** 2 / 2
         sound = np.abs(rise - prior_rise) < _CHECK_ERROR + _ROUNDING * np.abs(changes).sum(axis=1)
-        sound &= (np.abs(expected - at_fresh) < _CHECK_ERROR + _TOLERANCE * np.abs(changes)).all(
-            axis=1
-        )
-        constants[~sound], log_density = np.nan, np.where(sound, resolvable(log_density), np.nan)
+        as_expected = np.abs(expected - at_fresh) < _CHECK_ERROR + _TOLERANCE * np.abs(changes)
+        sound &= as_expected.all(axis=1)
+        constants[~sound] = np.nan
+        log_density = np.where(sound, resolvable(log_density), np.nan)
         return _Quadratic(log_density, gradients[:, 0], precision, constants, residuals, design)
 
     @property
@@ -243,7 +249,6 @@ def _whitened(quadratic: _Quadratic, omitted: Indices, columns: Floats) -> tuple
         root, failed = lapack.dpotrf(blas.dsyrk(1.0, own.T, 1.0, prior.T, lower=True), lower=True)
         if not failed:
             log_volumes[point] = -np.log(root.diagonal()).sum()
-            solved[point] = blas.dtrsm(
-                1.0, root, columns[point].T, side=1, lower=True, trans_a=True
-            ).T
+            transposed = blas.dtrsm(1.0, root, columns[point].T, side=1, lower=True, trans_a=True)
+            solved[point] = transposed.T
     return log_volumes, solved

@@ -3,41 +3,53 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.effects.blocks import Blocks
-from heldout.effects.conditional import OfModel
-from heldout.effects.integrals import Integrals
-from heldout.effects.priors import Recovery, misfit
-from heldout.effects.reach import colours
-from heldout.effects.rules import Rule, calls_by
 from heldout.effects.sets import Sets
 from heldout.models.model import Model
-from heldout.support.wording import counted
 
 NO_ROWS = np.arange(0)
+_PROBES = 8
 # A batch of this many values stays near the processor.
 _BATCH_VALUES = 2**18
 # In the units of `Evaluation.term_work`, this is our own work for each term that a call returns.
 _ROW_WORK = 4
-_GROSS_MISFIT, _CHECKING_CALLS = 30, 4
 _LARGEST_LOG_DENSITY = 1e9
+
+Questions = Sequence[tuple[Sets, Indices]]
+"""Each holds the `sets` and the `omitted` of a call of `given_rest`. The last omits nothing."""
+
+
+class NotIntegrated(Exception):
+    """A check has failed. The message is quoted in a finding."""
+
+
+class Checked(NamedTuple):
+    integrator: "Integrator"
+    error: float
+    """This estimates the integrals' error in the total."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Integrator(ABC):
-    """Its points have only the `kept` coordinates of the model's."""
+    """An integrator takes points that have only the `kept` coordinates of the model's."""
 
     model: Model
     kept: Indices
 
     @property
     def tied(self) -> bool:
-        """Whether each effect is integrated given the others, so that all must be kept."""
+        """It is true if each effect is integrated given the others, so that all must be kept."""
         return len(self.kept) == self.model.n_params
+
+    @property
+    def probes(self) -> Floats:
+        """These few draws are where the integrator is checked."""
+        draws = self.model.flat_points
+        return draws[probe_draws(len(draws))][:, self.kept]
 
     @property
     @abstractmethod
@@ -53,6 +65,10 @@ class Integrator(ABC):
     @abstractmethod
     def point_work(self) -> float:
         """This is the work of the integrals at one point."""
+
+    @abstractmethod
+    def checked(self, questions: Questions) -> Checked | None:
+        """Return an integrator that answers these well, or None if this misdescribes the model."""
 
     @abstractmethod
     def given_rest(
@@ -106,6 +122,11 @@ class Integrator(ABC):
         return self.model.call_work + _ROW_WORK * self.model.n_obs
 
 
+def probe_draws(n_draws: int) -> Indices:
+    """Return the few draws at which integrals are checked."""
+    return np.linspace(0, n_draws - 1, _PROBES, dtype=np.intp)
+
+
 def resolvable(log_density: Floats) -> Floats:
     """Mark as NaN the points so far out that rounding would swamp the differences taken there."""
     return np.where(np.abs(log_density) < _LARGEST_LOG_DENSITY, log_density, np.nan)
@@ -120,113 +141,3 @@ def in_batches(use: Callable[[Floats], Floats], points: Floats, width: float) ->
     """Apply a function to a few points at a time, when each needs `width` values."""
     height = batch_height(width)
     return np.concatenate([use(points[i : i + height]) for i in range(0, len(points), height)])
-
-
-class Pieces:
-    """Sets of observations, cut into the pieces that lie in one block each."""
-
-    def __init__(self, sets: Sets, blocks: Blocks) -> None:
-        from scipy.sparse import csr_array
-
-        inside = blocks.of_row[sets.rows] >= 0
-        keys = sets.owners[inside] * len(blocks) + blocks.of_row[sets.rows[inside]]
-        keys, codes = np.unique(keys, return_inverse=True)
-        order = Sets.of_codes(codes)
-        self.places = Sets(blocks.places[sets.rows[inside]][order.rows], order.sizes)
-        self.outside = sets.rows[~inside]
-        """These observations have no block."""
-        set_of_piece, self.blocks = np.divmod(keys, len(blocks))
-        owners = np.concatenate([set_of_piece, sets.owners[~inside]])
-        entries = np.ones(len(owners)), (np.arange(len(owners)), owners)
-        self.summing = csr_array(entries, shape=(len(owners), len(sets)))
-        """It sums the pieces and then the rows outside, within each set."""
-        self.one_per_set = len(np.unique(set_of_piece)) == len(set_of_piece)
-
-    def terms(self, integrals: Integrals, sign: float) -> Floats:
-        """Return each piece's log-likelihood, given the other counted rows of its block."""
-        change = integrals.toggled(self.places, sign) - integrals.log_integrals[:, self.blocks]
-        return sign * change
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class BlockIntegrator(Integrator):
-    """It integrates each block's effects by quadrature."""
-
-    blocks: Blocks
-    conditional: Callable[[Floats], OfModel]
-    recover: Recovery
-    setup_calls: float
-    """This many calls of the model go into `conditional` and `recover` at one point."""
-    rule: Rule | None = None
-
-    @property
-    def description(self) -> str:
-        effects = counted(int(self._example.used.sum()), "local effect")
-        if self.tied:
-            return f"{effects}, each given the others,"
-        return (
-            effects if self.n_slots == 1 else f"{effects} in {counted(len(self.blocks), 'block')}"
-        )
-
-    @property
-    def groups(self) -> Indices:
-        of_row = self.blocks.of_row
-        return np.where(of_row < 0, len(self.blocks) + np.arange(len(of_row)), of_row)
-
-    @property
-    def n_slots(self) -> int:
-        return self._example.shape[-1]
-
-    @property
-    def point_work(self) -> float:
-        calls = calls_by(self.n_slots, self.blocks.members.sizes.max(), self.rule)
-        return (self.setup_calls + calls + _CHECKING_CALLS) * self._call_work()
-
-    def given_rest(
-        self, points: Floats, sets: Sets, omitted: Indices, *, with_density: bool = False
-    ) -> Floats:
-        pieces, origin = Pieces(sets, self.blocks), np.zeros((1, 1, 1, 1))
-        counted = ~np.isin(self.blocks.members.rows, omitted)
-
-        def of_sets(batch: Floats) -> Floats:
-            at = self.conditional(batch)
-            integrals = Integrals(at, self.recover(at), self.rule, counted)
-            values = pieces.terms(integrals, 1 if len(omitted) else -1)
-            if len(pieces.outside):
-                values = np.hstack([values, self.model.log_lik(at.points, pieces.outside)])
-            # The checks saw only a few draws, and another may tie the effects differently.
-            values[misfit(integrals.prior, at, 1, tied=self.tied)[0] > _GROSS_MISFIT] = np.nan
-            if not with_density:
-                return values @ pieces.summing
-            at_origin = at.terms(origin)[0].sum(axis=1) + integrals.prior(origin)[0].sum(axis=1)
-            density = resolvable(at.log_density(origin)[0]) - at_origin
-            density += integrals.log_integrals.sum(axis=1)
-            return np.column_stack([values @ pieces.summing, density])
-
-        return in_batches(of_sets, points, self._width)
-
-    def drawn_without(
-        self, points: Floats, sets: Sets, rng: np.random.Generator
-    ) -> Iterator[tuple[Indices, Floats]]:
-        # Sets that share no block are left out together.
-        touched = np.split(self.groups[sets.rows], sets.starts[1:])
-        rounds = np.array(colours(touched, self.groups.max() + 1))
-        with np.errstate(all="ignore"):
-            prior = self.recover(at := self.conditional(points))
-        for one in np.unique(rounds):
-            rows = sets.take(np.flatnonzero(rounds == one)).rows
-            with np.errstate(all="ignore"):
-                integrals = Integrals(
-                    at, prior, self.rule, ~np.isin(self.blocks.members.rows, rows)
-                )
-                effects = integrals.drawn_exactly(rng)
-            yield rows, at.placed(effects[None])
-
-    @cached_property
-    def _example(self) -> OfModel:
-        return self.conditional(self.model.flat_points[:1, self.kept])
-
-    @property
-    def _width(self) -> float:
-        calls = max(calls_by(self.n_slots, 1, self.rule), min(self.setup_calls, 16))
-        return calls * max(self.model.n_obs, self.model.n_params)

@@ -76,3 +76,21 @@ def stretches(starts: Indices, sizes: Indices) -> Indices:
 def breaks(sizes: Indices, most: int) -> Indices:
     """Return where to split items so that each run's sizes add up to about `most`."""
     return np.flatnonzero(np.diff(starts_of(sizes) // most)) + 1
+
+
+def colours(sets: Sequence[Indices], n_members: int) -> list[int]:
+    """Give each set a colour that no overlapping set has (Curtis, Powell and Reid 1974).
+
+    The first 64 colours are shared. Each further one goes to a single set.
+    """
+    used, chosen, n_colours = np.zeros(n_members, dtype=np.uint64), [], 64
+    for members in sets:
+        taken = int(np.bitwise_or.reduce(used[members]))
+        lowest_free = ~taken & (taken + 1)
+        if lowest_free.bit_length() <= 64:
+            used[members] |= np.uint64(lowest_free)
+            chosen.append(lowest_free.bit_length() - 1)
+        else:
+            chosen.append(n_colours)
+            n_colours += 1
+    return chosen

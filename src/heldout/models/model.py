@@ -271,7 +271,7 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class _AtDraws:
-    """A function of some observations, with the draws filled in. Workers can call it too."""
+    """This function of some observations has the draws filled in. Workers can call it too."""
 
     function: OfObservations
     points: Floats

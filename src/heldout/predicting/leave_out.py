@@ -129,5 +129,5 @@ def _each_without(
     rng: np.random.Generator,
     points: Floats,
 ) -> Iterator[tuple[Indices, PredictiveDraws]]:
-    for rows in np.split(sets.rows, sets.starts[1:]):
+    for rows in sets.split():
         yield rows, PredictiveDraws(simulate_without(points, rows, rng))

@@ -1,7 +1,6 @@
 """How much work repairs may take. It is counted, not timed, so a seed gives the same result."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from heldout.core.types import Floats
@@ -48,10 +47,10 @@ class Meter:
             self._charge(len(points) * self.model.point_work)
             return pair.base(points)
 
-        def refit(seed: int, run: Callable[[int], Floats] | None = pair.refit) -> Floats:
-            assert run is not None
+        def refit(seed: int) -> Floats:
+            assert pair.refit is not None
             self._charge(self.model.sampling_work)
-            return run(seed)
+            return pair.refit(seed)
 
         return replace(pair, base=base, refit=pair.refit and refit)
 

@@ -5,7 +5,7 @@ normalising constants are then estimated by importance sampling from a mixture o
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -72,8 +72,10 @@ def draws_over_modes(
     log_density: OfPoints, modes: Sequence[Mode], like: Floats, rng: np.random.Generator
 ) -> Floats:
     """Sample the density across all its modes, and return draws shaped as `like` is."""
-    plan, heavy = RunLength(*like.shape[:2]), _heavy(modes_under(log_density, modes))
-    chains = independence(_target(log_density, modes), heavy, plan, rng, unobserved, thrifty=False)
+    length, heavy = RunLength(*like.shape[:2]), _heavy(modes_under(log_density, modes))
+    chains = independence(
+        _target(log_density, modes), heavy, length, rng, unobserved, thrifty=False
+    )
     if chains is None:
         raise RepairError("the posterior has several modes, which could not be sampled together")
     return chains.points
@@ -83,7 +85,7 @@ def across_modes(
     pair: PosteriorPair, modes: Sequence[Mode], particles: Particles, rng: np.random.Generator
 ) -> LogRatio | None:
     """Return the log ratio of constants, or None if the mixtures do not cover both posteriors."""
-    densities: tuple[Callable[[Floats], Floats], ...] = (pair.base, pair.tilted)
+    densities: tuple[OfPoints, ...] = (pair.base, pair.tilted)
     runs = []
     for density in densities:
         heavy = _heavy(modes_under(density, modes))

@@ -65,7 +65,7 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
 
 @dataclass(frozen=True, eq=False)
 class _OfMembers:
-    """A fetch of groups, which can be sent to another process wherever its source can."""
+    """This fetch of groups can be sent to another process wherever its source can."""
 
     source: Callable[[Indices], Array]
     members: Sets

@@ -27,7 +27,7 @@ class NotSent(Exception):
 
 
 class Verified:
-    """A user's function, which a worker may use only if it gives the same values for `example`.
+    """A worker may use this function only if it gives the same values there for `example`.
 
     A function of a module is sent by its name alone, and a worker's copy may hold other data.
     """
@@ -43,7 +43,7 @@ class Verified:
 
 
 class Parcel:
-    """A value that is packed once, and unpacked once by each process or thread that needs it."""
+    """This value is packed once, and unpacked once by each process or thread that needs it."""
 
     def __init__(self, packed: bytes, thread_safe: bool) -> None:
         self._packed, self._thread_safe = packed, thread_safe

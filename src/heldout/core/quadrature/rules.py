@@ -43,7 +43,7 @@ class Quadrature(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """n integrands at the nodes of one rule; the arrays are (nodes, n).
+    """This holds n integrands at the nodes of one rule, in arrays shaped (nodes, n).
 
     After the rule's own nodes come sentinels: one at each peak that the rule would step over.
     Whatever mass they hold counts as error.
@@ -85,7 +85,7 @@ class Nodes:
         return self._sum(self.mass * self.statistic) / self._sum(self.mass)
 
     def quantile(self, share: Floats) -> Floats:
-        """Each node's mass is spread halfway to its neighbours. Needs the level `DRAWING`."""
+        """Spread each node's mass halfway to its neighbours, which needs the level `DRAWING`."""
         z, shares = self.probabilities()
         below, own = np.cumsum(shares, axis=0), np.arange(z.shape[1])
         k = np.clip((below < share).sum(axis=0), 1, len(z) - 2)
@@ -189,9 +189,8 @@ def _nodes(peaks: Peaks, level: int) -> tuple[Floats, Floats]:
         # The normal factor alone makes a log-concave integrand negligible 7 from its peak.
         reach = 7 * 1.25 ** (level - 1)
         if len(others):
-            scale = (
-                reach + np.abs(np.vstack([others - centre, centre])).max(axis=0)
-            ) / rule.abscissas[-1]
+            farthest = np.abs(np.vstack([others - centre, centre])).max(axis=0)
+            scale = (reach + farthest) / rule.abscissas[-1]
         else:
             scale = np.minimum(width, reach / rule.abscissas[-1])
         spacing = rule.weights.min() * np.hypot(scale, (others - centre) / 2)
@@ -205,7 +204,7 @@ def _nodes(peaks: Peaks, level: int) -> tuple[Floats, Floats]:
 
 
 def _narrowest_first(integrands: Integrands, peaks: Peaks) -> Peaks:
-    """Of the peaks that matter, the narrowest needs the nodes most."""
+    """Put first the narrowest of the peaks that matter, since it needs the nodes most."""
     if len(peaks.place) == 1:
         return peaks
     heights = integrands.log_value(peaks.place) - peaks.place**2 / 2

@@ -87,7 +87,7 @@ class _Runs:
         gibbs_step: Callable[[Floats], Floats] | None,
     ) -> None:
         self.target, self.approximation, self.shape, self.rng = target, approximation, shape, rng
-        self.step, self.angle, self.aimed = 0.5, 1.0, _AIMED_ACCEPTANCE
+        self.step, self.angle, self.aimed_acceptance = 0.5, 1.0, _AIMED_ACCEPTANCE
         self.hyper_steps, self.hyper_steps_due = 1.0, 0.0
         self.evaluations, self.gibbs_step = 0, gibbs_step
         self.move_to(points)
@@ -133,10 +133,9 @@ class _Runs:
         """
         rng, old = self.rng, self.shape.standardise(self.map.hyper)
         (n, dim), old_size = old.shape, _DEGREES + np.vecdot(old, old)
-        stretch = np.sqrt(old_size / rng.chisquare(_DEGREES + dim, n))[:, None]
-        new = math.cos(self.angle) * old + math.sin(self.angle) * stretch * rng.normal(
-            size=(n, dim)
-        )
+        spread = np.sqrt(old_size / rng.chisquare(_DEGREES + dim, n))[:, None]
+        noise = rng.normal(size=(n, dim))
+        new = math.cos(self.angle) * old + math.sin(self.angle) * spread * noise
         proposed = self.approximation.given(self.shape.place(new))
         log_p = self.target.log_density(points := proposed.place(self.z))
         log_volume = proposed.log_volume
@@ -158,7 +157,8 @@ class _Runs:
         visited, moves = [], np.zeros(len(self.z))
         for count in range(n_steps):
             gain, rates = 1.5 / math.sqrt(count + 2), self.latent_step()[0]
-            self.step = min(self.step * math.exp(gain * (rates.mean() - self.aimed)), _DURATIONS[1])
+            miss = rates.mean() - self.aimed_acceptance
+            self.step = min(self.step * math.exp(gain * miss), _DURATIONS[1])
             for rate in self.hyper_rates():
                 turn = math.exp(gain * (rate - _AIMED_HYPER_ACCEPTANCE))
                 self.angle = min(self.angle * turn, math.pi / 2)
@@ -233,9 +233,9 @@ def alternating(
     runs = _Runs(target, approximation, shape, starts, rng, gibbs_step)
     affordable = _AFFORDABLE_WORK / (approximation.work * n_kept)
     runs.hyper_steps = float(np.clip(affordable, _FEWEST_HYPER_STEPS, 1 + dim // 2))
-    stretch = max((length.warmup or 0) / sum(_WINDOWS), math.sqrt(max(8 / n_runs, 1)))
+    lengthening = max((length.warmup or 0) / sum(_WINDOWS), math.sqrt(max(8 / n_runs, 1)))
     for window, n_steps in enumerate(_WINDOWS, start=1):
-        runs.tune(round(stretch * n_steps), reshape=window < len(_WINDOWS))
+        runs.tune(round(lengthening * n_steps), reshape=window < len(_WINDOWS))
     chains = runs.run(length, 1, advance)
 
     # The coefficients come before the hyperparameters, and the effects after them.
@@ -248,7 +248,7 @@ def alternating(
     if thinning <= 1 and not diverged:
         return chains
     if diverged:
-        runs.step, runs.aimed = runs.step / 3, 0.98
+        runs.step, runs.aimed_acceptance = runs.step / 3, 0.98
     runs.reshape(np.concatenate(chains.points))
     runs.tune(_WINDOWS[-1], reshape=False)
     return runs.run(length, max(thinning, 1), unobserved)

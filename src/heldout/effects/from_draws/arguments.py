@@ -27,7 +27,7 @@ _MOST_SLOPES = 5
 
 @dataclass(frozen=True)
 class UserLikelihood(Likelihood):
-    """A user's function. Nothing is known of its shape, so several peaks are looked for."""
+    """Nothing is known of the shape of a user's function, so several peaks are looked for."""
 
     function: Callable[..., ArrayLike]
     log_concave = False

@@ -55,7 +55,7 @@ class Arrays:
 
 @dataclass(frozen=True, eq=False)
 class OfGroups:
-    """A function of some units, which needs the arrays only at the rows of the units' groups."""
+    """This function of some units needs the arrays only at the rows of those units' groups."""
 
     compute: Callable[[TermsOf, Indices], Floats]
     arrays: Arrays

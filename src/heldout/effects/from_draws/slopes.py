@@ -8,14 +8,13 @@ import numpy as np
 
 from heldout.core.types import Floats, Indices
 from heldout.effects.blocks import Blocks
-from heldout.effects.checks import NotIntegrated, cheapest_rule, check_single_peaks, probe_draws
-from heldout.effects.conditional import Conditional
+from heldout.effects.blockwise.conditional import Conditional
+from heldout.effects.blockwise.integrals import Integrals, Pieces
+from heldout.effects.blockwise.priors import NormalPrior
+from heldout.effects.blockwise.rules import Rule, calls_by, cheapest_rule
 from heldout.effects.from_draws.arrays import Arrays
-from heldout.effects.integrals import Integrals
-from heldout.effects.integrator import Pieces, batch_height
+from heldout.effects.integrator import NotIntegrated, batch_height, probe_draws
 from heldout.effects.intercepts.marginals import Grouping, TermsOf, streams_of
-from heldout.effects.priors import NormalPrior
-from heldout.effects.rules import Rule, calls_by
 from heldout.effects.sets import Sets
 from heldout.families.family import Likelihood, Terms
 from heldout.support.errors import InputError
@@ -72,7 +71,7 @@ class Slopes:
                 without_effects=self.terms(draws, rows),
                 loadings=loadings,
             )
-            yield draws, Integrals(at, prior, self.rule, np.ones(len(rows), dtype=bool))
+            yield draws, Integrals(at, prior, self.rule)
 
     def _blocks_of(self, groups: Indices) -> Blocks:
         members, of_row = self.grouping.members.take(groups), np.full(len(self.design), -1)
@@ -85,7 +84,10 @@ def rule_for(
     likelihood: Likelihood, grouping: Grouping, design: Floats, roots: Floats, arrays: Arrays
 ) -> Rule | None:
     """Return the cheapest rule that is accurate at a few draws, for new rows and for new groups."""
-    (n_obs, n_slots), draws = design.shape, probe_draws(len(roots))
+    n_obs, n_slots = design.shape
+    # The larger the effects, the less normal the integrands, so the probes run up to the largest.
+    variances = np.einsum("dab,ac,dcb->d", roots, design.T @ design, roots)
+    draws = np.argsort(variances)[probe_draws(len(roots))]
     by = partial(Slopes, likelihood, grouping, design, roots[draws], terms=arrays.at(draws).terms)
 
     def values(rule: Rule | None) -> Floats:
@@ -97,7 +99,7 @@ def rule_for(
         rule, _ = cheapest_rule(n_slots, n_obs, values, work)
         if rule is not None:
             for _, integrals in by(rule).batches(Blocks(grouping.codes)):
-                check_single_peaks(integrals)
+                integrals.check_single_peaks()
     except NotIntegrated as error:
         raise InputError(
             f"The groups' effects cannot be integrated out: {error}. The log-probability must "

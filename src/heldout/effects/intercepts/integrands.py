@@ -16,7 +16,7 @@ _FARTHEST_START = 6.0
 
 @dataclass(frozen=True, eq=False)
 class GroupIntegrands:
-    """Functions of z, the group's intercept in SDs. They leave out the family's constant."""
+    """These are functions of z, the intercept in SDs. They leave out the family's constant."""
 
     likelihood: Likelihood
     terms: Terms

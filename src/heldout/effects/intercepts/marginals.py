@@ -41,7 +41,7 @@ class Grouping(NamedTuple):
 
 
 class _Toggled(NamedTuple):
-    """The integrands of some rows' groups, each without its row, or with a row that is new."""
+    """These are the integrands of some rows' groups, each without its row, or with a new one."""
 
     draw: Indices
     column: Indices
@@ -59,6 +59,8 @@ class _Toggled(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Intercepts:
+    """This integrates each group's intercept by quadrature, at every draw."""
+
     likelihood: Likelihood
     grouping: Grouping
     sd: Floats
@@ -201,7 +203,7 @@ class Intercepts:
                         yield _Toggled.among(places, own.column, own_nodes)
 
     def _members_of(self, groups: Indices) -> Sets:
-        """A group beyond the last known one has no rows."""
+        """Return these groups' observed rows. A group beyond the last known one has none."""
         members = self.grouping.members
         known = groups < len(members)
         sizes = np.zeros(len(groups), dtype=np.intp)

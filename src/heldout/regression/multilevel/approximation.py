@@ -62,9 +62,8 @@ class QuadraticLikelihood:
         unscaled = points.copy()
         for name, (_, root, standard) in parameters.values(points).effects.items():
             assert standard is not None
-            unscaled[:, parameters.effects[name].effects] = times(root, standard).reshape(
-                len(root), -1
-            )
+            effects = times(root, standard).reshape(len(root), -1)
+            unscaled[:, parameters.effects[name].effects] = effects
         slopes[0] += hessian @ partition.latent(unscaled).mean(axis=0)
         extras = centre[list(parameters.extras.values())]
         prior = _coefficient_prior(posterior, points)

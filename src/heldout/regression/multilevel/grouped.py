@@ -110,7 +110,7 @@ class Grouped(Independent):
 
 @dataclass(frozen=True, eq=False)
 class GivenIntercepts:
-    """A fetch of the terms given draws of the intercepts, which are made when first needed."""
+    """This fetches the terms given draws of the intercepts, which are made when first needed."""
 
     likelihood: Grouped
     values: Values

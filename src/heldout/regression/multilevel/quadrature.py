@@ -57,9 +57,8 @@ class ProductRule(Independent):
     def _posterior(self, values: Values, point: int) -> tuple[float, Terms, Floats, Floats]:
         """Return the total, and each (node, row)'s terms, standard effects and posterior share."""
         terms = self.data.terms(values, EVERY, slice(point, point + 1))
-        design = self._loadings @ linalg.block_diag(
-            *(v.root[point] for v in values.effects.values())
-        )
+        root = linalg.block_diag(*(term.root[point] for term in values.effects.values()))
+        design = self._loadings @ root
         centres, roots = self._peaks(terms, design)
         nodes, log_weights = self._rule
         z = centres + np.einsum("jab,kb->kja", roots, nodes)
@@ -80,10 +79,10 @@ class ProductRule(Independent):
             at = terms.shifted(np.vecdot(trial[self._codes], design))
             rose = (found := self._log_integrands(at, trial[None])[0]) >= heights - 1e-9
             slopes = self._summing @ (self.family.slope(*at).T * design) - trial
-            bends = self._summing @ (np.maximum(self.family.curvature(*at), 0).T * squares)
-            rose &= np.isfinite(bends).all(axis=1) & (np.abs(bends).max(axis=1) < 1e14)
+            curvatures = self._summing @ (np.maximum(self.family.curvature(*at), 0).T * squares)
+            rose &= np.isfinite(curvatures).all(axis=1) & (np.abs(curvatures).max(axis=1) < 1e14)
             z[rose], heights[rose] = trial[rose], found[rose]
-            precisions[rose] = bends[rose].reshape(-1, n_slots, n_slots) + np.eye(n_slots)
+            precisions[rose] = curvatures[rose].reshape(-1, n_slots, n_slots) + np.eye(n_slots)
             step /= 4
             step[rose] = np.linalg.solve(precisions[rose], slopes[rose, :, None])[..., 0]
             if not np.abs(step).max() > _SETTLED_STEP:

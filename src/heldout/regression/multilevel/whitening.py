@@ -212,15 +212,10 @@ class Whitening:
             white = white.reshape(len(white), n_slots * n_levels, size)
             return white.mT @ white
         slots = range(n_slots)
-        whites = (
-            sparse.block_array(
-                [[sparse.diags_array(one[a, b]) for b in slots] for a in slots]
-            ).tocsr()
-            @ self.coupling
-            for one in self.spread
-        )
         explained = np.empty((len(self.spread), size, size))
-        for matrix, white in zip(explained, whites, strict=True):
+        for matrix, spread in zip(explained, self.spread, strict=True):
+            diagonals = [[sparse.diags_array(spread[a, b]) for b in slots] for a in slots]
+            white = sparse.block_array(diagonals).tocsr() @ self.coupling
             (white.T.tocsr() @ white).toarray(out=matrix)
         return explained
 

@@ -10,9 +10,9 @@ import numpy as np
 from heldout.core.logspace import softmax
 from heldout.core.modes.search import mass_shares
 from heldout.core.types import Floats, Indices
-from heldout.effects.candidates import Structure
-from heldout.effects.checks import NotIntegrated, Question, first_sound
-from heldout.effects.integrator import NO_ROWS, Integrator
+from heldout.effects.discovery.candidates import Structure
+from heldout.effects.discovery.choice import first_sound
+from heldout.effects.integrator import NO_ROWS, Integrator, NotIntegrated, Questions
 from heldout.effects.marginal import marginal_model
 from heldout.effects.sets import Sets
 from heldout.models.model import Model
@@ -139,8 +139,8 @@ def plan_integration(
         return None, None
     units = _units(data)
     worst = units.take(np.array(doubted[:_MOST_DOUBTED])) if len(doubted) else None
-    question = Question([(units, NO_ROWS)], worst)
-    return _planned(data, replace(_structure(data), staying=frozenset(staying)), question)
+    structure = replace(_structure(data), staying=frozenset(staying))
+    return _planned(data, structure, [(units, NO_ROWS)], worst)
 
 
 def for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, Finding | None]:
@@ -150,11 +150,11 @@ def for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, F
     structure, units = _structure(data), _units(data)
     if not any(map(structure.leaves_unseen, held_out)):
         return data, None
-    parts = []
+    questions = []
     for rows in held_out:
         inside = np.flatnonzero(np.isin(units.rows[units.starts], rows))
-        parts += [(units.take(inside), rows), (Sets.of([rows]), NO_ROWS)]
-    integration, refusal = _planned(data, structure, Question(parts))
+        questions += [(units.take(inside), rows), (Sets.of([rows]), NO_ROWS)]
+    integration, refusal = _planned(data, structure, questions)
     if integration is None:
         return data, refusal
     marginal = prepare(integration.marginal(integration.affordable_stride), data.options)
@@ -162,13 +162,13 @@ def for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, F
 
 
 def _planned(
-    data: Prepared, structure: Structure, question: Question
+    data: Prepared, structure: Structure, questions: Questions, doubted: Sets | None = None
 ) -> tuple[Integration | None, Finding | None]:
     model = structure.model
-    # A number of repairs lifts the limit on work.
+    # A user who gives a number of repairs accepts more work.
     budget = needed_work(model) / _FEWEST_DRAWS * (1 if data.options.repair is True else 10)
     try:
-        checked = first_sound(structure.candidates(budget), question, budget)
+        checked = first_sound(structure.candidates(budget), questions, doubted, budget)
         if checked is None or len(bounding_units(data.omissions)):
             return None, None
         integration = Integration(data, *checked)

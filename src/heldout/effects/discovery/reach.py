@@ -1,12 +1,13 @@
 """Which observations each parameter reaches, found by moving parameters and watching the terms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from heldout.core.types import Flags, Floats, Indices
+from heldout.effects.sets import colours
 from heldout.models.model import Model
 
 _BRANCHES = 8
@@ -14,7 +15,7 @@ _BATCH_VALUES = 2**20
 
 
 class _Span(NamedTuple):
-    """Neighbouring coordinates, with the observations that any of them may reach."""
+    """These neighbouring coordinates may reach only these observations."""
 
     start: int
     stop: int
@@ -48,24 +49,6 @@ def rows_reached(model: Model) -> list[Indices]:
                 elif len(rows):
                     spans.append(_Span(start, stop, rows))
     return reach
-
-
-def colours(sets: Sequence[Indices], n_members: int) -> list[int]:
-    """Give each set a colour that no overlapping set has (Curtis, Powell and Reid 1974).
-
-    The first 64 colours are shared. Each further one goes to a single set.
-    """
-    used, chosen, n_colours = np.zeros(n_members, dtype=np.uint64), [], 64
-    for members in sets:
-        taken = int(np.bitwise_or.reduce(used[members]))
-        lowest_free = ~taken & (taken + 1)
-        if lowest_free.bit_length() <= 64:
-            used[members] |= np.uint64(lowest_free)
-            chosen.append(lowest_free.bit_length() - 1)
-        else:
-            chosen.append(n_colours)
-            n_colours += 1
-    return chosen
 
 
 def _changed(model: Model, calls: list[list[_Span]], steps: Floats) -> Iterator[Flags]:

@@ -20,6 +20,8 @@ _BATCH_VALUES = 2**18
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conditional(ABC):
+    """This gives the terms as a function of the effects, at some values of everything else."""
+
     blocks: Blocks
     start: Floats
     """The search for each integrand's peak starts at these (point, block, slot) effects."""
@@ -35,10 +37,12 @@ class Conditional(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OfModel(Conditional):
+    """The terms are those of a `Model` near `points`. Its density gives the priors too."""
+
     model: Model
     points: Floats
     by_differences: bool = False
-    """Whether to leave the model's gradient unused."""
+    """If true, the model's gradient is left unused."""
 
     @property
     def used(self) -> Flags:
@@ -72,9 +76,7 @@ class OfModel(Conditional):
             gradients = self.model.gradient(self.placed(effects))
             return self.along(np.reshape(gradients, (len(effects), *self.points.shape)))
         slopes = np.zeros((len(effects), *self.shape))
-        n_values = (
-            len(effects) * self.points.size + len(effects) * len(self.points) * self.model.n_obs
-        )
+        n_values = len(effects) * len(self.points) * (self.model.n_params + self.model.n_obs)
         used = np.argwhere(self.used)
         for some in np.array_split(used, min(len(used) * n_values // _BATCH_VALUES + 1, len(used))):
             (blocks, slots), steps = some.T, np.zeros((len(some), 1, 1, *self.shape[1:]))

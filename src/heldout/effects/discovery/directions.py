@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.effects.blocks import FEWEST_BLOCKS, Blocks
-from heldout.effects.conditional import AlongDirections
+from heldout.effects.blocks import Blocks
+from heldout.effects.blockwise.conditional import AlongDirections
+from heldout.effects.discovery.factors import FEWEST_BLOCKS
 from heldout.models.model import Model
 
 _STEP = 1e-3
@@ -21,6 +22,8 @@ _SMALLEST_SINGULAR_VALUE = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class Directions:
+    """Each block has one effect, which moves the model's point along a direction of its own."""
+
     model: Model
     blocks: Blocks
     coordinates: Indices

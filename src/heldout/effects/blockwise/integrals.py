@@ -13,9 +13,11 @@ import numpy as np
 
 from heldout.core.logspace import log_sum_exp, softmax
 from heldout.core.types import Flags, Floats, Indices
-from heldout.effects.conditional import Conditional
-from heldout.effects.priors import FLATTEST, BlockPriors
-from heldout.effects.rules import Rule
+from heldout.effects.blocks import Blocks
+from heldout.effects.blockwise.conditional import Conditional
+from heldout.effects.blockwise.priors import FLATTEST, BlockPriors
+from heldout.effects.blockwise.rules import Rule
+from heldout.effects.integrator import NO_ROWS, NotIntegrated
 from heldout.effects.sets import Sets
 
 _STEP, _MOST_NEWTON_STEPS, _SETTLED_GAIN = 5e-3, 30, 0.2
@@ -40,7 +42,7 @@ class Normal(NamedTuple):
 
 
 class Expansion(NamedTuple):
-    """A second-order expansion of log integrands. The axes are (point, integrand, slot, slot)."""
+    """This expands log integrands to second order. The axes are (point, integrand, slot, slot)."""
 
     value: Floats
     slope: Floats
@@ -84,21 +86,21 @@ class Peak(NamedTuple):
 
 
 class Integrals:
-    """These are the integrals of all blocks at some points, given the rows that are `counted`.
+    """These are the integrals of all blocks at some points, given all but the `omitted` rows.
 
-    Rows are numbered here as in `blocks.members`, block after block.
+    Everywhere else here, rows are numbered as in `blocks.members`, block after block.
     """
 
     def __init__(
-        self, at: Conditional, prior: BlockPriors, rule: Rule | None, counted: Flags
+        self, at: Conditional, prior: BlockPriors, rule: Rule | None, omitted: Indices = NO_ROWS
     ) -> None:
-        self.at, self.prior, self.rule, self.counted = at, prior, rule, counted
-        self.members = at.blocks.members
-        self.n_counted = self.members.sums(counted.astype(np.float64))
+        self.at, self.prior, self.rule, self.members = at, prior, rule, at.blocks.members
+        self.counted = ~np.isin(self.members.rows, omitted)
+        self.n_counted = self.members.sums(self.counted.astype(np.float64))
         axes = np.eye(at.shape[-1])
         pairs = [a + b for a, b in combinations(axes, 2)]
         self.stencil = _STEP * np.vstack([0 * axes[0], axes, -axes, *pairs])[:, None, None]
-        self.peak = self._peak(at.start, counted, slice(None))
+        self.peak = self._peak(at.start, self.counted, slice(None))
 
     @cached_property
     def log_integrals(self) -> Floats:
@@ -107,11 +109,9 @@ class Integrals:
             values = self.peak.expansion.log_integral()
         else:
             values = log_sum_exp(self._at_nodes[0])
-        return (
-            values
-            if self.n_counted.all()
-            else np.where(self.n_counted, values, self.prior.log_mass)
-        )
+        if self.n_counted.all():
+            return values
+        return np.where(self.n_counted, values, self.prior.log_mass)
 
     def toggled(self, pieces: Sets, sign: float) -> Floats:
         """Return the log integral of each piece's block, with that piece toggled.
@@ -148,9 +148,15 @@ class Integrals:
             current = np.where(accepted, log_ratio, current)
         return effects
 
-    def has_other_peaks(self, rng: np.random.Generator) -> bool:
-        """Search again from places that are scattered as widely as the priors."""
-        first = self.peak.expansion
+    def check_single_peaks(self) -> None:
+        """Refuse integrands with several peaks, which are sought as widely as the priors range.
+
+        In one dimension the rules are wide and fine enough to find them. In more, two rules could
+        miss the same one.
+        """
+        if self.at.shape[-1] == 1:
+            return
+        first, rng = self.peak.expansion, np.random.default_rng(0)
         for _ in range(_OTHER_STARTS):
             start = self.at.start + self.prior.widths * rng.standard_normal(self.at.shape)
             place, other, _ = self._peak(start, self.counted, slice(None))
@@ -159,8 +165,9 @@ class Integrals:
             far = (gap * _times(first.curvature, gap)).sum(axis=-1) > _OTHER_DISTANCE**2
             heavy = other.log_integral() - first.log_integral() > _OTHER_SHARE
             if (far & heavy & (shape.gain <= _SETTLED_GAIN / 4)).any():
-                return True
-        return False
+                raise NotIntegrated(
+                    "some group's effects have several likely values, as with an outlier"
+                )
 
     def drawn(self, noise: Floats) -> Floats:
         """Turn standard normal noise into posterior draws. With a rule, they fall on its nodes."""
@@ -250,6 +257,32 @@ class Integrals:
             curvature[..., a, b] = curvature[..., b, a] = ahead[a] + ahead[b] - both - centre
         slope = np.moveaxis(ahead - behind, 0, -1) / (2 * _STEP)
         return Expansion(centre, slope, curvature / _STEP**2)
+
+
+class Pieces:
+    """This cuts sets of observations into pieces that lie in one block each."""
+
+    def __init__(self, sets: Sets, blocks: Blocks) -> None:
+        from scipy.sparse import csr_array
+
+        inside = blocks.of_row[sets.rows] >= 0
+        keys = sets.owners[inside] * len(blocks) + blocks.of_row[sets.rows[inside]]
+        keys, codes = np.unique(keys, return_inverse=True)
+        order = Sets.of_codes(codes)
+        self.places = Sets(blocks.places[sets.rows[inside]][order.rows], order.sizes)
+        self.outside = sets.rows[~inside]
+        """These observations have no block."""
+        set_of_piece, self.blocks = np.divmod(keys, len(blocks))
+        owners = np.concatenate([set_of_piece, sets.owners[~inside]])
+        entries = np.ones(len(owners)), (np.arange(len(owners)), owners)
+        self.summing = csr_array(entries, shape=(len(owners), len(sets)))
+        """It sums the pieces and then the rows outside, within each set."""
+        self.one_per_set = len(np.unique(set_of_piece)) == len(set_of_piece)
+
+    def terms(self, integrals: Integrals, sign: float) -> Floats:
+        """Return each piece's log-likelihood, given the other counted rows of its block."""
+        change = integrals.toggled(self.places, sign) - integrals.log_integrals[:, self.blocks]
+        return sign * change
 
 
 def _centre(peak: Peak, shape: Normal) -> Floats:

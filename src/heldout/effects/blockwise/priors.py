@@ -14,7 +14,7 @@ import numpy as np
 
 from heldout.core.logspace import log_sum_exp
 from heldout.core.types import Floats
-from heldout.effects.conditional import AlongCoordinates, OfModel
+from heldout.effects.blockwise.conditional import AlongCoordinates, OfModel
 
 FLATTEST = 1e-6
 """Differences cannot tell a curvature below this from that of an improper, flat prior."""
@@ -142,7 +142,7 @@ def _through(at: OfModel, slopes: Floats) -> NormalPrior:
 
 
 class TabulatedPrior:
-    """Priors of any smooth shape for single effects, rebuilt by integrating their slopes.
+    """This rebuilds single effects' priors, of any smooth shape, by integrating their slopes.
 
     The knots are evenly spaced in asinh((effect - centre) / width), so they reach far into a tail.
     Beyond them, a prior goes on as a power of the distance.

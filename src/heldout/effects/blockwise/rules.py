@@ -1,7 +1,8 @@
 """Rules for integrals over a block's effects, in units of the integrand's own width."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from heldout.core.logspace import log_sum_exp
 from heldout.core.types import Floats
+from heldout.effects.integrator import NotIntegrated
 
 _HERMITE_ORDERS = {1: (3, 5, 9), 2: (3, 4, 6, 9, 13), 3: (3, 5, 7)}
 # Each number of nodes has a scale and a reach. All reach further than the last, so that an integral
@@ -27,6 +29,8 @@ _MOST_NODES, _FEWEST_THOROUGH = 1000, 45
 _NEGLIGIBLE = -25.0
 # In a larger block, few rows move the peak far enough to need a round of their own.
 _MOST_ROUNDS = 10
+# These bound the integrals' error: in any one unit, and in the total or its share for each row.
+_UNIT_ERROR, _TOTAL_ERROR, _ROW_ERROR = 0.02, 0.05, 1e-5
 
 
 class Rule(NamedTuple):
@@ -34,11 +38,11 @@ class Rule(NamedTuple):
     """They are shaped (node, slot)."""
     log_weights: Floats
     own_nodes: bool = True
-    """Whether an integrand gets nodes of its own when leaving rows out moves it far."""
+    """If true, an integrand gets nodes of its own when leaving rows out moves it far."""
 
     @property
     def thorough(self) -> bool:
-        """Whether it looks widely enough to judge the smaller rules."""
+        """It is true if the rule looks widely enough to judge the smaller rules."""
         return len(self.nodes) >= _FEWEST_THOROUGH
 
 
@@ -48,11 +52,9 @@ def rules_for(n_slots: int) -> Iterator[Rule]:
         nodes, weights = np.polynomial.hermite_e.hermegauss(order)
         which = np.array(list(product(range(order), repeat=n_slots)))
         log_shares = np.log(weights / weights.sum())[which].sum(axis=1)
-        grid, log_shares = (
-            nodes[which[log_shares > _NEGLIGIBLE]],
-            log_shares[log_shares > _NEGLIGIBLE],
-        )
-        yield _exact_for_normal(grid, log_shares + np.square(grid).sum(axis=1) / 2)
+        weighty = log_shares > _NEGLIGIBLE
+        grid = nodes[which[weighty]]
+        yield _exact_for_normal(grid, log_shares[weighty] + np.square(grid).sum(axis=1) / 2)
     # A skewed or heavy-tailed integrand needs a trapezoid rule whose nodes are ever wider apart.
     for size, (scale, reach) in list(_SINH_RULES.items())[n_slots - 1 :]:
         if size**n_slots <= _MOST_NODES:
@@ -67,6 +69,41 @@ def rules_for(n_slots: int) -> Iterator[Rule]:
         whiten = np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half)))
         standard = np.vstack([half, -half]) @ whiten.T
         yield _exact_for_normal(_SOBOL_SD * standard, np.square(standard).sum(axis=1) / 2)
+
+
+def cheapest_rule(
+    n_slots: int,
+    n_obs: int,
+    values: Callable[[Rule | None], Floats],
+    work: Callable[[Rule | None], float],
+) -> tuple[Rule | None, float]:
+    """Return the cheapest rule that agrees with a finer, thorough one, and its error in the total.
+
+    `values` gives the (point, set) terms by a rule.
+    """
+    smaller: list[tuple[float, Rule | None, Callable[[], Floats]]] = []
+
+    def remember(rule: Rule | None) -> Callable[[], Floats]:
+        smaller.append((work(rule), rule, once := cache(partial(values, rule))))
+        return once
+
+    def error_of(found: Floats, truth: Floats) -> float | None:
+        total = np.abs((found - truth).sum(axis=1)).mean()
+        worst = np.abs(found - truth).mean(axis=0).max()
+        sound = total < max(_TOTAL_ERROR, _ROW_ERROR * n_obs) and worst < _UNIT_ERROR
+        return float(total) if sound else None
+
+    remember(None)
+    for finer in rules_for(n_slots):
+        by_cost = sorted(smaller, key=lambda one: one[0])
+        sharing = finer._replace(own_nodes=False)
+        by_sharing, truth = remember(sharing), remember(finer)
+        for cost, rule, found in by_cost if finer.thorough else ():
+            if (error := error_of(found(), truth())) is not None:
+                # The finer rule is now confirmed, and with shared nodes it may cost less.
+                own = error_of(by_sharing(), truth()) if work(sharing) < cost else None
+                return (rule, error) if own is None else (sharing, own + error)
+    raise NotIntegrated("the integrals did not converge, as under a flat prior")
 
 
 def calls_by(n_slots: int, most_rows: int, rule: Rule | None) -> float:

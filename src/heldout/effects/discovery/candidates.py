@@ -1,6 +1,6 @@
 """The ways in which a model's local effects might be integrated out, the best and cheapest first.
 
-Nothing here is known to be right. `checks` decides that.
+Nothing here is known to be right. `choice` decides that.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,20 +11,22 @@ from typing import TypeVar
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.effects import priors
-from heldout.effects.blocks import FEWEST_BLOCKS, Blocks, best_factor
-from heldout.effects.conditional import AlongCoordinates, OfModel
-from heldout.effects.directions import find_directions
+from heldout.effects.blocks import Blocks
+from heldout.effects.blockwise import priors
+from heldout.effects.blockwise.conditional import AlongCoordinates, OfModel
+from heldout.effects.blockwise.integrator import BlockIntegrator
+from heldout.effects.discovery.directions import find_directions
+from heldout.effects.discovery.factors import FEWEST_BLOCKS, best_factor
+from heldout.effects.discovery.reach import rows_reached
 from heldout.effects.field import NormalField, algebra_work, quadratic_coordinates
-from heldout.effects.integrator import BlockIntegrator, Integrator
-from heldout.effects.reach import rows_reached
+from heldout.effects.integrator import Integrator
 from heldout.models.model import Model
 
 T = TypeVar("T")
 
 # An effect that has more observations than this is little moved by leaving one of them out.
 _MOST_ROWS = 50
-# Fewer effects than this, or than a tenth of the observations, make an ordinary regression.
+# Fewer effects than this, or than one in `_MOST_ROWS` rows, make an ordinary regression.
 _FEWEST_IN_FIELD = 10
 _DRAWS_PER_PREDICTOR = 20
 _COMPILING_WORK = 2e7
@@ -33,7 +35,7 @@ _TABLE_SIZES = 49, 145
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """This is what a model's terms show of its local effects."""
+    """A structure holds which observations each parameter reaches, and proposes integrators."""
 
     model: Model
     groups: Indices | None
@@ -68,8 +70,9 @@ class Structure:
     def candidates(self, point_budget: float) -> Iterator[Integrator]:
         """Yield integrators. Dense matrices are tried only within this much work for each point."""
         model, coordinates = self.model, self.coordinates
-        many = model.n_params >= max(_FEWEST_IN_FIELD, model.n_obs / _MOST_ROWS)
+        many = model.n_params >= self._fewest_in_field
         dense = many and algebra_work(model.n_obs, model.n_params) < 10 * point_budget
+        # The field is tried once: first if there is a second factor, and otherwise second.
         field = self._field() if dense and model.gradient is not None else iter(())
         if coordinates is not None:
             if self._others_are_local(coordinates):
@@ -89,23 +92,27 @@ class Structure:
             yield from _tied(directions.fixed, model, 0)
             yield from _tied(directions.varying, model, 3 * len(directions.coordinates))
 
+    @property
+    def _fewest_in_field(self) -> float:
+        return max(_FEWEST_IN_FIELD, self.model.n_obs / _MOST_ROWS)
+
     def _others_are_local(self, coordinates: Indices) -> bool:
+        """Tell whether a second factor is left once these coordinates are taken."""
         sizes = np.delete(list(map(len, self.reach)), coordinates[coordinates >= 0])
-        return (
-            int(((sizes > 0) & (sizes <= min(_MOST_ROWS, self.model.n_obs / 2))).sum())
-            >= FEWEST_BLOCKS
-        )
+        local = (sizes > 0) & (sizes <= min(_MOST_ROWS, self.model.n_obs / 2))
+        return int(local.sum()) >= FEWEST_BLOCKS
 
     def _field(self) -> Iterator[Integrator]:
         model = self.model
         coordinates = np.setdiff1d(quadratic_coordinates(model), np.fromiter(self.staying, np.intp))
         # Something must be left to draw.
         coordinates = coordinates[: model.n_params - 1]
-        if len(coordinates) >= max(_FEWEST_IN_FIELD, model.n_obs / _MOST_ROWS):
+        if len(coordinates) >= self._fewest_in_field:
             field = NormalField.of(model, coordinates, self.reach)
             yield field.sparser(model.flat_points[0, field.kept])
 
     def _independent(self, coordinates: Indices) -> Iterator[Integrator]:
+        """Yield integrators for blocks with independent priors, from normal ones to any shape."""
         model, n_slots = self.model, coordinates.shape[1]
         effects = _Effects(model, self.blocks(coordinates), coordinates)
         if len(effects.kept) == 0:
@@ -177,17 +184,15 @@ class _Effects:
         draws, (means, scales) = self.model.flat_points, self._moments
         if len(draws) < _DRAWS_PER_PREDICTOR * len(self.kept):
             return np.zeros((len(self.kept), 1, 1))
-        slopes = (
-            np.linalg.pinv((draws[:, self.kept] - means[self.kept]) / scales[self.kept]) @ draws
-        )
-        return (slopes / scales / scales[self.kept, None])[:, self.coordinates] * (
-            self.coordinates >= 0
-        )
+        standard = (draws[:, self.kept] - means[self.kept]) / scales[self.kept]
+        slopes = np.linalg.pinv(standard) @ draws / scales / scales[self.kept, None]
+        return slopes[:, self.coordinates] * (self.coordinates >= 0)
 
 
 def _tied(
     conditional: Callable[[Floats], OfModel], model: Model, calls: float
 ) -> Iterator[Integrator]:
+    """Yield integrators that take each block given the others. `conditional` costs `calls`."""
     first = conditional(model.flat_points[:1])
     integrator = partial(
         BlockIntegrator,

@@ -1,0 +1,137 @@
+"""The integrator for effects that fall into small blocks, with its checks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from heldout.core.types import Floats, Indices
+from heldout.effects.blocks import Blocks
+from heldout.effects.blockwise.conditional import OfModel
+from heldout.effects.blockwise.integrals import Integrals, Pieces
+from heldout.effects.blockwise.priors import BlockPriors, Recovery, misfit
+from heldout.effects.blockwise.rules import Rule, calls_by, cheapest_rule
+from heldout.effects.integrator import Checked, Integrator, Questions, in_batches, resolvable
+from heldout.effects.sets import Sets, colours
+from heldout.support.wording import counted
+
+_FRESH_PLACES, _GROSS_MISFIT, _CHECKING_CALLS = 8, 30, 4
+# The density's error may vary five times as much as that of a unit.
+_DENSITY_WEIGHT = 0.2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BlockIntegrator(Integrator):
+    """This integrates each block's effects by quadrature, under the priors that it recovers."""
+
+    blocks: Blocks
+    conditional: Callable[[Floats], OfModel]
+    recover: Recovery
+    setup_calls: float
+    """This many calls of the model go into `conditional` and `recover` at one point."""
+    rule: Rule | None = None
+
+    @property
+    def description(self) -> str:
+        effects = counted(int(self._example.used.sum()), "local effect")
+        if self.tied:
+            return f"{effects}, each given the others,"
+        if self.n_slots == 1:
+            return effects
+        return f"{effects} in {counted(len(self.blocks), 'block')}"
+
+    @property
+    def groups(self) -> Indices:
+        of_row = self.blocks.of_row
+        return np.where(of_row < 0, len(self.blocks) + np.arange(len(of_row)), of_row)
+
+    @property
+    def n_slots(self) -> int:
+        return self._example.shape[-1]
+
+    @property
+    def point_work(self) -> float:
+        calls = calls_by(self.n_slots, self.blocks.members.sizes.max(), self.rule)
+        return (self.setup_calls + calls + _CHECKING_CALLS) * self._call_work()
+
+    def checked(self, questions: Questions) -> Checked | None:
+        # Tied blocks are integrated one at a time, and so answer only for a set within one.
+        for sets, omitted in questions if self.tied else ():
+            if len(omitted) or not Pieces(sets, self.blocks).one_per_set:
+                return None
+        at = self.conditional(self.probes)
+        if not self._describes(at, prior := self.recover(at)):
+            return None
+        rule, error = cheapest_rule(
+            self.n_slots,
+            self.model.n_obs,
+            lambda rule: replace(self, rule=rule)._answers(questions),
+            lambda rule: replace(self, rule=rule).point_work,
+        )
+        if rule is not None:
+            Integrals(at, prior, rule).check_single_peaks()
+        return Checked(replace(self, rule=rule), error)
+
+    def given_rest(
+        self, points: Floats, sets: Sets, omitted: Indices, *, with_density: bool = False
+    ) -> Floats:
+        pieces, origin = Pieces(sets, self.blocks), np.zeros((1, 1, 1, 1))
+
+        def of_sets(batch: Floats) -> Floats:
+            at = self.conditional(batch)
+            integrals = Integrals(at, self.recover(at), self.rule, omitted)
+            values = pieces.terms(integrals, 1 if len(omitted) else -1)
+            if len(pieces.outside):
+                values = np.hstack([values, self.model.log_lik(at.points, pieces.outside)])
+            # The checks saw only a few draws, and another may tie the effects differently.
+            values[misfit(integrals.prior, at, 1, tied=self.tied)[0] > _GROSS_MISFIT] = np.nan
+            if not with_density:
+                return values @ pieces.summing
+            at_origin = at.terms(origin)[0].sum(axis=1) + integrals.prior(origin)[0].sum(axis=1)
+            density = resolvable(at.log_density(origin)[0]) - at_origin
+            density += integrals.log_integrals.sum(axis=1)
+            return np.column_stack([values @ pieces.summing, density])
+
+        return in_batches(of_sets, points, self._width)
+
+    def drawn_without(
+        self, points: Floats, sets: Sets, rng: np.random.Generator
+    ) -> Iterator[tuple[Indices, Floats]]:
+        # Sets that share no block are left out together.
+        touched = Sets(self.groups[sets.rows], sets.sizes).split()
+        rounds = np.array(colours(touched, self.groups.max() + 1))
+        with np.errstate(all="ignore"):
+            prior = self.recover(at := self.conditional(points))
+        for one in np.unique(rounds):
+            rows = sets.take(np.flatnonzero(rounds == one)).rows
+            with np.errstate(all="ignore"):
+                effects = Integrals(at, prior, self.rule, rows).drawn_exactly(rng)
+            yield rows, at.placed(effects[None])
+
+    def _describes(self, at: OfModel, prior: BlockPriors) -> bool:
+        misfits = misfit(prior, at, _FRESH_PLACES, tied=self.tied)
+        # Moving one block at a time seldom meets a prior's bound, where the misfit is infinite.
+        if self.tied and np.isinf(misfit(prior, at, _FRESH_PLACES, tied=False)).any():
+            return False
+        return bool(np.isnan(misfits).mean() < 0.5 and np.nanmax(misfits) < 1)
+
+    def _answers(self, questions: Questions) -> Floats:
+        """Return the answers at the probes, and the marginal density if the rule affects that."""
+        *others, last = questions
+        answers = [self.given_rest(self.probes, *question) for question in others]
+        answers.append(self.given_rest(self.probes, *last, with_density=not self.tied))
+        if not self.tied:
+            # The density matters only up to a constant.
+            density = answers[-1][:, -1]
+            density[:] = _DENSITY_WEIGHT * (density - density.mean())
+        return np.hstack(answers)
+
+    @cached_property
+    def _example(self) -> OfModel:
+        return self.conditional(self.model.flat_points[:1, self.kept])
+
+    @property
+    def _width(self) -> float:
+        calls = max(calls_by(self.n_slots, 1, self.rule), min(self.setup_calls, 16))
+        return calls * max(self.model.n_obs, self.model.n_params)
