@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import heldout as ho
 from heldout.core.block import Estimator
 from heldout.core.kernel import block as kernel
-from heldout.core.kernel.elementary import exp_both_ways, expm1, log
+from heldout.core.kernel.elementary import exp_both_ways, expm1, log, reduced
 from heldout.core.kernel.simd import load, pointer_to, store
 
 VALUES = -np.square(np.random.default_rng(0).normal(size=(4, 250, 50))) / 8
@@ -44,7 +44,7 @@ def elementary(x, results):
         pointer_to(results.ctypes.data, np.float64),
     )
     for i in range(0, len(x), 8):
-        up, down = exp_both_ways(load(source, i))
+        up, down = exp_both_ways(*reduced(load(source, i)))
         store(target, i, up)
         store(target, len(x) + i, down)
         store(target, 2 * len(x) + i, expm1(load(source, i)))

@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from heldout.core import pareto
-from heldout.core.kernel.elementary import exp_both_ways, expm1
+from heldout.core.kernel.elementary import exp_both_ways, expm1, reduced
 from heldout.core.kernel.mixing import relative_efficiency
 from heldout.core.kernel.pareto import capped_quantiles, fit_pareto
 from heldout.core.kernel.selection import Dealt, deal, groups_for, sort_tail
@@ -66,11 +66,13 @@ def survey(
     high, n_padding = dealt.high, padded(n_draws) - n_draws
     for s in range(n_draws, n_draws + n_padding):
         column[s] = high
-    likelihoods = splat(0.0)
+    likelihoods, (r, carrier) = splat(0.0), reduced(load(column, 0) - high)
     for s in range(0, n_draws, LANES):
         # It waits on arithmetic, so memory is free to bring what is read next.
         ask_for(ahead, s)
-        likelihood, ratio = exp_both_ways(load(column, s) - high)
+        likelihood, ratio = exp_both_ways(r, carrier)
+        # Starting on the next vector now shortens the chain of steps that each waits for.
+        r, carrier = reduced(load(column, s + LANES) - high)
         if with_likelihoods:
             store(work.likelihoods, s, likelihood)
         if with_ratios:

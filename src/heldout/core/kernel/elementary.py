@@ -49,34 +49,34 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
 
 
 @inlined
-def _reduced(x: Vector, even: tuple[float, ...], odd: tuple[float, ...]) -> tuple[Vector, ...]:
-    """Write exp(x) as 2**n (1 + q e + r o), with q = r^2. Return r, q, e, o and n's carrier."""
+def reduced(x: Vector) -> tuple[Vector, Vector]:
+    """Write exp(x) as 2**(n + r), with a whole n and |r| <= 1/2. Return r and n's carrier."""
     carrier = fused(x, 1 / _LN2, _ROUNDER)
-    r = fused(x, 1 / _LN2, _ROUNDER - carrier)
-    q = r * r
-    return r, q, _polynomial(even, q), _polynomial(odd, q), carrier
+    return fused(x, 1 / _LN2, _ROUNDER - carrier), carrier
 
 
 @inlined
 def exp(x: Vector) -> Vector:
     """This one errs only as much as rounding x would, which a Poisson mean of billions needs."""
-    r, q, even, odd, carrier = _reduced(x, _FINE_EVEN, _FINE_ODD)
-    return raise_exponent(1.0 + (q * even + r * odd), carrier)
+    r, carrier = reduced(x)
+    q = r * r
+    excess = q * _polynomial(_FINE_EVEN, q) + r * _polynomial(_FINE_ODD, q)
+    return raise_exponent(1.0 + excess, carrier)
 
 
 @inlined
-def exp_both_ways(x: Vector) -> tuple[Vector, Vector]:
-    """Return exp(x) and exp(-x). They share one polynomial, which is cheaper than a division."""
-    r, q, even, odd, carrier = _reduced(x, _EVEN, _ODD)
-    cosh = 1.0 + q * even
+def exp_both_ways(r: Vector, carrier: Vector) -> tuple[Vector, Vector]:
+    """Return exp(x) and exp(-x) of a `reduced` x. Sharing a polynomial is cheaper than dividing."""
+    q = r * r
+    cosh, odd = 1.0 + q * _polynomial(_EVEN, q), _polynomial(_ODD, q)
     return raise_exponent(fused(r, odd, cosh), carrier), lower_exponent(cosh - r * odd, carrier)
 
 
 @inlined
 def expm1(x: Vector) -> Vector:
-    r, q, even, odd, carrier = _reduced(x, _EVEN, _ODD)
-    scale = raise_exponent(splat(1.0), carrier)
-    return scale * (q * even + r * odd) + (scale - 1.0)
+    r, carrier = reduced(x)
+    q, scale = r * r, raise_exponent(splat(1.0), carrier)
+    return scale * (q * _polynomial(_EVEN, q) + r * _polynomial(_ODD, q)) + (scale - 1.0)
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import math
 
-from heldout.core.kernel.elementary import exp_both_ways, expm1, log, log_scaled
+from heldout.core.kernel.elementary import exp, expm1, log, log_scaled
 from heldout.core.kernel.simd import (
     LANES,
     Pointer,
@@ -53,12 +53,16 @@ def fit_pareto(x: Pointer, n: int, work: Workspace) -> tuple[float, float]:
     peak = max_of(best)
     weighted, weights = splat(0.0), splat(0.0)
     for j in range(0, grid_size, LANES):
-        weight = exp_both_ways(maximum(load(work.profile, j) - peak, -300.0))[0]
+        weight = exp(maximum(load(work.profile, j) - peak, -300.0))
         weighted += weight * load(work.grid, j)
         weights += weight
     theta = sum_of(weighted) / sum_of(weights)
 
-    summed = min_of(_sum_log1p(splat(theta), x, n))
+    product, power = splat(1.0), splat(0.0)
+    for i in range(0, n, LANES):
+        product *= 1.0 - theta * load(x, i)
+        product, power = mantissa(product), power + exponent(product)
+    summed = sum_of(log_scaled(product, power))
     if not min(min_of(nearest_zero), summed * summed) > _SMALLEST_SUM**2:
         return math.nan, math.nan
     return (summed + 5) / (n + 10), -summed / n / theta

@@ -63,8 +63,8 @@ def share_of_next_tile(
 
 @inlined
 def ask_for(ahead: Ahead, draw: int) -> None:
-    """Prefetch one cache line for each vector of draws."""
-    prefetch(ahead.start, (8 * draw) // _ROW_BYTES * ahead.step + 8 * draw % _ROW_BYTES)
+    """Prefetch one cache line for each vector of draws, and so one run for every 32 draws."""
+    prefetch(ahead.start, (draw >> 5) * ahead.step + 8 * (draw & 31))
 
 
 @routine
