@@ -8,6 +8,7 @@ from heldout.core.kernel.simd import (
     Pointer,
     Vector,
     exponent,
+    inlined,
     lane_numbers,
     load,
     mantissa,
@@ -37,16 +38,18 @@ def fit_pareto(x: Pointer, n: int, work: Workspace) -> tuple[float, float]:
     if not (quartile > x[0] and x[n - 1] < _WIDEST_TAIL * quartile and quartile > 1e-150):
         return math.nan, math.nan
 
+    # Each step has a loop of its own, so that the processor overlaps its rounds.
     grid_size = 30 + int(math.sqrt(n))
+    for j in range(0, grid_size, LANES):
+        steps = 1.0 - sqrt(grid_size / minimum(lane_numbers() + (j + 0.5), grid_size - 0.5))
+        store(work.grid, j, 1 / x[n - 1] + steps * (1 / (3 * quartile)))
+    for j in range(0, grid_size, LANES):
+        store(work.profile, j, _sum_log1p(load(work.grid, j), x, n))
     best, nearest_zero = splat(-math.inf), splat(math.inf)
     for j in range(0, grid_size, LANES):
-        place = lane_numbers() + (j + 0.5)
-        steps = 1.0 - sqrt(grid_size / minimum(place, grid_size - 0.5))
-        grid = 1 / x[n - 1] + steps * (1 / (3 * quartile))
-        sums = _sum_log1p(grid, x, n)
-        profile = n * (log(-n * grid / sums) - 1.0) - sums
-        profile = where(place < grid_size, profile, -math.inf)
-        store(work.grid, j, grid)
+        sums = load(work.profile, j)
+        profile = n * (log(-n * load(work.grid, j) / sums) - 1.0) - sums
+        profile = where(lane_numbers() < grid_size - j, profile, -math.inf)
         store(work.profile, j, profile)
         best, nearest_zero = maximum(best, profile), minimum(nearest_zero, sums * sums)
 
@@ -68,7 +71,7 @@ def fit_pareto(x: Pointer, n: int, work: Workspace) -> tuple[float, float]:
     return (summed + 5) / (n + 10), -summed / n / theta
 
 
-@routine
+@inlined
 def _sum_log1p(theta: Vector, x: Pointer, n: int) -> Vector:
     """Return the sum of log1p(-theta x), as one logarithm of a running product."""
     product, power = splat(1.0), splat(0.0)
@@ -87,5 +90,6 @@ def _sum_log1p(theta: Vector, x: Pointer, n: int) -> Vector:
 def capped_quantiles(n: int, k: float, scale: float, cap: float, quantiles: Pointer) -> None:
     for j in range(0, n, LANES):
         survival = maximum((n - j - 0.5) - lane_numbers(), 0.5) * (1 / n)
-        power = minimum(maximum(-k * log(survival), -700.0), 700.0)
-        store(quantiles, j, minimum(expm1(power) * (scale / k), cap))
+        store(quantiles, j, minimum(maximum(-k * log(survival), -700.0), 700.0))
+    for j in range(0, n, LANES):
+        store(quantiles, j, minimum(expm1(load(quantiles, j)) * (scale / k), cap))
