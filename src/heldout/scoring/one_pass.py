@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from heldout.core import block as numpy_engine
-from heldout.core.block import BlockStats, Estimator
+from heldout.core.block import COLUMN, Estimator
 from heldout.core.mixing import relative_efficiency
 from heldout.core.types import Array, Floats, Indices
 from heldout.scoring.dispatch import BlockScorer, map_blocks
@@ -101,11 +101,13 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
     )
 
     blocks = blocks_of(loglik)
-    columns, totals, influence = BlockStats.blank(loglik.n_draws, loglik.n_obs)
+    columns = np.empty(loglik.n_obs, COLUMN)
+    totals, influence = np.zeros(loglik.n_draws), np.zeros(loglik.n_draws)
     with tracking("Scoring", loglik.n_obs, options.progress) as advance:
         results = map_blocks(task, blocks, options)
         for stats, block in zip(results, blocks, strict=True):
-            columns[block] = stats.columns
+            # NumPy would copy records a field at a time.
+            columns[block].view(float)[:] = stats.columns.view(float)
             totals += stats.totals
             influence += stats.influence
             advance(block.stop - block.start)
