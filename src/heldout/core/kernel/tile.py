@@ -56,6 +56,9 @@ def share_of_next_tile(
     start = corner + width * column_bytes
     if row_bytes < column_bytes:
         return run_at(start + column * column_bytes)
+    if width * column_bytes < _ROW_BYTES:
+        # Such a tile has so many draws that the next would not stay in the cache.
+        return Ahead(pointer_to(corner, np.uint8), 0)
     # The cache line that a row starts in has come with this tile.
     start += 63 + column * n_draws // width * row_bytes
     return Ahead(pointer_to(start, np.uint8), row_bytes)
