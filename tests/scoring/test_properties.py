@@ -139,3 +139,12 @@ def test_absurd_finite_values_are_flagged_not_fatal(criterion):
     score = criterion(values)
     assert not score.reliable
     assert not np.isnan(score.elpd)
+
+
+def test_the_long_blocks_of_an_array_change_nothing_but_rounding():
+    values = -np.square(np.random.default_rng(0).normal(1, 0.1, (1000, 9001)))
+    short = ho.loo(replace(ho.read(values), block_size=64))
+    for threads in (1, 2):
+        long = ho.loo(values, threads=threads)
+        np.testing.assert_array_equal(long.pointwise.elpd, short.pointwise.elpd)
+        assert long.mcse == pytest.approx(short.mcse, rel=1e-12)

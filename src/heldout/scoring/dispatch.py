@@ -1,5 +1,6 @@
 """Scoring every block of columns: on threads here, on an executor, or on Dask."""
 
+import math
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -12,8 +13,10 @@ import numpy as np
 
 from heldout.core.block import BlockStats, Estimator, score_block
 from heldout.core.types import Array, Floats, Indices
+from heldout.scoring.prepare import blocks_of
 from heldout.scoring.validity import check_finite
 from heldout.sources.blocks.dask_arrays import DaskColumns
+from heldout.sources.blocks.grid import InMemory
 from heldout.sources.loglik import Columns, Fetch, LogLik, is_portable, narrowed
 from heldout.support.errors import InputError
 from heldout.support.extras import require
@@ -22,6 +25,8 @@ from heldout.support.workers import current_dask_client, dask_client, submit_eac
 
 # What the blocks being read or sent may take together, however many cores there are.
 _BYTES_AT_ONCE = 2**28
+# This many values take the kernel some 30 ms, which keeps a progress bar and Ctrl-C prompt.
+_MOST_IN_PLACE = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,22 @@ def connect(address: str) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
+def plan_blocks(task: BlockScorer, options: Running) -> list[slice]:
+    """Give each thread just two blocks if they take no memory, as starting one is slow."""
+    loglik, blocks = task.loglik, blocks_of(task.loglik)
+    if not _in_place(task, options):
+        return blocks
+    n_rounds = max(math.ceil(loglik.n_draws * loglik.n_obs / _MOST_IN_PLACE / options.n_threads), 2)
+    width = 16 * math.ceil(loglik.n_obs / (n_rounds * options.n_threads) / 16)
+    return blocks_of(replace(loglik, block_size=max(width, blocks[0].stop)))
+
+
+def _in_place(task: BlockScorer, options: Running) -> bool:
+    loglik = task.loglik
+    plain = task.compiled and not (task.removed or options.executor or loglik.block_size)
+    return plain and isinstance(loglik.fetch, InMemory) and loglik.fetch.in_place
+
+
 def map_blocks(task: BlockScorer, blocks: list[slice], options: Running) -> Iterator[BlockStats]:
     """Yield each block's result in order, so that sums do not depend on who ran what."""
     executor, fetch = options.executor, task.loglik.fetch
@@ -77,7 +98,7 @@ def map_blocks(task: BlockScorer, blocks: list[slice], options: Running) -> Iter
 
     block_bytes = 8 * task.loglik.n_draws * (blocks[0].stop - blocks[0].start)
     at_once = max(_BYTES_AT_ONCE // block_bytes, 2)
-    threads = min(options.n_threads, at_once)
+    threads = options.n_threads if _in_place(task, options) else min(options.n_threads, at_once)
     task = replace(task, loglik=task.loglik.bare(fetch))
     jobs = [partial(task.score, block) for block in blocks]
     if executor is None:

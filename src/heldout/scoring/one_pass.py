@@ -10,8 +10,8 @@ from heldout.core import block as numpy_engine
 from heldout.core.block import COLUMN, Estimator
 from heldout.core.mixing import relative_efficiency
 from heldout.core.types import Array, Floats, Indices
-from heldout.scoring.dispatch import BlockScorer, map_blocks
-from heldout.scoring.prepare import Prepared, blocks_of
+from heldout.scoring.dispatch import BlockScorer, map_blocks, plan_blocks
+from heldout.scoring.prepare import Prepared
 from heldout.scoring.validity import refusal
 from heldout.sources.blocks.joining import picked
 from heldout.sources.loglik import ordered_block_size
@@ -100,7 +100,7 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
         loglik, estimator, counts, data.r_eff(), order, wants_kernel(data), data.removed
     )
 
-    blocks = blocks_of(loglik)
+    blocks = plan_blocks(task, options)
     columns = np.empty(loglik.n_obs, COLUMN)
     totals, influence = np.zeros(loglik.n_draws), np.zeros(loglik.n_draws)
     with tracking("Scoring", loglik.n_obs, options.progress) as advance:

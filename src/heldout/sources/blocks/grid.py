@@ -73,6 +73,13 @@ class InMemory:
         self._n_draws = math.prod(samples)
         self._obs_shape = values.shape[n_sample_axes:]
 
+    @property
+    def in_place(self) -> bool:
+        """Say whether a range of columns is scored where it lies, and so takes no memory."""
+        flags = self._values.flags
+        in_order = flags.c_contiguous or (flags.f_contiguous and self._values.ndim == 2)
+        return in_order and flags.aligned and self._values.dtype in (np.float32, np.float64)
+
     def __call__(self, columns: Columns) -> Array:
         if len(self._obs_shape) == 1:
             block = self._values[..., columns]
