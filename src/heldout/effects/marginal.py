@@ -47,7 +47,7 @@ def marginal_model(integrator: Integrator, stride: int, plain: LogLik) -> Model:
 
 
 def _refit(refit: Refit, kept: Indices, stride: int, rows: Indices, seed: int) -> Floats:
-    return np.asarray(refit(rows, seed))[..., ::stride, kept]
+    return np.asanyarray(refit(rows, seed))[..., ::stride, kept]
 
 
 def _given_effects(model: Model, plain: LogLik, _: Model) -> LogLik:

@@ -19,7 +19,7 @@ from heldout.scoring.findings.draws import draw_findings
 from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.refits.folds import held_out_by_fold, make_folds
-from heldout.scoring.refits.refitting import draws_without, over_folds, unmixed
+from heldout.scoring.refits.refitting import diverged_refit, draws_without, over_folds, unmixed
 from heldout.scoring.smoothing import psis_loo
 from heldout.sources.loglik import LogLik
 from heldout.support.errors import InputError
@@ -84,7 +84,7 @@ def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
     refits = over_folds(model, members, draws_without, options, seed)
 
     batches, reliable, failed = [], np.ones(model.n_obs, dtype=bool), []
-    for fold, (rows, draws) in enumerate(zip(members, refits, strict=True)):
+    for fold, (rows, (draws, _)) in enumerate(zip(members, refits, strict=True)):
         points = draws.reshape(-1, draws.shape[-1])
         equal = partial(same_weights, np.full(len(points), -math.log(len(points))))
         batches += [Batch(r, partial(simulate, points), equal) for r in pieces(rows, len(points))]
@@ -100,6 +100,8 @@ def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
         findings.append(
             Finding("not_converged", message, tuple(np.flatnonzero(~reliable).tolist()))
         )
+    if diverged := [fold for fold, refit in enumerate(refits) if refit.diverged]:
+        findings.append(diverged_refit(f"without fold {listing(diverged)}"))
     assumptions = [f"The model was refitted without each of {len(members):,} folds."]
     if model.dependent:
         assumptions.append("A row's group intercept is given all the other rows of its group.")
@@ -109,7 +111,7 @@ def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
         np.full(model.n_obs, np.nan),
         reliable,
         np.full(model.n_obs, "refit", dtype=object),
-        min(draws[..., 0].size for draws in refits),
+        min(refit.draws[..., 0].size for refit in refits),
         tuple(assumptions),
         tuple(findings),
     )

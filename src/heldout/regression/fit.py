@@ -165,7 +165,8 @@ class Fit(Model):
         """Return `flat_points`, or new posterior draws if those are an approximation's."""
         if self.log_q is None or self.refit is None:
             return self.flat_points
-        return self.refit(np.arange(self.n_obs), self.seed or 0).reshape(self.flat_points.shape)
+        draws = np.asarray(self.refit(np.arange(self.n_obs), self.seed or 0))
+        return draws.reshape(self.flat_points.shape)
 
     def log_lik_of(self, new_data: Any, *, sheet: str | None = None) -> LogLik:
         """Return a separate table's log-likelihood given the fitted rows, for `heldout.lppd`."""

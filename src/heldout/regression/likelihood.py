@@ -18,8 +18,8 @@ from heldout.regression.terms import ETA
 # Sums are taken over tiles of about this many values, which stay in the processor's cache.
 _TILE = 2**15
 _TILE_ROWS = 1024
-# The kernel computes this many points at once, so NumPy is quicker for a few.
-_MANY_POINTS = 8
+# The kernel computes this many points at once, and would waste time and memory on fewer.
+_MANY_POINTS = 32
 
 Selection = Indices | slice
 EVERY = slice(None)

@@ -12,6 +12,7 @@ from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.modes.newton import Mode
 from heldout.core.pareto import k_threshold
 from heldout.core.types import Floats
+from heldout.models.diverged import Diverged
 from heldout.repair.affine import DRAWS_PER_DIMENSION
 from heldout.repair.bridging import bridge
 from heldout.repair.matching import NEGLIGIBLE_ERROR, match_moments
@@ -82,15 +83,22 @@ def describe_failure(error: Exception) -> str:
     return str(error) if isinstance(error, RepairError) else f"{type(error).__name__}: {error}"
 
 
-def refitted(refit: Callable[[int], Floats], dim: int, rng: np.random.Generator) -> Floats:
-    """Run a model's own sampler, and return its checked draws as (chain, draw, dim)."""
-    draws = np.asarray(refit(int(rng.integers(2**31))), dtype=np.float64)
+class Resampled(NamedTuple):
+    draws: Floats
+    """They are shaped (chain, draw, dim)."""
+    diverged: bool = False
+
+
+def refitted(refit: Callable[[int], Floats], dim: int, rng: np.random.Generator) -> Resampled:
+    """Run a model's own sampler, and check its draws."""
+    returned = refit(int(rng.integers(2**31)))
+    draws = np.asarray(returned, dtype=np.float64)
     draws = draws[None] if draws.ndim == 2 else draws
     if draws.ndim != 3 or draws.shape[-1] != dim or draws.shape[1] < 4:
         raise RepairError(f"refit returned the shape {draws.shape}, not (chain, draw, {dim})")
     if not np.isfinite(draws).all():
         raise RepairError("refit returned draws that are not finite")
-    return draws
+    return Resampled(draws, isinstance(returned, Diverged))
 
 
 def _over_modes(
@@ -152,10 +160,10 @@ def _sampled(
     pair: PosteriorPair, particles: Particles, rng: np.random.Generator
 ) -> Iterator[LogRatio]:
     if pair.refit is not None:
-        draws = refitted(pair.refit, particles.points.shape[1], rng)
+        draws, diverged = refitted(pair.refit, particles.points.shape[1], rng)
         points = draws.reshape(-1, draws.shape[-1])
         tilt = evaluated(pair.tilt, points).reshape(len(draws), -1)
-        if not r_hat(np.clip(tilt, -1e300, 1e300)) > HIGHEST_R_HAT:
+        if not (diverged or r_hat(np.clip(tilt, -1e300, 1e300)) > HIGHEST_R_HAT):
             yield bridge(pair, particles, points, n_chains=len(draws))
         if tilt.max() == math.inf:
             return  # The target has mass where the base has none, and tempering cannot go there.

@@ -10,9 +10,9 @@ from heldout.core.smoothing import smooth
 from heldout.core.types import Floats, Indices
 from heldout.labels.groups import Groups
 from heldout.models.model import Model
-from heldout.repair.methods import refitted
+from heldout.repair.methods import Resampled, refitted
 from heldout.repair.modes import draws_over_modes, probes, shifts_mode
-from heldout.repair.posteriors import Particles, PosteriorPair, evaluated
+from heldout.repair.posteriors import Particles, PosteriorPair, RepairError, evaluated
 from heldout.repair.tempering import MOST_MOVES, Metropolis, temper
 
 _CHEAP_PASS, _FEWEST_MOVED = 8e6, 1000
@@ -102,18 +102,18 @@ class Omission:
         powers = np.concatenate([self.model.weights[seen], np.ones(len(unit))])
         return replace(pair, tilt=Omission(self.model, back, shares=powers).term, refit=None)
 
-    def draws(self, full: Floats, rng: np.random.Generator) -> Floats:
-        """Sample this posterior as (chain, draw, dim), by refitting or by tempering `full`."""
+    def draws(self, full: Floats, rng: np.random.Generator) -> Resampled:
+        """Sample this posterior, by refitting or by tempering `full`."""
         pair, modes = self.posteriors(), self.model.modes
         # Another library's sampler would stay in the mode that it starts in.
         if modes and not self.model.evaluation.built_in:
             with np.errstate(all="ignore"):
                 tilts = pair.tilt(probes(modes))
             if shifts_mode(modes, np.concatenate(full), tilts)[0]:
-                return draws_over_modes(pair.tilted, modes, full, rng)
+                return Resampled(draws_over_modes(pair.tilted, modes, full, rng))
         if pair.refit is not None:
             return refitted(pair.refit, full.shape[-1], rng)
-        return temper(pair, particles_of(pair, full), rng).points[None]
+        return Resampled(temper(pair, particles_of(pair, full), rng).points[None])
 
     def _tilt(self, points: Floats) -> Floats:
         return -self.term(points)
@@ -179,7 +179,10 @@ def true_draws(model: Model, rng: np.random.Generator) -> Floats:
         return model.points
     pair = Omission(model, _NONE).posteriors()
     if pair.refit is not None:
-        return refitted(pair.refit, model.points.shape[-1], rng)
+        draws, diverged = refitted(pair.refit, model.points.shape[-1], rng)
+        if diverged:
+            raise RepairError("its sampler diverged")
+        return draws
     particles = particles_of(pair, model.points)
     # Half the correction keeps enough distinct draws to shape a proposal; the moves do the rest.
     weights = np.exp(smooth((particles.base - model.log_q.ravel()) / 2).log_weights)

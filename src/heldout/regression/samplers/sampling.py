@@ -11,6 +11,7 @@ from heldout.core.samplers.conjugate import draw_linear_model
 from heldout.core.samplers.hamiltonian import hamiltonian
 from heldout.core.samplers.independence import independence
 from heldout.core.types import Floats, Indices
+from heldout.models.diverged import marked
 from heldout.regression.posterior import Posterior
 from heldout.regression.samplers.convergence import LEAST_ESS, missed_share, mixing
 from heldout.regression.samplers.modes import all_modes
@@ -18,6 +19,7 @@ from heldout.regression.samplers.multilevel import laplace_fits, sample_effects
 from heldout.regression.samplers.settings import Settings
 from heldout.regression.samplers.shrinkage import sample_shrunken
 from heldout.regression.terms import ETA
+from heldout.sources.sampler_findings import finding_of_divergences
 from heldout.support.errors import InputError
 from heldout.support.progress import tracking
 
@@ -120,7 +122,8 @@ class Refit:
                     f"A refit to {len(kept):,} rows did not converge (R-hat {worst:.2f}). Leave "
                     "fewer rows out, or give tighter priors."
                 )
-        return chains.points
+        n_draws = self.length.chains * self.length.draws
+        return marked(chains.points, finding_of_divergences(chains.divergences, n_draws))
 
 
 def _sparse(

@@ -37,6 +37,7 @@ class ForecastSeries:
     n_draws: int = 0
     unmixed_rows: list[int] = field(default_factory=list)
     """The refits to the rows before these had too high an R-hat."""
+    diverged_rows: list[int] = field(default_factory=list)
 
 
 class _Origin:
@@ -71,10 +72,13 @@ def forecast_series(
             future = Omission(model, np.arange(row, model.n_obs))
             if origin is None or _too_heavy(origin.log_ratios):
                 series.variance += 0.0 if origin is None else origin.variance
-                origin = _Origin(future, draws_without(future, full, rng))
+                draws, diverged = draws_without(future, full, rng)
+                origin = _Origin(future, draws)
                 series.n_fits += 1
                 if unmixed(origin.draws):
                     series.unmixed_rows.append(row)
+                if diverged:
+                    series.diverged_rows.append(row)
             ahead = future.held_out_terms(origin.points, [np.arange(row, row + horizon)])[:, 0]
             forecast = _predict(origin, ahead, row, horizon, rng if options.repair else None)
             series.forecasts.append(forecast)

@@ -23,7 +23,7 @@ from heldout.scoring.groups import grouped
 from heldout.scoring.one_pass import DrawSummary, summarise_draws
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare
-from heldout.scoring.refits.refitting import draws_without
+from heldout.scoring.refits.refitting import diverged_refit, draws_without
 from heldout.sources.loglik import Columns, LogLik, as_indices
 from heldout.sources.read import read
 from heldout.support.errors import InputError
@@ -86,7 +86,7 @@ def score_with_model(
         if attempt.estimate is not None:
             return _bridged_to_full(attempt.estimate)
 
-    draws = draws_without(omission, full, rng)
+    draws, diverged = draws_without(omission, full, rng)
     points = draws.reshape(-1, draws.shape[-1])
 
     def fetch(columns: Columns) -> Floats:
@@ -95,6 +95,8 @@ def score_with_model(
     layout = Layout.of_labels(model.layout.describe([unit[0] for unit in members]))
     loglik = LogLik(fetch=fetch, layout=layout, n_draws=len(points), n_chains=len(draws))
     scores, summary, noisy = _averaged(loglik)
+    if diverged:
+        scores.findings.append(diverged_refit("without it"))
     shifting = _shifting_mode(omission, members, points)
     scores.reliable[shifting] = False
 

@@ -18,7 +18,7 @@ from heldout.scoring.findings.weights import beyond_refit_draws
 from heldout.scoring.integration.plan import for_refits
 from heldout.scoring.options import Options
 from heldout.scoring.refits.forecasts import forecast_series
-from heldout.scoring.refits.refitting import prepare_model, starting_draws
+from heldout.scoring.refits.refitting import diverged_refit, prepare_model, starting_draws
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 from heldout.support.seeds import settled_seed
@@ -87,6 +87,7 @@ def lfo_score(source: Any, options: Options) -> Score:
             integration,
             future_in_fits,
             _unmixed(series.unmixed_rows),
+            _diverged(series.diverged_rows),
             _changes_mode(model, start),
             beyond_refit_draws(data, np.flatnonzero(~reliable), has_model=True),
         ),
@@ -108,6 +109,10 @@ def _unmixed(rows: list[int]) -> Finding | None:
         f"The refit to the first {listing(rows, 'or')} rows has an R-hat above {HIGHEST_R_HAT}. So "
         "few rows may leave the posterior ill-defined: start later, or use tighter priors.",
     )
+
+
+def _diverged(rows: list[int]) -> Finding | None:
+    return diverged_refit(f"to the first {listing(rows, 'or')} rows") if rows else None
 
 
 def _future_in_fits(model: Model) -> Finding | None:

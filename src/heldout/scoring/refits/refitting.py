@@ -10,8 +10,10 @@ from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.types import Floats, Indices
 from heldout.models.model import Model, model_of
 from heldout.repair.checks import bounding_units, check_density_fits_draws
+from heldout.repair.methods import Resampled
 from heldout.repair.omission import Omission, true_draws
 from heldout.repair.posteriors import RepairError
+from heldout.results.finding import Finding
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.support.errors import InputError, concerning
@@ -48,7 +50,7 @@ def starting_draws(model: Model, seed: int) -> Floats:
     return draws
 
 
-def draws_without(omission: Omission, full: Floats, rng: np.random.Generator) -> Floats:
+def draws_without(omission: Omission, full: Floats, rng: np.random.Generator) -> Resampled:
     """Refit without some observations. `full` are draws from the posterior of all the data."""
     try:
         return omission.draws(full, rng)
@@ -83,6 +85,14 @@ def run_folds(jobs: Sequence[Callable[[], T]], options: Options, *, thread_safe:
 def unmixed(draws: Floats) -> bool:
     """Tell whether any parameter of (chain, draw, dim) draws has too high an R-hat."""
     return any(r_hat(chains) > HIGHEST_R_HAT for chains in np.moveaxis(draws, -1, 0))
+
+
+def diverged_refit(which: str) -> Finding:
+    return Finding(
+        "divergences",
+        f"The refit {which} diverged, so it may have missed part of its posterior. Reparameterise, "
+        "as with non-centred group effects, or use tighter priors.",
+    )
 
 
 def _in_fold(fold: int, job: Callable[[], T]) -> T:

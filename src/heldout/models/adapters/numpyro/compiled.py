@@ -15,6 +15,8 @@ from heldout.models.adapters.compiled import Compiled, other_density
 from heldout.models.adapters.numpyro.generative import NumpyroGenerative
 from heldout.models.adapters.numpyro.program import SAME_ARGUMENTS, NumpyroProgram
 from heldout.models.adapters.numpyro.terms import NumpyroTerms
+from heldout.models.diverged import marked
+from heldout.sources.sampler_findings import divergence_finding
 
 # Batches are padded to one size, so that JAX compiles each function once.
 _LARGEST_BATCH, _BATCH_VALUES = 128, 2**16
@@ -93,7 +95,8 @@ class CompiledNumpyro(Compiled):
         with self.program.precision():
             keys = jax.random.split(jax.random.key(seed), n_chains)
             chains = [run(keys[c], self.points[c, -1], omitted) for c in range(n_chains)]
-        return np.stack([np.asarray(chain)[-n_draws:] for chain in chains], dtype=np.float64)
+        draws, diverging = (np.array(part)[:, -n_draws:] for part in zip(*chains, strict=True))
+        return marked(draws.astype(np.float64), divergence_finding(diverging))
 
     @cached_property
     def _functions(self) -> _Functions:
@@ -168,7 +171,7 @@ class CompiledNumpyro(Compiled):
 
         def step(state: Any, _: None) -> tuple[Any, Any]:
             state = kernel.sample(state, (), {})
-            return state, state.z
+            return state, (state.z, state.diverging)
 
         kernel = NUTS(potential_fn=potential, target_accept_prob=0.9)
         state = kernel.init(key, self.n_warmup, start, (), {})

@@ -23,6 +23,7 @@ from heldout.models.adapters.points import in_batches, probed
 from heldout.models.adapters.pymc.graph import Graph, Nuts
 from heldout.models.adapters.pymc.run import Run
 from heldout.models.adapters.pymc.terms import PymcTerms, with_all_data
+from heldout.models.diverged import marked
 from heldout.models.model import Model
 from heldout.results.description import Description, sampled_by, stated_likelihood
 from heldout.sources.sampler_findings import divergence_finding
@@ -107,7 +108,8 @@ class _CompiledPymc(Compiled):
         return draws
 
     def sample(self, omitted: Floats, seed: int) -> Floats:
-        return self._nuts(omitted, self.points[:, -1], self.points.shape[1], seed)[0]
+        draws, diverging = self._nuts(omitted, self.points[:, -1], self.points.shape[1], seed)
+        return marked(draws, divergence_finding(diverging))
 
     def resample(self) -> Flags:
         """Replace the draws by those of NUTS, started from them, and say which diverged."""

@@ -11,6 +11,7 @@ from heldout.models.adapters.stan.likelihood.remainder import Remainder
 from heldout.models.adapters.stan.running.engine import Engine
 from heldout.models.adapters.stan.running.sampling import sample
 from heldout.models.correlated import Conditionals
+from heldout.models.diverged import marked
 from heldout.results.finding import Finding
 from heldout.support.errors import InputError
 
@@ -62,13 +63,13 @@ class StanLikelihood:
             "heldout_power": self.weights[kept],
         }
         posterior = Engine(self.refitting, {**self.terms.data, **chosen})
-        points, _ = sample(posterior, seed)
+        points, divergences = sample(posterior, seed)
         if not self.adds_up(posterior, points[:, -1], kept):
             raise InputError(
                 "The program does not give the right density with some terms switched off, so it "
                 "cannot be refitted. Pass kfold a function that refits it."
             )
-        return points
+        return marked(points, divergences)
 
     def adds_up(self, posterior: Engine, points: Floats, kept: Indices | None = None) -> bool:
         """Tell whether a density less its terms is the remainder, up to a constant and rounding."""
