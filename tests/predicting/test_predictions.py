@@ -324,3 +324,14 @@ def test_bad_input(change, message):
     log_lik, given, _ = normal_mean()
     with pytest.raises(ho.InputError, match=message):
         predictions(log_lik, **given | change)
+
+
+def test_a_certain_outcome_has_a_probability_of_1_and_no_spread():
+    x = np.random.default_rng(0).normal(size=200)
+    result = predictions(
+        ho.fit(
+            "y ~ x", {"x": np.r_[x, 20:40], "y": np.r_[x, 20:40] > 0}, family="bernoulli", seed=1
+        )
+    )
+    assert result.mean.max() == 1
+    assert result.sd.min() == 0

@@ -142,6 +142,8 @@ def _assembled(
     mean, sd, distance, spread = (summary[n].copy() for n in ("mean", "sd", "distance", "spread"))
     binary = bool(summary["binary"].all() and np.isin(y, (0, 1)).all())
     if binary and summaries.exact_means.all():
+        # Rounding in the weights can carry a certainty past 1.
+        mean = np.minimum(mean, 1)
         distance, spread = np.abs(y - mean), 2 * mean * (1 - mean)
         sd = np.sqrt(spread / 2)
     if no_mean is not None:
