@@ -5,11 +5,13 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from numbers import Integral
 from typing import Any, TypeVar
 
+from heldout.support.blas import sharing_cores
 from heldout.support.errors import InputError
 from heldout.support.progress import tracking
 from heldout.support.workers import NotSent, submit_jobs
@@ -61,7 +63,7 @@ class Running:
         """Yield them instead, with at most `ahead` tasks begun and not yet yielded."""
         threads = self.n_threads if thread_safe else 1
         if self.executor is None or not jobs:
-            return on_threads(jobs, threads, ahead)
+            return _sharing_cores(jobs, min(threads, len(jobs)), ahead)
         if not self.on_other_processes:
             return in_order(map(self.executor.submit, jobs), ahead)
         runs = in_order(submit_jobs(self.executor, jobs, thread_safe=thread_safe), ahead)
@@ -79,6 +81,11 @@ def finished_here(
             n_done += 1
     except NotSent:
         yield from on_threads(jobs[n_done:], threads, ahead=3 * threads)
+
+
+def _sharing_cores(jobs: Sequence[Callable[[], T]], threads: int, ahead: int) -> Iterator[T]:
+    with sharing_cores(threads) if threads > 1 else nullcontext():
+        yield from on_threads(jobs, threads, ahead)
 
 
 def on_threads(jobs: Sequence[Callable[[], T]], threads: int, ahead: int) -> Iterator[T]:
