@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import heldout as ho
-from heldout.core.canonical import CanonicalRows
+from heldout.core.canonical import BINOMIAL, POISSON, CanonicalRows
 from heldout.core.kernel import terms
 from heldout.families import FAMILIES
 from heldout.families.family import Terms
@@ -15,23 +15,23 @@ from heldout.regression import compiled
 ETAS = np.r_[-800, -700, -40, np.linspace(-9, 9, 37), 0, 1e-9, 25, 40, 700, 800]
 
 
-def terms_at(etas, y, trials, binomial):
+def terms_at(etas, y, trials, form):
     ones = np.ones(1)
-    rows = CanonicalRows(ones[:, None], 0 * ones, y * ones, trials * ones, 0 * ones, binomial)
-    return terms.pointwise(etas[:, None], rows)[:, 0]
+    rows = CanonicalRows(ones[:, None], 0 * ones, y * ones, trials * ones, 0 * ones, form)
+    return terms.pointwise(etas[:, None], ones, rows)[:, 0]
 
 
 @pytest.mark.parametrize(("y", "trials"), [(0, 1), (1, 1), (3, 10), (10**9, 10**9)])
 def test_binomial_terms_keep_their_digits_in_both_tails(y, trials):
     exact = y * special.log_expit(ETAS) + (trials - y) * special.log_expit(-ETAS)
-    assert_allclose(terms_at(ETAS, y, trials, binomial=True), exact, rtol=1e-13, atol=1e-290)
+    assert_allclose(terms_at(ETAS, y, trials, form=BINOMIAL), exact, rtol=1e-13, atol=1e-290)
 
 
 def test_poisson_terms_keep_their_digits_up_to_overflow():
     with np.errstate(over="ignore"):
-        assert_allclose(terms_at(ETAS, 0, 1, binomial=False), -np.exp(ETAS), 1e-13, 1e-290)
-    assert_allclose(terms_at(ETAS[3:-4], 0, 1, binomial=False), -np.exp(ETAS[3:-4]), 2e-15)
-    assert np.isnan(terms_at(np.array([np.nan]), 0, 1, binomial=False))
+        assert_allclose(terms_at(ETAS, 0, 1, form=POISSON), -np.exp(ETAS), 1e-13, 1e-290)
+    assert_allclose(terms_at(ETAS[3:-4], 0, 1, form=POISSON), -np.exp(ETAS[3:-4]), 2e-15)
+    assert np.isnan(terms_at(np.array([np.nan]), 0, 1, form=POISSON))
 
 
 def table(n=61):
@@ -55,6 +55,11 @@ def table(n=61):
         ("y ~ x", "negbin", None),
         ("y ~ x; phi ~ t", "negbin", None),
         ("rest ~ x", "zip", None),
+        ("t ~ x + offset(b)", "gaussian", None),
+        ("log(t) ~ x", "gaussian", None),
+        ("t ~ x", "gaussian", "log"),
+        ("t ~ x; sigma ~ x", "gaussian", None),
+        ("t ~ x", "lognormal", None),
     ],
 )
 def test_a_model_is_the_same_whether_or_not_it_counts_as_large(monkeypatch, formula, family, link):
@@ -84,3 +89,11 @@ def test_counts_follow_their_distribution(mean, phi):
     draws = compiled.simulate(family, many, np.random.default_rng(0)).ravel()
     shares = (draws[:, None] <= y).mean(axis=0)
     assert_allclose(shares, law.cdf(y), atol=2 / np.sqrt(len(draws)))
+
+
+def test_a_large_model_with_a_known_sigma(monkeypatch):
+    monkeypatch.setattr(compiled, "MANY_ROWS", 1)
+    data = table()
+    fit = ho.fit("x ~ 1", data, sigma="t", seed=1)
+    exact = stats.norm.logpdf(data["x"], fit.draws["Intercept"][..., None], data["t"])
+    assert_allclose(fit.to_loglik().to_numpy(), exact, rtol=1e-12)

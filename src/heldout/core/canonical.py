@@ -1,21 +1,24 @@
-"""A form of a regression's likelihood that is simple enough for `core.kernel.terms`."""
+"""Regressions with a canonical link, whose terms are simple enough for `core.kernel.terms`."""
 
 from typing import NamedTuple
 
 from heldout.core.types import Floats, Indices
 
+POISSON, BINOMIAL, NORMAL = range(3)
+"""Less its constant, a term is y eta - exp(eta), or y eta - trials log(1 + exp(eta)), or
+-((y - eta) / sigma)^2 / 2 - log(sigma)."""
+
 
 class CanonicalRows(NamedTuple):
-    """Each row's term is y eta - trials b(eta) + constant, with eta = matrix @ beta + offset."""
+    """Each row has eta = matrix @ beta + offset."""
 
     matrix: Floats
     offsets: Floats
     y: Floats
     trials: Floats
     constants: Floats
-    binomial: bool
-    """The cumulant b is log(1 + exp(eta)) if this is true, and otherwise Poisson's exp(eta)."""
+    form: int
 
     def take(self, rows: Indices) -> "CanonicalRows":
         matrix, offsets, y, trials, constants = (values[rows] for values in self[:5])
-        return CanonicalRows(matrix, offsets, y, trials, constants, self.binomial)
+        return CanonicalRows(matrix, offsets, y, trials, constants, self.form)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
+from heldout.core import canonical
 from heldout.core.types import Flags, Floats
 from heldout.families.counts import log_coefficient, log_coefficient_slope
 from heldout.families.family import Extra, Family, Params, is_count, logistic, softplus
@@ -38,8 +39,8 @@ class Binomial(Family):
         trials = self.trials(params)
         return -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
 
-    def canonical(self, params: Params) -> tuple[Floats, bool] | None:
-        return self.trials(params), True
+    def canonical_form(self) -> int | None:
+        return canonical.BINOMIAL
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return y - self.mean(eta, params)
@@ -105,7 +106,7 @@ class BetaBinomial(Binomial):
         gap = log_coefficient_slope(y, a) - log_coefficient_slope(self.trials(params) - y, b)
         return super().slope(y, eta, params) + gap * a * b / params["phi"]
 
-    canonical, curvature = Family.canonical, Family.curvature
+    canonical_form, curvature = Family.canonical_form, Family.curvature
 
     def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
         (a, b), trials, phi = _beta_shapes(eta, params), self.trials(params), params["phi"]

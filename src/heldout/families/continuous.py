@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
+from heldout.core import canonical
 from heldout.core.logspace import log_mean_exp
 from heldout.core.types import Floats
 from heldout.families.family import Extra, Family, Params
@@ -42,6 +43,9 @@ class Gaussian(_Location):
 
     def constant(self, y: Floats, params: Params) -> Floats:
         return -np.log(params["sigma"]) - _LOG_ROOT_TWO_PI
+
+    def canonical_form(self) -> int | None:
+        return None if self.on_log_scale else canonical.NORMAL
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return (y - eta) / params["sigma"] ** 2

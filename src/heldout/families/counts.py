@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from heldout.core import canonical
 from heldout.core.logspace import log_sum_exp
 from heldout.core.types import Flags, Floats, Indices
 from heldout.families.family import (
@@ -55,8 +56,8 @@ class Poisson(_Counts):
     def constant(self, y: Floats, params: Params) -> Floats:
         return -special.gammaln(y + 1)
 
-    def canonical(self, params: Params) -> tuple[Floats, bool]:
-        return np.ones(1), False
+    def canonical_form(self) -> int:
+        return canonical.POISSON
 
     def count_dispersion(self, params: Params) -> Floats:
         return _ZERO

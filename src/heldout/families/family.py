@@ -148,8 +148,8 @@ class Family(Likelihood):
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         """Return P(Y <= y). For counts, y may be -1."""
 
-    def canonical(self, params: Params) -> tuple[Floats, bool] | None:
-        """Return `trials` and `binomial`, if the likelihood has the form of `CanonicalRows`."""
+    def canonical_form(self) -> int | None:
+        """Return which form in `core.canonical` the likelihood has, if any."""
         return None
 
     def count_dispersion(self, params: Params) -> Floats | None:

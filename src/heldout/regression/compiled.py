@@ -1,12 +1,25 @@
-"""A large regression's draws and CDF through `core.kernel`, where its family allows."""
+"""A large regression's terms, draws and CDF through `core.kernel`, where its family allows."""
 
 import numpy as np
 
 from heldout.core.types import Flags, Floats
 from heldout.families.family import Family, Params, Terms
+from heldout.regression.parameters import Values
+from heldout.regression.terms import ETA
 
 MANY_ROWS = 2000
 """From here on a kernel pays for loading Numba, which scoring will do in any case."""
+# With more, the product with the coefficients is nearly all of the work, and BLAS does it better.
+_MOST_COLUMNS = 200
+
+
+def pays_for(matrix: Floats) -> bool:
+    return len(matrix) >= MANY_ROWS and matrix.shape[1] <= _MOST_COLUMNS
+
+
+def arguments(values: Values) -> tuple[Floats, Floats]:
+    """Return the coefficients and sigma, as `core.kernel.terms` takes them."""
+    return values.coefficients[ETA], values.extras.get("sigma", np.ones((1, 1)))[:, 0]
 
 
 def cdf(family: Family, y: Floats, eta: Floats, params: Params) -> Floats:

@@ -101,7 +101,7 @@ class Independent:
         if values.n_points >= _MANY_POINTS and self._canonical:
             from heldout.core.kernel.terms import pointwise
 
-            return pointwise(values.coefficients[ETA], self._canonical.take(rows))
+            return pointwise(*compiled.arguments(values), self._canonical.take(rows))
         terms = np.empty((values.n_points, len(rows)))
         for points, part in _tiles(*terms.shape):
             terms[points, part] = self.family.log_prob(*self.data.terms(values, rows[part], points))
@@ -120,7 +120,7 @@ class Independent:
         if values.n_points >= _MANY_POINTS and self._canonical:
             from heldout.core.kernel import terms
 
-            return terms.total(values.coefficients[ETA], self._canonical)
+            return terms.total(*compiled.arguments(values), self._canonical)
         total = np.full(values.n_points, self._fixed_total)
         for points, rows in self._tiles(values):
             total[points] += self._tile_total(*self.data.terms(values, rows, points))
@@ -208,11 +208,15 @@ class Independent:
     @cached_property
     def _canonical(self) -> CanonicalRows | None:
         """The kernel computes the terms from these, where it can and where that pays."""
-        data, form = self.data, self.family.canonical(self.data.given)
-        if form is None or data.groups or len(data) < compiled.MANY_ROWS:
+        data, form = self.data, self.family.canonical_form()
+        other_terms = data.groups or len(data.matrices) > 1 or "sigma" in data.given
+        if form is None or other_terms or not compiled.pays_for(data.matrices[ETA]):
             return None
-        trials, binomial = form
-        constants = self.family.constant(data.y, data.given) + data.log_jacobian
+        params = {"trials": np.ones(1), "sigma": np.ones(1)} | data.given
+        trials, constants = (
+            params["trials"],
+            self.family.constant(data.y, params) + data.log_jacobian,
+        )
         matrix, offsets, y, trials, constants = (
             np.ascontiguousarray(values, float)
             for values in (
@@ -220,7 +224,7 @@ class Independent:
                 *np.broadcast_arrays(data.offsets[ETA], data.y, trials, constants),
             )
         )
-        return CanonicalRows(matrix, offsets, y, trials, constants, binomial)
+        return CanonicalRows(matrix, offsets, y, trials, constants, form)
 
     @cached_property
     def _log_jacobian(self) -> float:

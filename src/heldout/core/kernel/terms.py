@@ -1,4 +1,4 @@
-"""The log-likelihood of a binomial or Poisson regression, in one pass from its coefficients.
+"""The log-likelihood of a canonical regression, in one pass from its coefficients.
 
 Its twin is `Family.log_prob`. The linear predictors never leave the nearest cache.
 """
@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from heldout.core.canonical import CanonicalRows
+from heldout.core.canonical import BINOMIAL, NORMAL, CanonicalRows
 from heldout.core.kernel.compiling import FLAG, FLOATS, MATRIX, VECTOR, WHOLE, kernel
 from heldout.core.kernel.elementary import exp, log1p_to_one
 from heldout.core.kernel.simd import (
@@ -30,20 +30,23 @@ from heldout.core.types import Floats
 _PANEL, _BAND = 4 * LANES, 16
 
 
-def pointwise(coefficients: Floats, rows: CanonicalRows) -> Floats:
+def pointwise(coefficients: Floats, sigma: Floats, rows: CanonicalRows) -> Floats:
     """Return the terms as (point, row), for coefficients that are (point, column)."""
-    panels, width = _in_panels(coefficients)
-    terms = aligned(len(rows.y) * width)
-    _terms(panels, width, *rows, False, aligned(2 * _BAND * _PANEL), terms)
-    return terms.reshape(-1, width)[:, : len(coefficients)].T
+    return _computed(coefficients, sigma, rows, summed=False).T
 
 
-def total(coefficients: Floats, rows: CanonicalRows) -> Floats:
+def total(coefficients: Floats, sigma: Floats, rows: CanonicalRows) -> Floats:
     """Return the sum of the terms at each point."""
+    return _computed(coefficients, sigma, rows, summed=True)[0]
+
+
+def _computed(coefficients: Floats, sigma: Floats, rows: CanonicalRows, *, summed: bool) -> Floats:
     panels, width = _in_panels(coefficients)
-    totals = np.zeros(width)
-    _terms(panels, width, *rows, True, aligned(2 * _BAND * _PANEL), totals)
-    return totals[: len(coefficients)]
+    scales = np.ones((2, width))
+    scales[:, : len(sigma)] = 1 / sigma, np.log(sigma)
+    results = np.zeros(width) if summed else aligned(len(rows.y) * width)
+    _terms(panels, scales, *rows, summed, aligned(2 * _BAND * _PANEL), results)
+    return results.reshape(-1, width)[:, : len(coefficients)]
 
 
 def _in_panels(coefficients: Floats) -> tuple[Floats, int]:
@@ -57,22 +60,25 @@ def _in_panels(coefficients: Floats) -> tuple[Floats, int]:
     return panels, len(padded)
 
 
-@kernel("large fits", FLOATS, WHOLE, MATRIX, *[VECTOR] * 4, FLAG, FLAG, FLOATS, FLOATS)
+@kernel("large fits", FLOATS, MATRIX, MATRIX, *[VECTOR] * 4, WHOLE, FLAG, FLOATS, FLOATS)
 def _terms(
     panels: Floats,
-    width: int,
+    scales: Floats,
     matrix: Floats,
     offsets: Floats,
     y: Floats,
     trials: Floats,
     constants: Floats,
-    binomial: bool,
+    form: int,
     summed: bool,
     tile: Floats,
     results: Floats,
 ) -> None:
-    """Each step has a short loop of its own over a tile, so that many values are in flight."""
-    n_rows, n_columns = matrix.shape
+    """Fill `results`. The rows of `scales` hold each point's 1 / sigma and log(sigma).
+
+    Each step has a short loop of its own over a tile, so that many values are in flight.
+    """
+    (n_rows, n_columns), width = matrix.shape, scales.shape[1]
     etas, powers = start_of(tile), offset(start_of(tile), _BAND * _PANEL)
     for first in range(0, n_rows, _BAND):
         height = min(_BAND, n_rows - first)
@@ -82,23 +88,27 @@ def _terms(
                 row = offset(start_of(matrix), i * n_columns)
                 _linear(row, n_columns, offsets[i], panel, offset(etas, (i - first) * _PANEL))
 
-            for s in range(0, height * _PANEL, LANES):
+            for s in range(0, 0 if form == NORMAL else height * _PANEL, LANES):
                 eta = load(etas, s)
-                power = minimum(eta, 0.0 - eta) if binomial else eta
+                power = minimum(eta, 0.0 - eta) if form == BINOMIAL else eta
                 store(powers, s, where(power < 709.0, exp(maximum(power, -700.0)), math.inf))
 
             for i in range(first, first + height):
                 target = offset(start_of(results), point if summed else i * width + point)
-                successes, size, constant = y[i], trials[i], constants[i]
+                own_y, size, constant = y[i], trials[i], constants[i]
                 for s in range(0, _PANEL, LANES):
                     at = (i - first) * _PANEL + s
-                    eta, power = load(etas, at), load(powers, at)
-                    if binomial:
+                    eta = load(etas, at)
+                    if form == NORMAL:
+                        z = (own_y - eta) * load(start_of(scales), point + s)
+                        term = -0.5 * z * z - load(start_of(scales), width + point + s)
+                    elif form == BINOMIAL:
                         # In this form nothing cancels.
-                        slope = where(eta < 0.0, successes, successes - size)
-                        term = slope * eta - size * log1p_to_one(power) + constant
+                        slope = where(eta < 0.0, own_y, own_y - size)
+                        term = slope * eta - size * log1p_to_one(load(powers, at))
                     else:
-                        term = successes * eta - power + constant
+                        term = own_y * eta - load(powers, at)
+                    term += constant
                     store(target, s, load(target, s) + term if summed else term)
 
 
