@@ -335,3 +335,27 @@ def test_a_certain_outcome_has_a_probability_of_1_and_no_spread():
     )
     assert result.mean.max() == 1
     assert result.sd.min() == 0
+
+
+def test_a_count_that_is_nearly_always_0_may_still_have_a_heavy_tailed_mean():
+    """The first row's log rate has an SD of several units, far beyond the other rows."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    y = rng.poisson(np.exp(1 - 0.25 * x))
+    x[0], y[0] = 100, 0
+    with pytest.warns(ho.HeldoutWarning, match="extreme draws"):
+        result = predictions(
+            ho.fit("y ~ x", {"x": x, "y": y}, family="poisson", prior_sd=5, seed=1)
+        )
+    assert np.flatnonzero(~result.mean_reliable).tolist() == [0]
+
+
+def test_one_huge_stored_count_among_zeros_decides_a_mean():
+    log_lik, given, _ = normal_mean()
+    rng = np.random.default_rng(0)
+    given |= {"y": rng.poisson(2, 30), "y_rep": rng.poisson(2, log_lik.shape)}
+    assert predictions(log_lik, **given).reliable
+    given["y_rep"][..., 3] = 0
+    given["y_rep"][0, 0, 3] = 10**5
+    with pytest.warns(ho.HeldoutWarning, match="extreme draws"):
+        assert np.flatnonzero(~predictions(log_lik, **given).mean_reliable).tolist() == [3]

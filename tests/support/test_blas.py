@@ -1,7 +1,7 @@
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from heldout.support.blas import sharing_cores
+from heldout.support.blas import limited_to
 from heldout.support.running import Running
 
 
@@ -11,7 +11,7 @@ def blas_threads():
 
 @pytest.fixture(autouse=True)
 def two_threads(monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("heldout.support.running._n_cores", lambda: 2)
     with threadpool_limits(2, "blas"):
         if blas_threads() != {2}:
             pytest.skip("this BLAS has no threads to set")
@@ -25,7 +25,7 @@ def test_jobs_on_threads_share_the_cores_and_then_give_them_back():
 
 
 def test_overlapping_calls_leave_the_users_setting():
-    first, second = sharing_cores(2), sharing_cores(2)
+    first, second = limited_to(1), limited_to(1)
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)

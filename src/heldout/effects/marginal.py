@@ -47,6 +47,7 @@ def marginal_model(integrator: Integrator, stride: int, plain: LogLik) -> Model:
 
 
 def _refit(refit: Refit, kept: Indices, stride: int, rows: Indices, seed: int) -> Floats:
+    # A plain array would lose the mark of a run that diverged.
     return np.asanyarray(refit(rows, seed))[..., ::stride, kept]
 
 

@@ -17,6 +17,9 @@ class Predictive(Protocol):
     the log-likelihood are. A model that can only simulate returns None for the rest.
     """
 
+    bounded: bool
+    """This is true if the outcome is known to be one of a few categories, or a count of trials."""
+
     def expected(self, points: Floats, indices: Indices) -> Floats | None: ...
 
     def simulate(self, points: Floats, indices: Indices, rng: np.random.Generator) -> Floats: ...

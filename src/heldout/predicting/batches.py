@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.forecasts import summary
+from heldout.core.forecasts.rare_counts import RareCounts
 from heldout.core.forecasts.summary import Forecasts, Weighting
 from heldout.core.logspace import softmax
 from heldout.core.types import Flags, Floats, Indices
@@ -45,6 +46,8 @@ class Summariser(NamedTuple):
     seed: int
     options: Options
     compiled: bool
+    rare_counts: RareCounts | None
+    """This is None where the outcome is bounded."""
 
     def summarise(self, levels: Floats) -> Summaries:
         forecasts = Forecasts.blank(len(self.y), len(levels))
@@ -64,6 +67,8 @@ class Summariser(NamedTuple):
         draws = np.ascontiguousarray(outcomes.draws.T, float)
         means = draws if outcomes.expected is None else outcomes.expected.T
         found = engine(self.compiled).summarise(draws, means, weighting, self.y[rows], levels)
+        if self.rare_counts:
+            self.rare_counts.check(means, weighting, found.records, exact=means is not draws)
         if outcomes.cdf is not None:
             for name, shares in zip(("below", "at_most"), outcomes.cdf, strict=True):
                 found.records[name] = np.einsum("ij,ji->i", weighting.weights, shares)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from heldout.core.forecasts.rare_counts import RareCounts
 from heldout.core.forecasts.uniformity import uniformity_by_groups, uniformity_p_value
 from heldout.core.pareto import k_threshold
 from heldout.core.types import Array, Flags, Floats
@@ -99,8 +100,9 @@ def predictions(
             seeded = replace(data, options=replace(checked, seed=seed))
             plan = plans.by_importance(seeded, simulate, seed)
 
+    rare = None if predictive is not None and predictive.bounded else RareCounts.beside(outcomes)
     summariser = Summariser(
-        plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows)
+        plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows), rare
     )
     density = predictive is not None and rows.loglik.measure == "density"
     result = _assembled(rows.layout, data.groups, plan, summariser, levels, no_mean, density)

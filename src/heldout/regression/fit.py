@@ -11,6 +11,7 @@ from heldout.core.samplers.chains import Chains
 from heldout.core.smoothing import smooth
 from heldout.core.types import Array, Floats, Indices
 from heldout.models.capabilities import Evaluation, IntegratedEffects, Maximum
+from heldout.models.diverged import Diverged
 from heldout.models.model import Model
 from heldout.regression.outputs.description import described
 from heldout.regression.outputs.export import to_arviz
@@ -57,6 +58,7 @@ class Fit(Model):
         self._settings, self._chains = settings, chains._replace(points=np.empty(0), log_q=None)
         self.regression, self.formula, self.family = regression, regression.formula, family.name
         self.link, self.method, self.sampler = family.link, settings.method, chains.sampler
+        self.bounded = bool(family.categories)
         self.acceptance, self.divergences = chains.acceptance, chains.divergences
         self._predictive = PredictiveDistribution(posterior, regression.response, settings.seed)
         names, shown = self._shown.names, self._shown.values(chains.points)
@@ -161,11 +163,15 @@ class Fit(Model):
         draws = self._predictive.predict(self.true_points(), data, rng)
         return draws.reshape(*self.points.shape[:2], -1)
 
-    def true_points(self) -> Floats:
+    def true_points(self, seed: int | None = None) -> Floats:
         """Return `flat_points`, or new posterior draws if those are an approximation's."""
         if self.log_q is None or self.refit is None:
             return self.flat_points
-        draws = np.asarray(self.refit(np.arange(self.n_obs), self.seed or 0))
+        draws = self.refit(np.arange(self.n_obs), (self.seed or 0) if seed is None else seed)
+        if isinstance(draws, Diverged):
+            raise InputError(
+                f"The sampler of {self.formula}'s true posterior diverged. Give tighter priors."
+            )
         return draws.reshape(self.flat_points.shape)
 
     def log_lik_of(self, new_data: Any, *, sheet: str | None = None) -> LogLik:

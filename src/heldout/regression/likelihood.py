@@ -212,6 +212,7 @@ class Independent:
         other_terms = data.groups or len(data.matrices) > 1 or "sigma" in data.given
         if form is None or other_terms or not compiled.pays_for(data.matrices[ETA]):
             return None
+        # At a sigma of 1 the constant lacks log(sigma), which the kernel subtracts for each point.
         params = {"trials": np.ones(1), "sigma": np.ones(1)} | data.given
         trials, constants = (
             params["trials"],

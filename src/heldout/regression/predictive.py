@@ -74,8 +74,7 @@ class PredictiveDistribution:
         likelihood, values = self.posterior.likelihood, self._values(points)
         at_most = likelihood.cdf(values, rows)
         if likelihood.family.measure == "mass":
-            below = likelihood.pointwise(values, rows)
-            np.subtract(at_most, np.exp(below, out=below), out=below)
+            below = at_most - np.exp(likelihood.pointwise(values, rows))
             below[:, likelihood.data.y[rows] <= 0] = 0
             return np.maximum(below, 0, out=below), at_most
         if (events := likelihood.data.given.get("event")) is not None:

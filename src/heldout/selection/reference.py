@@ -53,10 +53,7 @@ class Reference:
 
     @classmethod
     def of(cls, fit: Fit, seed: int) -> "Reference":
-        regression, points = fit.regression, fit.flat_points
-        if fit.log_q is not None and fit.refit is not None:
-            # The draws are an approximation's, so true ones are made.
-            points = np.asarray(fit.refit(np.arange(fit.n_obs), seed)).reshape(points.shape)
+        regression, points = fit.regression, fit.true_points(seed)
         smooths = tuple(term.name for term in smooth_terms(regression))
         units = np.sqrt(np.square(_matrix(regression.data, smooths)).mean(axis=0))
         predictive = PredictiveDistribution(regression.posterior, regression.response, seed)

@@ -1,6 +1,5 @@
 """Keeping the threads of linear algebra from competing with heldout's own."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,8 +10,8 @@ _n_users = 0
 
 
 @contextmanager
-def sharing_cores(n_threads: int) -> Iterator[None]:
-    """Give each of this many threads its share of the cores for BLAS, whose idle threads spin.
+def limited_to(share: int) -> Iterator[None]:
+    """Let BLAS use at most this many threads, as those that it leaves idle spin.
 
     The limit holds for the whole process, so the last of any overlapping calls lifts it.
     """
@@ -21,7 +20,6 @@ def sharing_cores(n_threads: int) -> Iterator[None]:
     global _n_users
     with _lock:
         if _n_users == 0:
-            share = max((os.cpu_count() or 1) // n_threads, 1)
             libraries = ThreadpoolController().select(user_api="blas")
             own = min((one["num_threads"] for one in libraries.info()), default=1)
             _limit.enter_context(libraries.limit(limits=min(share, own)))

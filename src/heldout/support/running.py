@@ -11,7 +11,7 @@ from itertools import chain, islice
 from numbers import Integral
 from typing import Any, TypeVar
 
-from heldout.support.blas import sharing_cores
+from heldout.support import blas
 from heldout.support.errors import InputError
 from heldout.support.progress import tracking
 from heldout.support.workers import NotSent, submit_jobs
@@ -38,9 +38,8 @@ class Running:
 
     @property
     def n_threads(self) -> int:
-        usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         # Beyond 16, memory is the limit and each thread's block only adds to the footprint.
-        return self.threads or min(usable or 1, 16)
+        return self.threads or min(_n_cores(), 16)
 
     @property
     def on_other_processes(self) -> bool:
@@ -83,8 +82,12 @@ def finished_here(
         yield from on_threads(jobs[n_done:], threads, ahead=3 * threads)
 
 
+def _n_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def _sharing_cores(jobs: Sequence[Callable[[], T]], threads: int, ahead: int) -> Iterator[T]:
-    with sharing_cores(threads) if threads > 1 else nullcontext():
+    with blas.limited_to(max(_n_cores() // threads, 1)) if threads > 1 else nullcontext():
         yield from on_threads(jobs, threads, ahead)
 
 

@@ -40,9 +40,7 @@ def kernel(purpose: str, *signature: Any) -> Callable[[Callable[..., None]], Cal
 def _compiled(function: Callable[..., None], signature: tuple[Any, ...]) -> Any:
     # Numba renews its cache when the function's own file or its name changes, but it does not
     # watch the files that the function calls into.
-    core = Path(__file__).parents[1]
-    sources = [*core.glob("kernel/*.py"), *core.glob("forecasts/sample.py")]
-    sources += [core / "mixing.py", core / "pareto.py"]
+    sources = Path(__file__).parents[1].rglob("*.py")
     revision = zlib.crc32(b"".join(path.read_bytes() for path in sorted(sources)))
     function.__qualname__ = f"{function.__name__}_{revision:x}"
 

@@ -27,7 +27,7 @@ from heldout.core.pareto import SHORTEST_TAIL
 from heldout.core.types import Array, Flags, Floats
 
 # Over a wider range, the keys of the sort could overflow.
-_WIDEST_RANGE = 1e290
+_WIDEST_SORTED = 1e290
 _TABLE, _FLAG_TABLE = numba.float64[:, ::1], numba.boolean[:, ::1]
 
 
@@ -126,6 +126,7 @@ def _summarise(
         own_means, own_weights = offset(start_of(means), i * n), offset(start_of(weights), i * n)
         if not _sort(offset(start_of(draws), i * n), n, work):
             continue
+        # The sample borrows rows that are idle until `_k_of_lowest`, which must come last.
         sample = _Sample(n, work.sorted_depths, work.likelihoods, work.minima, work.ratios)
         n_distinct, whole = _measure(
             sample, work.sorted_draws, own_weights, own_means, y[i], record
@@ -160,7 +161,7 @@ def _sort(draws: Pointer, n: int, work: Workspace) -> bool:
         work.tile[s] = -draws[s]
     dealt = deal(work.tile, n, LANES, work.minima)
     low, high = dealt.low, dealt.high
-    if not high - low < _WIDEST_RANGE:
+    if not high - low < _WIDEST_SORTED:
         return False
     if low < high:
         return sort_lowest(work.tile, n, high, work) == n
@@ -248,7 +249,7 @@ def _k_of_lowest(
     for s in range(n):
         work.tile[s] = sign * means[s] * ratios[s]
     dealt = deal(work.tile, n, groups_for(n_tail + 1, n), work.minima)
-    if n_tail < SHORTEST_TAIL or not dealt.high - dealt.low < _WIDEST_RANGE:
+    if n_tail < SHORTEST_TAIL or not dealt.high - dealt.low < _WIDEST_SORTED:
         return math.nan
     n_sorted = sort_tail(work.tile, n, n_tail, dealt, work)
     if n_sorted == 0:

@@ -12,6 +12,8 @@ from heldout.support.turns import TakingTurns, Turns
 class Simulator:
     """`draw` takes points and a seed, and gives a new value of every observation at each."""
 
+    bounded = False
+
     def __init__(self, draw: Callable[[Floats, int], Floats]) -> None:
         self.draw = TakingTurns(draw, Turns())
 
