@@ -69,9 +69,12 @@ def intervals(
         outside, width = misses > 0, np.clip(180 / result.n_obs, 0.6, 3)
         ax.vlines(at, low, high, "#9CC4DF", linewidth=width, label=name)
         ax.plot(at, middle, "_", color=canvas.BLUE, markersize=width + 2, label="median")
-        ax.scatter(
-            at[~outside], y[~outside], 3 * width + 2, canvas.INK, lw=0, zorder=3, label="observed"
-        )
+        seen, bounds = ~outside & ~result.censored, ~outside & result.censored
+        dots: dict[str, Any] = {"s": 3 * width + 2, "lw": 0, "zorder": 3}
+        ax.scatter(at[seen], y[seen], color=canvas.INK, label="observed", **dots)
+        if bounds.any():
+            dots["s"] *= 2
+            ax.scatter(at[bounds], y[bounds], color="grey", marker="^", label="censored", **dots)
         style = {"marker": "x", "color": canvas.VERMILION, "linewidths": 1}
         mark(ax, at, y, outside, np.abs(y - middle), "outside", **style)
     else:
