@@ -66,16 +66,16 @@ class Summariser(NamedTuple):
         weighting = batch.weighting(rows)
         draws = np.ascontiguousarray(outcomes.draws.T, float)
         means = draws if outcomes.expected is None else outcomes.expected.T
+        exact = summaries.exact_means[rows] = outcomes.expected is not None
         found = engine(self.compiled).summarise(draws, means, weighting, self.y[rows], levels)
         if self.rare_counts:
-            self.rare_counts.check(means, weighting, found.records, exact=means is not draws)
+            self.rare_counts.check(means, weighting, found.records, exact=exact)
         if outcomes.cdf is not None:
             for name, shares in zip(("below", "at_most"), outcomes.cdf, strict=True):
                 found.records[name] = np.einsum("ij,ji->i", weighting.weights, shares)
             found.records["step"] = 0
         for whole, part in zip(summaries.forecasts, found, strict=True):
             whole[rows] = part
-        summaries.exact_means[rows] = outcomes.expected is not None
 
 
 def engine(compiled: bool) -> ModuleType:

@@ -98,11 +98,9 @@ class LeaveOut:
 
     def _weighting(self, estimate: PsisEstimate, repeats: int, rows: Indices) -> Weighting:
         summary, groups = estimate.summary, self.data.groups
-        loglik = summary.data.loglik
-        units = rows if groups is None else groups.codes[rows]
-        # A group's rows come one after another, and share its weights.
-        starts = np.flatnonzero(np.diff(units, prepend=-1))
-        units, sizes = units[starts], np.diff(starts, append=len(units))
+        loglik, units, which = summary.data.loglik, rows, None
+        if groups is not None:
+            units, which = np.unique(groups.codes[rows], return_inverse=True)
         removed = np.asarray((summary.data.removed or loglik.fetch)(units).T, float)
         if loglik.log_correction is not None:
             removed = removed - loglik.log_correction
@@ -111,8 +109,8 @@ class LeaveOut:
         )
         if repeats > 1:
             weights, ratios = weights.repeat(repeats, 1) / repeats, ratios.repeat(repeats, 1)
-        if len(units) < len(rows):
-            weights, ratios, r_eff = (one.repeat(sizes, 0) for one in (weights, ratios, r_eff))
+        if which is not None:
+            weights, ratios, r_eff = weights[which], ratios[which], r_eff[which]
         return Weighting(weights, ratios, r_eff)
 
 

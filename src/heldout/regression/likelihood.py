@@ -214,16 +214,10 @@ class Independent:
             return None
         # At a sigma of 1 the constant lacks log(sigma), which the kernel subtracts for each point.
         params = {"trials": np.ones(1), "sigma": np.ones(1)} | data.given
-        trials, constants = (
-            params["trials"],
-            self.family.constant(data.y, params) + data.log_jacobian,
-        )
+        constants = self.family.constant(data.y, params) + data.log_jacobian
+        by_row = np.broadcast_arrays(data.offsets[ETA], data.y, params["trials"], constants)
         matrix, offsets, y, trials, constants = (
-            np.ascontiguousarray(values, float)
-            for values in (
-                data.matrices[ETA],
-                *np.broadcast_arrays(data.offsets[ETA], data.y, trials, constants),
-            )
+            np.ascontiguousarray(values, float) for values in (data.matrices[ETA], *by_row)
         )
         return CanonicalRows(matrix, offsets, y, trials, constants, form)
 
