@@ -12,20 +12,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from heldout import __version__
 from heldout.core.modes.newton import Ellipsoid, Mode
 from heldout.core.samplers.chains import Chains
 from heldout.core.types import Array, Floats
+from heldout.regression.outputs.stored_table import table_bytes, table_from_bytes
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
 from heldout.regression.specification import Specification
 from heldout.results.finding import Finding
 from heldout.sources.formats import FIT_HEADER
 from heldout.sources.opening import open_bytes
-from heldout.sources.tables.columns import column_of
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError, concerning
 from heldout.support.files import PathLike, write_atomically
@@ -83,7 +82,7 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo(FIT_HEADER), json.dumps(header, indent=1))
-        archive.writestr(zipfile.ZipInfo(_TABLE), _stored_table(rows.table))
+        archive.writestr(zipfile.ZipInfo(_TABLE), table_bytes(rows.table))
         for name, values in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, values, allow_pickle=False)
@@ -115,9 +114,7 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
     def array(name: str) -> Array:
         return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
 
-    columns = pa.ipc.open_file(archive.read(_TABLE)).read_all()
-    columns.validate(full=True)
-    table = columns.to_pandas()
+    table = table_from_bytes(archive.read(_TABLE))
     table.attrs = dict(header["table"])
     rows = Rows(table, array("rows"), header["repeats"])
     model = (header[name] for name in ("dotted", "family", "link", "sigma"))
@@ -156,30 +153,6 @@ def _are_draws_of(regression: Regression, points: Floats, log_densities: list[fl
 
 def _log_densities(regression: Regression, points: Floats) -> Floats:
     return regression.posterior.log_density(points[0, :_CHECKED_DRAWS])
-
-
-def _stored_table(table: pd.DataFrame) -> bytes:
-    """Store every column, since `by=` may name any. One that mixes types is stored as text."""
-    plain = pd.DataFrame(index=_storable(table.index))
-    for name in table.columns:
-        try:
-            column = column_of(table, name)
-        except InputError:
-            # The model does not use it, or the table would have been refused.
-            column = table[name].astype(object)
-        plain[name] = _storable(column).set_axis(plain.index)
-    columns, sink = pa.Table.from_pandas(plain), io.BytesIO()
-    with pa.ipc.new_file(sink, columns.schema) as writer:
-        writer.write(columns)
-    return sink.getvalue()
-
-
-def _storable(values: Any) -> Any:
-    try:
-        pa.Table.from_pandas(values.to_frame().reset_index(drop=True).rename(columns=str))
-    except (pa.ArrowException, OverflowError):
-        return values.map(str, na_action="ignore")
-    return values
 
 
 def _stored_prior(name: str, frozen: Any) -> tuple[str, list[float], dict[str, float]]:
