@@ -6,8 +6,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Flags, Floats, Indices
 from heldout.sources.loglik import LogLik
+
+
+class Censoring(NamedTuple):
+    """Which observations are only a bound on the outcome. Each array has a flag for each."""
+
+    left: Flags
+    """The outcome is at most y."""
+    right: Flags
+    """The outcome is at least y."""
 
 
 class Predictive(Protocol):
@@ -19,6 +28,10 @@ class Predictive(Protocol):
 
     bounded: bool
     """This is true if the outcome is known to be one of a few categories, or a count of trials."""
+    censoring: Censoring | None
+    """It is None if every outcome was seen exactly."""
+    predictors: tuple[str, ...]
+    """The names, for the model's `column`, of the data that the outcome is predicted from."""
 
     def expected(self, points: Floats, indices: Indices) -> Floats | None: ...
 
@@ -26,6 +39,15 @@ class Predictive(Protocol):
 
     def cdf(self, points: Floats, indices: Indices) -> tuple[Floats, Floats] | None:
         """Return P(Y < y) and P(Y <= y)."""
+
+
+class UnscaledPriors(NamedTuple):
+    """The names of the variables whose prior is not changed by a power of `log_prior`."""
+
+    effects: tuple[str, ...]
+    """Their distribution is taken to be a lower level of a hierarchy, and is not in `log_prior`."""
+    flat: tuple[str, ...]
+    """Their prior is uniform, perhaps between bounds."""
 
 
 class NewData(Protocol):

@@ -14,7 +14,14 @@ from heldout.core.smoothing import posterior_weights
 from heldout.core.types import Array, Floats, Indices
 from heldout.labels.layout import Layout
 from heldout.labels.observations import Column, Observations
-from heldout.models.capabilities import Evaluation, IntegratedEffects, Maximum, NewData, Predictive
+from heldout.models.capabilities import (
+    Evaluation,
+    IntegratedEffects,
+    Maximum,
+    NewData,
+    Predictive,
+    UnscaledPriors,
+)
 from heldout.models.checks import check_functions, checked_draws, checked_weights, nonnegative
 from heldout.models.modes import distinct_modes
 from heldout.results.description import Description
@@ -69,6 +76,7 @@ class Model:
         description: its formula, likelihood, priors and sampler, for the methods of a report.
         layout: the labels of the observations.
         unscored: the names of other observed arrays, which stay in every refit.
+        unscaled_priors: a function that names the priors that `log_prior` does not scale.
         column: a function from the name of a column of the data to its values.
         predictive: the predictive distribution of the observations.
         new_data: predictions and scores for another table.
@@ -103,6 +111,7 @@ class Model:
         description: Description | None = None,
         layout: Layout | None = None,
         unscored: Sequence[str] = (),
+        unscaled_priors: Callable[[], UnscaledPriors] | None = None,
         column: Column | None = None,
         predictive: Predictive | None = None,
         new_data: NewData | None = None,
@@ -129,6 +138,7 @@ class Model:
         self.joint: OfObservations = guarded(joint) or self._summed_log_lik
         self.gradient: OfPoints | None = guarded(gradient)
         self.log_prior: OfPoints | None = guarded(log_prior)
+        self.unscaled_priors: Callable[[], UnscaledPriors] | None = guarded(unscaled_priors)
         self.constrain: OfPoints | None = guarded(constrain)
         self.names = None if names is None else tuple(names)
         self.refit = refit

@@ -14,7 +14,7 @@ from heldout.core.pareto import k_threshold
 from heldout.core.types import Array, Flags, Floats
 from heldout.labels.groups import Groups
 from heldout.labels.layout import Layout
-from heldout.models.capabilities import Predictive
+from heldout.models.capabilities import Censoring, Predictive
 from heldout.models.model import model_of
 from heldout.predicting import plans
 from heldout.predicting.batches import Summariser
@@ -104,8 +104,8 @@ def predictions(
     summariser = Summariser(
         plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows), rare
     )
-    density = predictive is not None and rows.loglik.measure == "density"
-    result = _assembled(rows.layout, data.groups, plan, summariser, levels, no_mean, density)
+    censoring = None if predictive is None else predictive.censoring
+    result = _assembled(rows.layout, data.groups, plan, summariser, levels, no_mean, censoring)
     if data.loglik.dependent and not simulates:
         caveat = Finding("conditional_terms", _CONDITIONAL)
         result = replace(result, findings=(*result.findings, caveat))
@@ -137,10 +137,12 @@ def _assembled(
     summariser: Summariser,
     levels: Floats,
     no_mean: str | None,
-    density: bool,
+    censoring: Censoring | None,
 ) -> Predictions:
     y, summaries = summariser.y, summariser.summarise(levels)
     summary = summaries.forecasts.records
+    if censoring is not None:
+        summary["below"][censoring.left], summary["at_most"][censoring.right] = 0, 1
     mean, sd, distance, spread = (summary[n].copy() for n in ("mean", "sd", "distance", "spread"))
     binary = bool(summary["binary"].all() and np.isin(y, (0, 1)).all())
     if binary and summaries.exact_means.all():
@@ -183,8 +185,7 @@ def _assembled(
         assumptions=plan.assumptions,
         other_quantiles=summariser.quantiles,
     )
-    # Under a density, only a censored value spans a range of the CDF.
-    censored = density & (summary["step"] == 0) & (summary["below"] < summary["at_most"])
+    censored = np.zeros(len(y), dtype=bool) if censoring is None else np.any(censoring, axis=0)
     own = _findings(result, plan.reliable & ~light, censored, no_mean)
     return replace(result, findings=(*plan.findings, *own))
 

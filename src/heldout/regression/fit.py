@@ -10,7 +10,7 @@ import numpy as np
 from heldout.core.samplers.chains import Chains
 from heldout.core.smoothing import smooth
 from heldout.core.types import Array, Floats, Indices
-from heldout.models.capabilities import Evaluation, IntegratedEffects, Maximum
+from heldout.models.capabilities import Censoring, Evaluation, IntegratedEffects, Maximum
 from heldout.models.diverged import Diverged
 from heldout.models.model import Model
 from heldout.regression.outputs.description import described
@@ -58,7 +58,10 @@ class Fit(Model):
         self._settings, self._chains = settings, chains._replace(points=np.empty(0), log_q=None)
         self.regression, self.formula, self.family = regression, regression.formula, family.name
         self.link, self.method, self.sampler = family.link, settings.method, chains.sampler
-        self.bounded = bool(family.categories)
+        self.bounded, self.censoring = bool(family.categories), None
+        if (events := regression.data.given.get("event")) is not None and not events.all():
+            self.censoring = Censoring(left=np.zeros(len(events), dtype=bool), right=events == 0)
+        self.predictors = tuple(regression.specification.columns(regression.rows, response=False))
         self.acceptance, self.divergences = chains.acceptance, chains.divergences
         self._predictive = PredictiveDistribution(posterior, regression.response, settings.seed)
         names, shown = self._shown.names, self._shown.values(chains.points)

@@ -1,17 +1,17 @@
 """How a model that a library such as PyMC or NumPyro has compiled becomes a Model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Array, Floats, Indices
 from heldout.labels.layout import Layout
 from heldout.models.adapters.observed import ScoredLikelihood
 from heldout.models.adapters.points import probed
-from heldout.models.adapters.priors import TopLevelPrior
+from heldout.models.adapters.priors import PriorDensity, TopLevelPrior
 from heldout.models.adapters.simulator import Simulator
 from heldout.models.capabilities import Evaluation
 from heldout.models.model import Model
@@ -53,12 +53,15 @@ class Compiled(ABC):
         """Return what the log density loses with the omitted observations."""
 
     @abstractmethod
-    def fixed_prior(self, points: Floats) -> Floats:
-        """Sum the prior's terms that read a single variable, without any Jacobian."""
+    def prior_terms(self, points: Floats) -> Floats:
+        """Return the terms of the log prior, without any Jacobian, as (n, term).
+
+        Each variable of `sizes` has one, in that order, and any potentials follow.
+        """
 
     @abstractmethod
-    def draw(self, points: Floats, seed: int) -> Floats:
-        """Draw a new value of every observation at each point."""
+    def simulator(self, predictors: Sequence[str]) -> Simulator:
+        """Return the predictive distribution. It is asked for only if the model `is_drawable`."""
 
     @abstractmethod
     def sample(self, omitted: Floats, seed: int) -> Floats:
@@ -74,9 +77,30 @@ class Compiled(ABC):
     def refit(self, kept: Indices, seed: int) -> Floats:
         return self.sample(1 - self._marked(kept), seed)
 
-    def to_model(self, layout: Layout | None = None, **declared: Any) -> Model:
+    def prior_densities(self) -> list[list[PriorDensity]]:
+        """Find what each term of the prior reads, by moving one variable at a time."""
+        first, *_, last = probed(self.points)
+        variables = list(self.sizes)
+        moved = [np.where(self._owners == name, last, first) for name in variables]
+        before, *after = self.prior_terms(np.array([first, *moved]))
+        densities = []
+        for place, changed in enumerate(~np.isclose(after, before, rtol=1e-10, atol=0).T):
+            reads = frozenset(np.array(variables)[changed].tolist())
+            densities.append(
+                [PriorDensity(frozenset(variables[place : place + 1]) or reads, reads)]
+            )
+        return densities
+
+    def summed_prior(self, points: Floats, chosen: tuple[int, ...]) -> Floats:
+        return self.prior_terms(points)[:, list(chosen)].sum(axis=1)
+
+    def to_model(
+        self, layout: Layout | None = None, predictors: Sequence[str] = (), **declared: Any
+    ) -> Model:
         """Make the Model, with anything else that the adapter declares."""
         likelihood = self.likelihood
+        log_lik = partial(self.log_lik, indices=np.arange(likelihood.layout.n_obs))
+        prior = TopLevelPrior(self, self._owners, log_lik, probed(self.points))
         return Model(
             draws=self.points,
             n_obs=likelihood.layout.n_obs,
@@ -84,7 +108,8 @@ class Compiled(ABC):
             log_lik=self.log_lik,
             joint=self.joint if likelihood.dependent else None,
             gradient=self.gradient,
-            log_prior=self._top_level_prior(),
+            log_prior=prior,
+            unscaled_priors=prior.unscaled,
             names=self.names,
             constrain=self.constrain,
             refit=self.refit,
@@ -93,7 +118,7 @@ class Compiled(ABC):
             trials=likelihood.trials,
             measure=likelihood.measure,
             layout=layout or likelihood.layout,
-            predictive=Simulator(self.draw) if self.is_drawable else None,
+            predictive=self.simulator(predictors) if self.is_drawable else None,
             evaluation=Evaluation(all_terms_at_once=True, compiled_on_demand=True),
             **declared,
         )
@@ -103,10 +128,9 @@ class Compiled(ABC):
         marks[indices] = 1
         return marks
 
-    def _top_level_prior(self) -> TopLevelPrior:
-        owners = np.repeat(list(self.sizes), list(self.sizes.values()))
-        log_lik = partial(self.log_lik, indices=np.arange(self.likelihood.layout.n_obs))
-        return TopLevelPrior(self.fixed_prior, owners, log_lik, probed(self.points))
+    @property
+    def _owners(self) -> Array:
+        return np.repeat(list(self.sizes), list(self.sizes.values()))
 
 
 def resampled_finding() -> Finding:

@@ -15,6 +15,7 @@ from heldout.models.adapters.compiled import Compiled, other_density
 from heldout.models.adapters.numpyro.generative import NumpyroGenerative
 from heldout.models.adapters.numpyro.program import SAME_ARGUMENTS, NumpyroProgram
 from heldout.models.adapters.numpyro.terms import NumpyroTerms
+from heldout.models.adapters.simulator import Simulator
 from heldout.models.diverged import marked
 from heldout.sources.sampler_findings import divergence_finding
 
@@ -56,12 +57,12 @@ class CompiledNumpyro(Compiled):
         self._check_density(mcmc.last_state)
 
     def __getstate__(self) -> dict[str, Any]:
-        compiled = ("_functions", "_fixed_prior", "_drawing")
+        compiled = ("_functions", "_prior_terms", "_drawing")
         return {name: value for name, value in self.__dict__.items() if name not in compiled}
 
     @property
     def is_drawable(self) -> bool:
-        return super().is_drawable and self.generative.has_scalar_laws
+        return super().is_drawable and self.generative.is_drawable
 
     def log_density(self, points: Floats) -> Floats:
         return self._evaluated(self._functions.log_density, points)
@@ -79,8 +80,11 @@ class CompiledNumpyro(Compiled):
         removed = self._functions.removed
         return self._evaluated(lambda batch: removed(batch, omitted), points)
 
-    def fixed_prior(self, points: Floats) -> Floats:
-        return self._evaluated(self._fixed_prior, points)
+    def prior_terms(self, points: Floats) -> Floats:
+        return self._evaluated(self._prior_terms, points)
+
+    def simulator(self, predictors: Sequence[str]) -> Simulator:
+        return Simulator(self.draw, censoring=self.generative.censoring, predictors=predictors)
 
     def draw(self, points: Floats, seed: int) -> Floats:
         function, rng = self._drawing, np.random.default_rng(seed)
@@ -121,10 +125,9 @@ class CompiledNumpyro(Compiled):
         )
 
     @cached_property
-    def _fixed_prior(self) -> Any:
+    def _prior_terms(self) -> Any:
         with self.program.running():
-            log_prior = partial(self.generative.log_prior, self.generative.fixed_sites())
-            return jax.jit(jax.vmap(_traced(log_prior, self.points[0, 0])))
+            return jax.jit(jax.vmap(_traced(self.generative.prior_terms, self.points[0, 0])))
 
     @cached_property
     def _drawing(self) -> Any:

@@ -6,8 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro import distributions as dist
 
+from heldout.core.types import Flags
 from heldout.models.adapters.numpyro.terms import NumpyroTerms, law_of
+from heldout.models.capabilities import Censoring
 from heldout.results.description import Description, stated_likelihood
 
 
@@ -17,27 +20,17 @@ class NumpyroGenerative:
     def __init__(self, terms: NumpyroTerms) -> None:
         self.program, self.likelihood = terms.program, terms.likelihood
         self.scored = self.likelihood.term_names
-        self.factors = [name for name in terms.factors_of_one if name not in self.scored]
+        self.factors = [name for name in terms.factor_names if name not in self.scored]
         first, last = self._at_two_draws()
-        self.has_scalar_laws = all(law_of(first[name]).event_shape == () for name in self.scored)
+        self.is_drawable = all(_is_drawable(law_of(first[name])) for name in self.scored)
+        self.censoring = self._censoring(first) if self.is_drawable else None
         self.statements = {name: _statement(first[name], last[name]) for name in first}
 
-    def fixed_sites(self) -> list[str]:
-        """Name the sites and factors of the prior that read no other parameter."""
-        first, last = self._at_two_draws()
-
-        def is_fixed(name: str) -> bool:
-            ours, theirs = (one[name]["fn"].log_prob(first[name]["value"]) for one in (first, last))
-            return np.array_equal(ours, theirs)
-
-        return [*filter(is_fixed, self.program.shapes), *self.factors]
-
-    def log_prior(self, names: list[str], point: Any) -> Any:
-        sites = self.program.sites(self.program.constrained(point))
-        terms = (
-            sites[name]["fn"].log_prob(sites[name]["value"]) * _scale(sites[name]) for name in names
-        )
-        return sum((term.sum() for term in terms), jnp.zeros(()))
+    def prior_terms(self, point: Any) -> Any:
+        """Return the log density of each latent site, and then of each factor of the prior."""
+        every = self.program.sites(self.program.constrained(point))
+        sites = [every[name] for name in (*self.program.shapes, *self.factors)]
+        return jnp.stack([(one["fn"].log_prob(one["value"]) * _scale(one)).sum() for one in sites])
 
     def draw(self, point: Any, seed: Any) -> Any:
         sites = self.program.sites(self.program.constrained(point))
@@ -56,9 +49,31 @@ class NumpyroGenerative:
             sampler=sampler,
         )
 
+    def _censoring(self, sites: Mapping[str, Any]) -> Censoring | None:
+        if not self.likelihood.is_drawable:
+            return None
+
+        def flags(kind: type[Any]) -> Flags:
+            parts = []
+            for one in self.likelihood.variables:
+                law = law_of(sites[one.name])
+                parts.append(one.at_seen(np.asarray(isinstance(law, kind) and law.censored)))
+            return np.concatenate(parts)
+
+        return Censoring(
+            flags(dist.LeftCensoredDistribution), flags(dist.RightCensoredDistribution)
+        )
+
     def _at_two_draws(self) -> tuple[dict[str, Any], dict[str, Any]]:
         first, *_, last = self.program.probes()
         return self.program.sites(first), self.program.sites(last)
+
+
+def _is_drawable(law: Any) -> bool:
+    # NumPyro takes a right-censored count to be above y, where `Censoring` says at least y.
+    if isinstance(law, dist.RightCensoredDistribution) and law.base_dist.support.is_discrete:
+        return False
+    return bool(law.event_shape == ())
 
 
 def _scale(site: Mapping[str, Any]) -> Any:

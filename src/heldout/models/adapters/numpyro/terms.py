@@ -59,12 +59,6 @@ class NumpyroTerms:
         self.readers: dict[str, Any] = {}
         scored = {name: self._observed(probed[name], values) for name in names if name in observed}
         factors = Factors(self._log_factors, values[0])
-        self.factors_of_one = [
-            name
-            for name in self.factor_names
-            if len(factors.ingredients(factors.outputs[name]).parameters) == 1
-        ]
-        """Each of these factors reads a single parameter."""
         self.likelihood, self.finding = account_for(
             scored,
             {name: _potential(probed[name], factors, values) for name in self.factor_names},

@@ -39,7 +39,8 @@ def from_bambi(
     if model.center_predictors and (not run.approximate or "modeling_interface" in run.attrs):
         run.posterior |= dict(_centred_intercepts(model, run.posterior))
     # With dropna, Bambi fits the rows that are complete in the columns it uses.
-    used = model_description(model.formula.main).var_names.intersection(model.data.columns)
+    terms = model_description(model.formula.main)
+    used = terms.var_names.intersection(model.data.columns)
     rows = Rows.of(model.data).complete(used)
     return adapted(
         graph,
@@ -50,6 +51,7 @@ def from_bambi(
         name=model.formula.main,
         layout=rows.layout(),
         column=rows.values,
+        predictors=[name for name in rows.names if name in used - terms.response.var_names],
         integrable=integrate,
     )
 

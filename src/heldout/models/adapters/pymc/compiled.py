@@ -10,7 +10,6 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import graph_inputs
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.models.adapters.compiled import (
@@ -20,9 +19,12 @@ from heldout.models.adapters.compiled import (
     resampled_finding,
 )
 from heldout.models.adapters.points import in_batches, probed
+from heldout.models.adapters.pymc.censoring import limits_of, uncensored
 from heldout.models.adapters.pymc.graph import Graph, Nuts
 from heldout.models.adapters.pymc.run import Run
 from heldout.models.adapters.pymc.terms import PymcTerms, with_all_data
+from heldout.models.adapters.simulator import Simulator
+from heldout.models.capabilities import Censoring
 from heldout.models.diverged import marked
 from heldout.models.model import Model
 from heldout.results.description import Description, sampled_by, stated_likelihood
@@ -96,8 +98,17 @@ class _CompiledPymc(Compiled):
     def removed(self, points: Floats, omitted: Floats) -> Floats:
         return in_batches(lambda batch: self._removed(batch, omitted), points, self.width)
 
-    def fixed_prior(self, points: Floats) -> Floats:
-        return in_batches(self._fixed_prior, points, self.graph.dim)
+    def prior_terms(self, points: Floats) -> Floats:
+        return in_batches(self._prior_terms, points, self.width)
+
+    def simulator(self, predictors: Sequence[str]) -> Simulator:
+        y, (lower, upper) = np.asarray(self.likelihood.y), self._limits
+        return Simulator(
+            self.draw,
+            censoring=Censoring(left=y <= lower, right=y >= upper),
+            predictors=predictors,
+            draws_are_censored=self._shares_limits,
+        )
 
     def draw(self, points: Floats, seed: int) -> Floats:
         function, generators = self._drawing
@@ -127,19 +138,32 @@ class _CompiledPymc(Compiled):
         return self.graph.compile(self.graph.constrained())
 
     @cached_property
-    def _fixed_prior(self) -> Any:
-        model, values = self.graph.model, set(self.graph.values)
+    def _prior_terms(self) -> Any:
+        model = self.graph.model
         potentials = [one for one in model.potentials if one.name not in self.likelihood.term_names]
         every = [*model.free_RVs, *potentials]
         terms = self.graph.plain(model.logp(vars=every, jacobian=False, sum=False))
-        single = [term.sum() for term in terms if len(values & set(graph_inputs([term]))) == 1]
-        return self.graph.compile(pt.add(pt.zeros((), "float64"), 0.0, *single))
+        return self.graph.compile(pt.stack([term.sum().astype("float64") for term in terms]))
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """The lower and upper limits of censoring, as (2, observation). Most are infinite."""
+        named = zip(self.likelihood.term_names, self.likelihood.variables, strict=True)
+        return np.hstack(
+            [limits_of(self.graph, name, one.n_obs, self.points) for name, one in named]
+        )
+
+    @property
+    def _shares_limits(self) -> bool:
+        """A limit that differs by row is often the row's own y, which a prediction must not see."""
+        return bool((self._limits == self._limits[:, :1]).all())
 
     @cached_property
     def _drawing(self) -> tuple[Any, list[Any]]:
         """Not every distribution can be vectorised, so this function takes a single point."""
         variables = [self.graph.model[name] for name in self.likelihood.term_names]
-        laws = self.graph.plain([self.terms.given_values(one) for one in variables])
+        laws = [self.terms.given_values(one) for one in variables]
+        laws = self.graph.plain(laws if self._shares_limits else list(map(uncensored, laws)))
         draws = pt.concatenate([law.ravel().astype("float64") for law in laws])
         # The user's model keeps its own random states.
         theirs = pm.pytensorf.find_rng_nodes([draws])

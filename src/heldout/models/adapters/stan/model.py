@@ -42,6 +42,7 @@ class StanModel(Model):
         term_work = 20 + likelihood.layout.n_obs**2 / 60 if likelihood.is_joint else None
         remainder = likelihood.remainder
         description = remainder.description if remainder else Description()
+        prior = _top_level_prior(likelihood, posterior, draws.points)
         super().__init__(
             draws=draws.points,
             n_obs=likelihood.layout.n_obs,
@@ -49,7 +50,8 @@ class StanModel(Model):
             log_lik=likelihood.log_lik,
             joint=likelihood.joint if likelihood.is_joint else None,
             gradient=posterior.gradient,
-            log_prior=_top_level_prior(program, likelihood, posterior, draws.points),
+            log_prior=prior,
+            unscaled_priors=prior.unscaled if prior else None,
             names=names,
             constrain=posterior.constrain,
             refit=likelihood.refit if likelihood.refitting else None,
@@ -79,29 +81,14 @@ class StanModel(Model):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _LogPrior:
-    """Stan's densities include the Jacobian, which is the density of an empty model block."""
-
-    prior: Engine
-    jacobian: Engine
-
-    def __call__(self, points: Floats) -> Floats:
-        return self.prior.log_density(points) - self.jacobian.log_density(points)
-
-
 def _top_level_prior(
-    program: Program | None, likelihood: StanLikelihood, posterior: Engine, points: Floats
+    likelihood: StanLikelihood, posterior: Engine, points: Floats
 ) -> TopLevelPrior | None:
-    if program is None or likelihood.remainder is None:
+    if likelihood.remainder is None:
         return None
-    emptied: dict[str, list[str]] = {"model": []}
-    if "jacobian" not in program.blocks["transformed parameters"].text:
-        emptied["transformed parameters"] = []
-    jacobian = Engine(program.rewritten({}, emptied), posterior.data)
     owners = np.array([name.partition(".")[0] for name in posterior.stan.param_unc_names()])
     return TopLevelPrior(
-        _LogPrior(likelihood.remainder.top_level, jacobian),
+        likelihood.remainder,
         owners,
         partial(likelihood.log_lik, indices=np.arange(likelihood.layout.n_obs)),
         probed(points),

@@ -1,7 +1,10 @@
 """What is left of a program without its likelihood, and the wording of both."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
+from heldout.core.types import Floats
+from heldout.models.adapters.priors import PriorDensity
 from heldout.models.adapters.stan.analysis.outcomes import Outcomes, observing
 from heldout.models.adapters.stan.analysis.pieces import Piece
 from heldout.models.adapters.stan.language.program import Program
@@ -23,20 +26,53 @@ class Remainder:
         self.description = Description(
             likelihood=stated_likelihood(_statements(likelihood)), priors=_statements(rest)
         )
-        lower_levels = [
-            piece
-            for piece in rest
-            if any(observing(piece, outcomes.observed)) or not _is_fixed(program, piece)
+        self._outcomes, self._engines = outcomes, dict[tuple[int, ...], Engine]()
+        self._prior = _by_term(one for one in rest if not any(observing(one, outcomes.observed)))
+
+    def prior_densities(self) -> list[list[PriorDensity]]:
+        program = self._outcomes.program
+        return [
+            [one for piece in term for one in _densities(program, piece)] for term in self._prior
         ]
-        top_level = prior_model(outcomes, [*likelihood, *lower_levels])
-        self.top_level = Engine(program.rewritten({}, {"model": top_level}), data)
-        """This program has only the priors that read a single parameter each."""
+
+    def summed_prior(self, points: Floats, chosen: tuple[int, ...]) -> Floats:
+        # Stan's densities include the Jacobian, which is the density of an empty model block.
+        return self._with_terms(chosen).log_density(points) - self._jacobian.log_density(points)
+
+    def _with_terms(self, chosen: tuple[int, ...]) -> Engine:
+        if chosen not in self._engines:
+            outcomes, kept = self._outcomes, [one for at in chosen for one in self._prior[at]]
+            lines = prior_model(outcomes, [one for one in outcomes.pieces if one not in kept])
+            code = outcomes.program.rewritten({}, {"model": lines})
+            self._engines[chosen] = Engine(code, self.engine.data)
+        return self._engines[chosen]
+
+    @cached_property
+    def _jacobian(self) -> Engine:
+        program = self._outcomes.program
+        emptied: dict[str, list[str]] = {"model": []}
+        if "jacobian" not in program.blocks["transformed parameters"].text:
+            emptied["transformed parameters"] = []
+        return Engine(program.rewritten({}, emptied), self.engine.data)
 
 
-def _is_fixed(program: Program, piece: Piece) -> bool:
-    """A piece may sum the priors of many parameters, as `lprior` does in the programs of brms."""
+def _by_term(pieces: Iterable[Piece]) -> list[list[Piece]]:
+    """Make a term of each piece, but keep a truncated density with the piece that normalises it."""
+    terms: list[list[Piece]] = []
+    for piece in pieces:
+        if terms and piece.is_truncation and piece.statement is terms[-1][0].statement:
+            terms[-1].append(piece)
+        else:
+            terms.append([piece])
+    return terms
+
+
+def _densities(program: Program, piece: Piece) -> Iterator[PriorDensity]:
+    """Yield the densities in a piece. One that is written by hand is of all that it reads."""
     parts = [(one.left, *one.arguments) for one in piece.densities] or [(piece.whole,)]
-    return all(len(program.parameters_in(*exprs)) <= 1 for exprs in parts)
+    for exprs in parts:
+        of, reads = program.parameters_in(exprs[0]), program.parameters_in(*exprs)
+        yield PriorDensity(frozenset(of), frozenset(reads))
 
 
 def _statements(pieces: Iterable[Piece]) -> tuple[str, ...]:
