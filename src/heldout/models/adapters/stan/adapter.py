@@ -2,28 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 from heldout.core.types import Floats
 from heldout.models.adapters.points import probed
 from heldout.models.adapters.stan.analysis.outcomes import Outcomes
-from heldout.models.adapters.stan.language.preprocessing import preprocessed
 from heldout.models.adapters.stan.language.program import Program
 from heldout.models.adapters.stan.likelihood.derivation import derive
 from heldout.models.adapters.stan.likelihood.likelihood import SOLVERS, StanLikelihood
 from heldout.models.adapters.stan.likelihood.saved import SAVED, checked_log_lik, unchecked_log_lik
-from heldout.models.adapters.stan.loading import (
-    check_compiled,
-    files_of_fit,
-    load,
-    random_points,
-    read_program,
-)
+from heldout.models.adapters.stan.loading import check_compiled, load, random_points
 from heldout.models.adapters.stan.model import StanModel
-from heldout.models.adapters.stan.running.data import read_data
 from heldout.models.adapters.stan.running.draws import Draws, read_draws
 from heldout.models.adapters.stan.running.engine import Engine
+from heldout.models.adapters.stan.running.inputs import inputs_of
 from heldout.models.adapters.stan.running.sampling import sample
 from heldout.sources.loglik import Names
 from heldout.sources.read import as_names
@@ -56,26 +48,18 @@ def from_stan(
         seed: for the sampling.
     """
     names, seed = as_names(var), None if seed is None else settled_seed(seed)
-    if type(program).__module__.startswith("cmdstanpy") and not hasattr(program, "stan_file"):
-        draws = program if draws is None else draws
-        program, data = files_of_fit(program, data)
-    compiled = None
-    if hasattr(program, "param_unconstrain"):
-        compiled = Engine("", read_data(program.data or None), program)
-        library = Path(program.lib_path)
-        program = library.with_name(f"{library.stem.removesuffix('_model')}.stan")
-        if not program.is_file():
-            return _of_compiled(compiled, draws, names)
-        data = compiled.data if data is None else data
-    code, path = read_program(getattr(program, "stan_file", program))
-    name = path.stem if path else ""
-    with concerning(str(path)) if path else nullcontext():
-        parsed, posterior = load(preprocessed(code, path.parent if path else Path.cwd()), data)
+    source, data, draws, compiled = inputs_of(program, data, draws)
+    if source is None:
+        assert compiled is not None
+        return _of_compiled(compiled, draws, names)
+    name = source.path.stem if source.path else ""
+    with concerning(str(source.path)) if source.path else nullcontext():
+        parsed, posterior = load(source, data)
         if compiled is not None:
             check_compiled(compiled, posterior, random_points(parsed, posterior))
         likelihood = None
         if draws is not None:
-            given = read_draws(draws, posterior, parsed.declared_in("parameters"))
+            given = read_draws(draws, posterior, parsed)
         else:
             # A refusal should come before the sampling, but solvers go astray at random points.
             starts = random_points(parsed, posterior)
@@ -109,4 +93,4 @@ def _of_compiled(compiled: Engine, draws: Any, names: Names) -> StanModel:
             "A BridgeStan model cannot be sampled without its .stan file. Pass draws=, or the "
             "program."
         )
-    return StanModel(compiled, likelihood, read_draws(draws, compiled, {}), None)
+    return StanModel(compiled, likelihood, read_draws(draws, compiled, None), None)

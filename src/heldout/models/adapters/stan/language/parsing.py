@@ -1,6 +1,8 @@
 """Reading a program that Stan's own compiler has already accepted."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from heldout.models.adapters.stan.language.syntax import (
@@ -10,27 +12,15 @@ from heldout.models.adapters.stan.language.syntax import (
     Statement,
     Type,
     call,
-    index,
     literal,
     located,
     name,
 )
+from heldout.models.adapters.stan.language.tokens import ASSIGNMENTS, CLOSING, TOKEN, TYPE
 from heldout.support.errors import InputError
 
-_TOKEN = re.compile(
-    r'"[^"]*"|[A-Za-z]\w*|(?<=[\w\])])\.\d+(?![\deE.])'
-    r"|(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][+-]?\d+)?i?"
-    r"|%/%|\.[*/]=?|\.\^|[-+*/<>=!]=|&&|\|\||\S"
-)
 _LEVELS = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / % .* ./", "\\ %/%")
 _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
-_ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", ".*=", "./=")
-_TYPE = re.compile(
-    r"array|tuple|int|real|complex|(complex_)?(vector|row_vector|matrix)|simplex|unit_vector"
-    r"|(positive_)?ordered|cholesky_factor_co(rr|v)|co(rr|v)_matrix|sum_to_zero_(vector|matrix)"
-    r"|(row|column)_stochastic_matrix"
-)
-_CLOSING = {"(": ")", "[": "]", "{": "}"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +29,8 @@ class Function:
     returns_scalar: bool
     arguments: tuple[str, ...]
     body: tuple[Statement, ...]
+    argument_types: tuple[Type, ...] = ()
+    """A function declares no sizes, so each size of an array is left open here."""
 
     @property
     def exprs(self) -> list[Expr]:
@@ -54,17 +46,58 @@ class Block:
     functions: tuple[Function, ...] = ()
 
 
+@dataclass
+class Variable:
+    """Where a variable is known, from its declaration or loop to the end of its scope."""
+
+    name: str
+    block: str
+    function: str
+    """The function that it belongs to, or '' if none."""
+    is_counter: bool
+    start: int
+    """The number of the token that introduces it."""
+    end: int | None = None
+    """The number of the first token after its scope, or None if that is the whole program."""
+
+
+def variables_of(code: str) -> list[Variable]:
+    """Return the declared variables and the counters, in order, from code that has no comments."""
+    parser = _Parser(code)
+    parser.blocks()
+    return parser.variables
+
+
 def parse(code: str) -> dict[str, Block]:
     """Return the blocks by name, from code that has no comments."""
     return _Parser(code).blocks()
 
 
+def _argument_type(words: list[str]) -> Type:
+    """Return the type in a function's argument, such as `data array[,] real x`."""
+    rank = words[: words.index("]")].count(",") + 1 if "array" in words[:2] else 0
+    return Type(words[-2], (EVERYTHING,) * rank)
+
+
 class _Parser:
     def __init__(self, code: str) -> None:
         self.code, self.at = code, 0
-        self.tokens = list(_TOKEN.finditer(code))
-        # Within `for (value in y)`, the value is read as the element of y that it is.
-        self.elements: dict[str, Expr] = {}
+        self.tokens = list(TOKEN.finditer(code))
+        self.variables: list[Variable] = []
+        self.block, self.within = "", ""
+
+    def variable(self, *, is_counter: bool = False) -> Expr:
+        """Take the name of a new variable."""
+        self.variables.append(Variable(self.peek(), self.block, self.within, is_counter, self.at))
+        return name(self.take())
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """End the scope of the variables that are introduced meanwhile."""
+        first = len(self.variables)
+        yield
+        for variable in self.variables[first:]:
+            variable.end = variable.end or self.at
 
     def peek(self, ahead: int = 0) -> str:
         return self.tokens[self.at + ahead][0] if self.at + ahead < len(self.tokens) else ""
@@ -90,14 +123,16 @@ class _Parser:
         blocks = {}
         while self.peek():
             title = " ".join(iter(self.take, "{"))
+            self.block, self.within = title, ""
             start = self.tokens[self.at - 1].end()
             statements: list[Statement] = []
             functions = []
-            while not self.skip("}"):
-                if title == "functions":
-                    functions.append(self.function())
-                else:
-                    statements += self.statement()
+            with self.scope() if title == "model" else nullcontext():
+                while not self.skip("}"):
+                    if title == "functions":
+                        functions.append(self.function())
+                    else:
+                        statements += self.statement()
             text = self.code[start : self.tokens[self.at - 1].start()]
             blocks[title] = Block(text, tuple(statements), tuple(functions))
         return blocks
@@ -105,32 +140,37 @@ class _Parser:
     def function(self) -> Function:
         returns_scalar = self.peek() in ("int", "real")
         *_, function = self.words_before("(")
-        arguments = []
+        # Overloaded functions share a name, but no variables.
+        self.within, arguments = f"{function} {self.at}", []
         while self.take() != ")":
-            arguments += self.words_before(",", ")")[-1:]
-        return Function(function, returns_scalar, tuple(arguments), self.statement())
+            arguments += filter(None, [self.words_before(",", ")")])
+        names, types = tuple(words[-1] for words in arguments), map(_argument_type, arguments)
+        return Function(function, returns_scalar, names, self.statement(), tuple(types))
 
     def words_before(self, *ends: str) -> list[str]:
         """Return the tokens up to one of these, passing over the insides of a type."""
         words: list[str] = []
         while self.peek() not in ends or words[-1:] == ["tuple"]:
             words.append(self.take())
-            if words[-1] in _CLOSING:
-                words += [*self.words_before(_CLOSING[words[-1]]), self.take()]
+            if words[-1] in CLOSING:
+                words += [*self.words_before(CLOSING[words[-1]]), self.take()]
         return words
 
     def statement(self) -> tuple[Statement, ...]:
         line, word = self.line, self.peek()
         if self.skip(";"):
             return ()
-        if _TYPE.fullmatch(word):
+        # Before Stan reserved them, `tuple` and `profile` could be variables.
+        is_variable = word in ("tuple", "profile") and self.peek(1) != "("
+        if TYPE.fullmatch(word) and not is_variable:
             return self.declarations()
-        if word in ("{", "profile"):
+        if word in ("{", "profile") and not is_variable:
             self.words_before("{")
             self.take("{")
             body: list[Statement] = []
-            while not self.skip("}"):
-                body += self.statement()
+            with self.scope():
+                while not self.skip("}"):
+                    body += self.statement()
             return (Statement("block", line, body=tuple(body)),)
         if word in ("if", "while"):
             self.take()
@@ -149,15 +189,14 @@ class _Parser:
 
     def loop(self) -> Statement:
         line = self.line
-        _, _, counter, _ = (self.take() for _ in range(4))
-        over = self.subscript()
-        self.take(")")
-        outer = self.elements
-        if over.kind != "range":
-            self.elements = outer | {counter: index(over, name(counter))}
-            over = Expr("range", parts=(literal(1), call("size", over)))
-        body, self.elements = self.branch(), outer
-        return Statement("for", line, (name(counter), over), body=body)
+        self.take("for")
+        self.take("(")
+        with self.scope():
+            counter = self.variable(is_counter=True)
+            self.take("in")
+            over = self.subscript()
+            self.take(")")
+            return Statement("for", line, (counter, over), body=self.branch())
 
     def simple_statement(self) -> Statement:
         line = self.line
@@ -165,7 +204,7 @@ class _Parser:
             word = self.take()
             return Statement("jump", line, () if self.peek() == ";" else (self.expr(),), word)
         left = self.expr()
-        if self.peek() in _ASSIGNMENTS:
+        if self.peek() in ASSIGNMENTS:
             operator, value = self.take(), self.expr()
             if left == name("target"):
                 return Statement("target", line, (value,))
@@ -181,7 +220,7 @@ class _Parser:
         line, declared = self.line, self.type()
         found = []
         while True:
-            exprs = (name(self.take()), *([self.expr()] if self.skip("=") else []))
+            exprs = (self.variable(), *([self.expr()] if self.skip("=") else []))
             found.append(Statement("declare", line, exprs, type=declared))
             if self.take() == ";":
                 return tuple(found)
@@ -194,13 +233,14 @@ class _Parser:
             while self.take() != ")":
                 members.append(str(self.type()))
             return Type(f"tuple({', '.join(members)})", array_sizes)
-        bounds = []
+        bounds = {}
         if self.peek() == "<":
             while self.take() != ">":
                 keyword, _, value = self.take(), self.take("="), self.operation(_PRECEDENCE["+"])
-                bounds += [value] if keyword in ("lower", "upper") else []
+                if keyword in ("lower", "upper"):
+                    bounds[keyword] = value
         sizes = self.listed(self.take()) if self.peek() == "[" else ()
-        return Type(base, array_sizes, sizes, tuple(bounds))
+        return Type(base, array_sizes, sizes, tuple(bounds.values()), tuple(bounds))
 
     def expr(self) -> Expr:
         condition = self.operation(0)
@@ -231,22 +271,22 @@ class _Parser:
 
     def primary(self) -> Expr:
         token = self.take()
-        if token in _CLOSING:
-            return Expr("bracket", token + _CLOSING[token], self.listed(token))
+        if token in CLOSING:
+            return Expr("bracket", token + CLOSING[token], self.listed(token))
         if not token[0].isalpha():
             return literal(token)
         # The forms that drop constants are read as those that keep them.
         token = re.sub(r"_lu(p[dm]f)$", r"_l\1", token)
         if self.peek() == "(":
             return call(token, *self.listed(self.take()))
-        return self.elements.get(token, name(token))
+        return name(token)
 
     def listed(self, opening: str) -> tuple[Expr, ...]:
         """Return what stands between a bracket, already taken, and its partner."""
-        if self.skip(_CLOSING[opening]):
+        if self.skip(CLOSING[opening]):
             return ()
         items = [self.subscript()]
-        while self.take() != _CLOSING[opening]:
+        while self.take() != CLOSING[opening]:
             if self.peek() != ")":
                 items.append(self.subscript())
         return tuple(items)

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from heldout.models.adapters.stan.language.loops import with_counted_loops
 from heldout.models.adapters.stan.language.parsing import Block, parse
+from heldout.models.adapters.stan.language.scopes import with_unique_names
 from heldout.models.adapters.stan.language.syntax import (
     CONDITIONAL,
     Context,
@@ -53,10 +55,13 @@ def unsummarised(expr: Expr) -> tuple[Expr, ...]:
 
 
 class Program:
-    """A program is read from code that is `preprocessed`, and that Stan accepts."""
+    """A program is read from code that Stan accepts, without comments or includes."""
 
     def __init__(self, code: str) -> None:
-        self.blocks: dict[str, Block] = dict.fromkeys(BLOCKS, Block()) | parse(code)
+        self.code = with_unique_names(code)
+        self.blocks: dict[str, Block] = dict.fromkeys(BLOCKS, Block()) | with_counted_loops(
+            parse(self.code)
+        )
         model, functions = self.blocks["model"], self.blocks["functions"].functions
         self.blocks["model"] = replace(model, statements=unfolded(model.statements, functions))
         self.functions = {one.name: one for one in functions}

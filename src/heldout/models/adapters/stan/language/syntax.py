@@ -85,7 +85,11 @@ def call(function: str, *arguments: Expr) -> Expr:
 
 
 def index(container: Expr, *indices: Expr) -> Expr:
-    return Expr("index", parts=(grouped(container), *indices)) if indices else container
+    if not indices:
+        return container
+    # Stan cannot index a transpose, as in x'[1], without parentheses.
+    whole = Expr("bracket", "()", (container,)) if container.text == "'" else grouped(container)
+    return Expr("index", parts=(whole, *indices))
 
 
 def binary(left: Expr, operator: str, right: Expr) -> Expr:
@@ -104,6 +108,8 @@ class Type:
     array_sizes: tuple[Expr, ...] = ()
     base_sizes: tuple[Expr, ...] = ()
     bounds: tuple[Expr, ...] = ()
+    sides: tuple[str, ...] = ()
+    """The word `lower` or `upper`, for each of the bounds."""
 
     @property
     def plain(self) -> str:

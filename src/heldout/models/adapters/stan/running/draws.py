@@ -10,6 +10,7 @@ import numpy as np
 from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.smoothing import FEWEST_DRAWS
 from heldout.core.types import Floats
+from heldout.models.adapters.stan.language.program import Program
 from heldout.models.adapters.stan.language.syntax import Type
 from heldout.models.adapters.stan.running.engine import Engine, off_bounds
 from heldout.results.finding import Finding
@@ -45,8 +46,9 @@ class _Output:
     findings: tuple[Finding, ...] = ()
 
 
-def read_draws(source: Any, posterior: Engine, types: Mapping[str, Type]) -> Draws:
-    """Read and check draws. `types` has the parameters' declarations, where those are known."""
+def read_draws(source: Any, posterior: Engine, program: Program | None) -> Draws:
+    """Read and check draws. `program` is None for a compiled model without its text."""
+    types = program.declared_in("parameters") if program else {}
     shapes = posterior.shapes
     try:
         output = _read(source, tuple(shapes))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Floats
+from heldout.models.adapters.stan.language.reserved import escaped, escaped_names, unescaped
 from heldout.support.errors import InputError
 from heldout.support.extras import require
 
@@ -28,36 +29,65 @@ class StanError(InputError):
     """Stan itself has refused a program or its data."""
 
 
+class UnsupportedError(StanError):
+    """The program is valid Stan, but uses something that the interpreter stanli lacks."""
+
+
 def _stanli() -> Any:
     require("bridgestan", extra="stan", purpose="Running a Stan program")
     return require("stanli", extra="stan", purpose="Running a Stan program")
 
 
-def _as_json(data: Data) -> str:
+def _as_json(code: str, data: Data) -> str:
+    """Return a program's data in CmdStan's JSON, which spells what is not finite as text."""
+    renamed = escaped_names(code)
+    data = {renamed.get(variable, variable): values for variable, values in data.items()}
     text = json.dumps(data, default=lambda values: values.tolist())
     return re.sub(r"(?<=[ \[])(NaN|-?Infinity)", r'"\1"', text)
 
 
 @contextmanager
 def stan_errors() -> Iterator[None]:
+    """Raise stanli's errors as StanError, without the words that concern only its own workings."""
     try:
         yield
     except RuntimeError as error:
-        message = re.sub(r"^stanli[\w ]*: |(?<=error in )'string', ", "", str(error)).rstrip()
-        raise StanError(message) from None
+        # stanli has one class of error, so only its words tell a gap of its own from a fault.
+        is_gap = re.match(
+            r"stanli[\w ]*: .*(unsupported|not supported|runtime-control)", str(error)
+        )
+        inner_detail = r"\bstanli[\w ]*: |(?<=error in )'string', | \| in: .*"
+        message = unescaped(re.sub(inner_detail, "", str(error))).rstrip()
+        raise (UnsupportedError if is_gap else StanError)(message) from None
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
-    with _GLOBAL_STATE, redirect_stdout(io.StringIO()):
+def _without_compiler_libraries() -> Iterator[None]:
+    """Keep bridgestan from looking for the libraries of a compiled model, which stanli needs not.
+
+    On Windows it would download its own sources to find them. It does so unless this flag is set.
+    """
+    from bridgestan import compile as compiling
+
+    was_set, compiling.WINDOWS_PATH_SET = compiling.WINDOWS_PATH_SET, True
+    try:
         yield
+    finally:
+        compiling.WINDOWS_PATH_SET = was_set
+
+
+@contextmanager
+def _silenced() -> Iterator[io.StringIO]:
+    """Keep what Stan prints off standard output, and yield it instead."""
+    with _GLOBAL_STATE, redirect_stdout(io.StringIO()) as printed:
+        yield printed
 
 
 @lru_cache(maxsize=16)
 def translated(code: str) -> str:
     """Return the program as Stan's compiler hands it to the interpreter."""
     with _GLOBAL_STATE, stan_errors():
-        return str(_stanli().stan_to_mir(code))
+        return str(_stanli().stan_to_mir(escaped(code)))
 
 
 class Engine:
@@ -70,6 +100,7 @@ class Engine:
     def __init__(self, code: str, data: Data, compiled: Any = None) -> None:
         self.code, self.data, self._compiled = code, data, compiled
         self._turn = threading.Lock()
+        self._notes = io.StringIO()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """In another process the program is loaded afresh."""
@@ -83,10 +114,15 @@ class Engine:
             return self._compiled
         mir = translated(self.code)
         # stanli prints notes on how it runs a program, which would spoil the command's output.
-        with stan_errors(), _silenced(), warnings.catch_warnings():
+        with (
+            stan_errors(),
+            _silenced() as self._notes,
+            _without_compiler_libraries(),
+            warnings.catch_warnings(),
+        ):
             # BridgeStan warns unless its last digit of version is stanli's too.
             warnings.filterwarnings("ignore", "The version of the compiled model")
-            return _stanli().bridgestan_model(mir=mir, data=_as_json(self.data))
+            return _stanli().bridgestan_model(mir=mir, data=_as_json(self.code, self.data))
 
     @property
     def dim(self) -> int:
@@ -95,7 +131,7 @@ class Engine:
     @property
     def names(self) -> list[str]:
         """Return the parameters' elements, spelt as in `z.2.1`, with the first index fastest."""
-        return list(self.stan.param_names())
+        return [unescaped(name) for name in self.stan.param_names()]
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -107,7 +143,7 @@ class Engine:
         """Load the program again, as stanli's own model, which can be sampled."""
         mir = translated(self.code)
         with stan_errors(), _silenced():
-            return _stanli().Model(mir=mir, data=_as_json(self.data))
+            return _stanli().Model(mir=mir, data=_as_json(self.code, self.data))
 
     def log_density(self, points: Floats) -> Floats:
         values = self._each("bs_log_density", (True, True), points, 1)[0][:, 0]
@@ -131,8 +167,14 @@ class Engine:
         transformed = self._compiled is not None
         width = self.stan.param_num(include_tp=transformed, include_gq=True)
         if width == self.stan.param_num():
-            # stanli drops a block that it cannot run.
-            raise StanError("The interpreter stanli cannot run its generated quantities.")
+            # stanli drops a block that it cannot run, and says why only in its notes.
+            why = re.search(
+                r"every probe point \((?:stanli \w+: )?(.*?)\), so", self._notes.getvalue()
+            )
+            raise StanError(
+                "heldout's interpreter, stanli, cannot run the generated quantities"
+                + (f": {unescaped(why[1])}." if why else ".")
+            )
         generator = self._generator if seed is None else self.stan.new_rng(seed)
         flags, extra = (transformed, True), (generator.ptr,)
         values = self._each("bs_param_constrain", flags, points, width, extra=extra)[0]
@@ -140,11 +182,12 @@ class Engine:
 
     def complaint(self, point: Floats) -> str:
         """Return why Stan rejects a point, or '' if it does not."""
+        stan = self.stan
         try:
-            with self._turn:
-                self.stan.log_density(np.ascontiguousarray(point))
-        except RuntimeError as error:
-            return str(error).strip()
+            with self._turn, stan_errors():
+                stan.log_density(np.ascontiguousarray(point))
+        except StanError as error:
+            return str(error)
         return ""
 
     @cached_property
