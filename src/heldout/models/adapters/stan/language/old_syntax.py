@@ -98,7 +98,8 @@ class _Types:
     """
 
     def __init__(self, root: Token) -> None:
-        integers, reals = set(), set()
+        integers: set[str] = set()
+        reals: set[str] = set()
         for tokens in levels(root):
             for at, one in enumerate(tokens):
                 if _starts_type(one):

@@ -141,7 +141,8 @@ class _Parser:
         returns_scalar = self.peek() in ("int", "real")
         *_, function = self.words_before("(")
         # Overloaded functions share a name, but no variables.
-        self.within, arguments = f"{function} {self.at}", []
+        self.within = f"{function} {self.at}"
+        arguments: list[list[str]] = []
         while self.take() != ")":
             arguments += filter(None, [self.words_before(",", ")")])
         names, types = tuple(words[-1] for words in arguments), map(_argument_type, arguments)
