@@ -53,8 +53,8 @@ def test_no_row_with_a_high_k_passes_for_want_of_work(monkeypatch, passes):
     assert case.model.modes == ()
     before = case.evaluations
     points = ho.loo(case.model, by=GROUP, seed=1).pointwise
-    # The checks of the density take four passes beside the two budgets.
-    assert case.evaluations - before <= (2 * passes + 4) * 4000
+    # The checks of the density and of the tails take five passes beside the two budgets.
+    assert case.evaluations - before <= (2 * passes + 5) * 4000
     repaired = points.reliable & (points.pareto_k > 0.7)
     np.testing.assert_allclose(points.elpd[repaired], EXACT[repaired], atol=0.1)
     assert (points.pareto_k > 0.7).any()

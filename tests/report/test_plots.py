@@ -142,7 +142,7 @@ def legend(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
-def test_pareto_k_counts_every_repaired_value(hump):
+def test_pareto_k_counts_the_repaired_values_as_the_table_does(hump):
     score = hump.models[0].score
     k, method = (
         np.where(np.arange(80) < 3, 0.9, 0.2),
@@ -150,8 +150,8 @@ def test_pareto_k_counts_every_repaired_value(hump):
     )
     pointwise = replace(score.pointwise, pareto_k=k, method=method, reliable=np.arange(80) > 0)
     assert legend(plot.pareto_k(replace(score, pointwise=pointwise)))[:2] == [
-        "repaired (41)",
-        "in doubt (1)",
+        "too high (1)",
+        "repaired (40)",
     ]
 
 

@@ -70,21 +70,33 @@ def _have_one_mean(*sides: tuple[Floats, Floats]) -> bool:
 
 def bridge(pair: PosteriorPair, start: Particles, end: Floats, *, n_chains: int) -> LogRatio:
     """Bridge from `start` to `end`, which holds `n_chains` chains of the tilted posterior."""
-    plain = _estimate(solve_bridge(start.tilt, evaluated(pair.tilt, end)), start, end, n_chains)
+    end_tilts = evaluated(pair.tilt, end)
+
+    def estimate(solution: BridgeSolution) -> LogRatio:
+        own_variance = variance_of(solution.influence_to, n_chains) if solution.sound else math.inf
+        return bridged([solution], "bridge", start, end, end_tilts, own_variance)
+
+    plain = estimate(solve_bridge(start.tilt, end_tilts))
     if plain.error < _GOOD_ERROR:
         return plain
-    warped = _estimate(_solve_warped(pair, start, end), start, end, n_chains)
-    return min(plain, warped, key=lambda estimate: estimate.error)
+    return min(plain, estimate(_solve_warped(pair, start, end)), key=lambda one: one.error)
 
 
 def bridged(
-    steps: Sequence[BridgeSolution], method: str, start: Particles, end: Floats, own_variance: float
+    steps: Sequence[BridgeSolution],
+    method: str,
+    start: Particles,
+    end: Floats,
+    end_tilts: Floats,
+    own_variance: float,
 ) -> LogRatio:
     """Add up the bridges that lead from `start` to `end`, whose draws have equal weights."""
     log_ratio, influence = sum(step.log_ratio for step in steps), steps[0].influence_from
     error = math.sqrt(own_variance + variance_of(influence, start.n_chains))
     log_weights = np.full(len(end), -math.log(len(end)))
-    return LogRatio(log_ratio, method, influence, own_variance, error, end, log_weights)
+    return LogRatio(
+        log_ratio, method, influence, own_variance, error, end, log_weights, float(end_tilts.max())
+    )
 
 
 def _solve_warped(pair: PosteriorPair, start: Particles, end: Floats) -> BridgeSolution:
@@ -103,8 +115,3 @@ def _solve_warped(pair: PosteriorPair, start: Particles, end: Floats) -> BridgeS
     if not (at_end > -np.inf).all():
         return BridgeSolution(math.nan, np.zeros(len(at_start)), np.zeros(len(end)), sound=False)
     return solve_bridge(at_start, at_end)
-
-
-def _estimate(solution: BridgeSolution, start: Particles, end: Floats, n_chains: int) -> LogRatio:
-    own_variance = variance_of(solution.influence_to, n_chains) if solution.sound else math.inf
-    return bridged([solution], "bridge", start, end, own_variance)

@@ -9,7 +9,7 @@ import numpy as np
 from heldout.core.logspace import log_mean_exp, softmax
 from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import smooth
-from heldout.core.types import Floats
+from heldout.core.types import Flags, Floats
 from heldout.repair.affine import DRAWS_PER_DIMENSION, Affine, covariance_root, halves, positive
 from heldout.repair.posteriors import LogRatio, Particles, PosteriorPair, RepairError, variance_of
 
@@ -40,22 +40,27 @@ def match_moments(
         moved[use] = forward(particles.points[use])
         log_ratios[use] += forward.log_jacobian
 
-    waiting = np.ones(n_draws, dtype=bool)
+    waiting, tilts = np.ones(n_draws, dtype=bool), np.full(n_draws, -np.inf)
+
+    def evaluate(which: slice | Flags) -> None:
+        _, base, tilts[which], _ = pair.evaluate(moved[which])
+        log_ratios[which] += base + tilts[which]
+
     if first is not None:
-        log_ratios[first] += pair.tilted(moved[first])
+        evaluate(first)
         waiting[first] = False
         if log_ratios[first].max() > -np.inf:
-            estimate, k = _estimate(moved, log_ratios, first, particles.n_chains)
+            estimate, k = _estimate(moved, log_ratios, tilts, first, particles.n_chains)
             if estimate.error < NEGLIGIBLE_ERROR and k < k_threshold(len(estimate.points)):
                 return estimate, k
-    log_ratios[waiting] += pair.tilted(moved[waiting])
+    evaluate(waiting)
     if log_ratios.max() == -np.inf:
         raise RepairError("the density is zero at every moved draw")
-    return _estimate(moved, log_ratios, slice(None), particles.n_chains)
+    return _estimate(moved, log_ratios, tilts, slice(None), particles.n_chains)
 
 
 def _estimate(
-    moved: Floats, log_ratios: Floats, used: slice, n_chains: int
+    moved: Floats, log_ratios: Floats, tilts: Floats, used: slice, n_chains: int
 ) -> tuple[LogRatio, float]:
     log_weights, k, _ = smooth(log_ratios[used])
     influence = np.zeros(len(moved))
@@ -68,6 +73,7 @@ def _estimate(
         error=math.sqrt(variance_of(influence, n_chains)),
         points=moved[used],
         log_weights=log_weights,
+        highest_tilt=float(tilts[log_ratios > -np.inf].max()),
     )
     return estimate, k
 

@@ -106,6 +106,7 @@ def across_modes(
         error=math.sqrt(variance),
         points=points,
         log_weights=after - log_sum_exp(after),
+        highest_tilt=float(pair.evaluate(points).tilt.max()),
     )
 
 

@@ -83,6 +83,8 @@ class LogRatio(NamedTuple):
     points: Floats
     log_weights: Floats
     """With these weights, `points` are a sample of the tilted posterior."""
+    highest_tilt: float
+    """The largest tilt at any of `points`. The estimate lacks whatever mass lies beyond it."""
 
     def divided_by(self, other: "LogRatio", n_chains: int) -> "LogRatio":
         """Divide this tilted posterior's constant by another's, found from the same base draws."""

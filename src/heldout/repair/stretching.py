@@ -55,7 +55,7 @@ def _stretched(
     along: Flags = (rng.random((len(offsets), 1)) < 0.5) | _freest_axis(offsets, particles.tilt)
     log_scales = log_factors[:, None] * along
     points = centre + offsets * np.exp(log_scales)
-    base, tilt = _evaluate_leniently(pair, points)
+    base, tilt = evaluate_leniently(pair, points)
     log_ratios = base - particles.base + power * (tilt - particles.tilt) + log_scales.sum(axis=1)
     return Particles(points, base, tilt), log_ratios
 
@@ -68,7 +68,7 @@ def _freest_axis(offsets: Floats, tilt: Floats) -> Flags:
     return np.arange(len(usual)) == np.argmax(highest / np.where(usual > 0, usual, 1))
 
 
-def _evaluate_leniently(pair: PosteriorPair, points: Floats) -> tuple[Floats, Floats]:
+def evaluate_leniently(pair: PosteriorPair, points: Floats) -> tuple[Floats, Floats]:
     """Return the base and the tilt. A model that breaks down so far out has no mass there."""
     try:
         with np.errstate(all="ignore"):

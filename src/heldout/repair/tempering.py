@@ -54,7 +54,7 @@ def temper(pair: PosteriorPair, start: Particles, rng: np.random.Generator) -> L
     # The draws that end one step begin the next, so their two influences add before squaring.
     shared = [one.influence_to + following.influence_from for one, following in pairwise(steps)]
     own_variance = sum(variance_of(own, 1) for own in (*shared, steps[-1].influence_to))
-    return bridged(steps, "tempered_bridge", start, particles.points, own_variance)
+    return bridged(steps, "tempered_bridge", start, particles.points, particles.tilt, own_variance)
 
 
 class Metropolis:

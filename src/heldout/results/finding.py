@@ -13,6 +13,7 @@ DOUBTS = frozenset(
         "high_k",
         "high_p_waic",
         "missed_mode",
+        "missed_tail",
         "negative_pd",
         "noisy_sensitivity",
         "not_converged",

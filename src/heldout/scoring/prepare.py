@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from heldout.core.types import Floats, Indices
+from heldout.models.failures import ModelFailure, reporting_failures
 from heldout.models.model import Model, model_of
 from heldout.repair.omission import Omissions
+from heldout.repair.tails import Tails, trace_tails
 from heldout.results.finding import Finding
 from heldout.scoring.groups import grouped
 from heldout.scoring.options import Options
@@ -49,6 +52,18 @@ class Prepared(Units):
     def omissions(self) -> Omissions:
         assert self.model is not None
         return Omissions(self.model, self.kept, self.groups, self.row_counts)
+
+    @cached_property
+    def tails(self) -> Tails | None:
+        """The tails of the units' own parameters, or None if there are none to check."""
+        model, integrated = self.model, self.source.given_effects is not None
+        # A built-in fit gives its effects normal priors, whose tails Pareto k does show.
+        if model is None or model.evaluation.built_in or integrated or model.log_q is not None:
+            return None
+        try:
+            return trace_tails(replace(self.omissions, model=reporting_failures(model)))
+        except ModelFailure:
+            return None
 
     def only(self, observations: Indices) -> "Prepared":
         """Narrow all of the source's observations to some, given in ascending order."""

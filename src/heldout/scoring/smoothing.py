@@ -1,5 +1,6 @@
 """The first step of LOO: each unit's score by Pareto smoothed importance sampling."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,11 @@ class PsisEstimate(LooEstimate):
     findings: tuple[Finding | None, ...] = ()
     integrator: Integrator | None = None
     """This has integrated the local effects out of the terms that were smoothed."""
+
+    @property
+    def total_mcse(self) -> float:
+        """The Monte Carlo error of the total, from the sampler's draws and those of repairs."""
+        return math.hypot(self.summary.mcse(self.influence), math.sqrt(self.own_variance))
 
     def influence_of(self, units: Indices) -> Floats:
         return self.summary.influence_of(units)

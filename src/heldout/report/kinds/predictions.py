@@ -53,7 +53,7 @@ def methods(result: Predictions) -> list[str]:
     return [
         f"We predicted {size} by {method}, from {counted(result.n_draws, 'draw')}.",
         *result.assumptions,
-        *repairing([method for method in result.method.tolist() if method in REPAIRS]),
+        *repairing([one for one in result.method[result.weights_reliable] if one in REPAIRS]),
         "Accuracy was measured by the errors of the predictive means, the CRPS (Gneiting and "
         "Raftery 2007) and the scaled CRPS (Bolin and Wallin 2023).",
         "Calibration was checked on the probability integral transforms, randomised at ties, by "

@@ -104,8 +104,8 @@ def is_subsampled(score: Score) -> bool:
 
 
 def repaired(score: Score) -> Flags:
-    """Flag the observations whose values were recomputed from the model."""
-    return np.isin(score.pointwise.method, list(REPAIRS))
+    """Flag the observations whose values were recomputed from the model, and are now reliable."""
+    return np.isin(score.pointwise.method, list(REPAIRS)) & score.pointwise.reliable
 
 
 def score_table(score: Score) -> PrintedTable:

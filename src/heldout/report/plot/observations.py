@@ -62,7 +62,7 @@ def pareto_k(
     classes: list[tuple[Any, str, dict[str, Any]]] = [
         (high & ~mended, "too high", {"marker": "^", "color": VERMILION}),
         (mended, "repaired", {"marker": "s", "facecolors": "none", "edgecolors": GREEN}),
-        (known & (mended | ~high) & ~points.reliable, "in doubt", {"marker": "x", "c": VERMILION}),
+        (known & ~high & ~points.reliable, "in doubt", {"marker": "x", "c": VERMILION}),
         (k > top, "off the scale", {"marker": "|", "color": "black"}),
     ]
     for which, label, style in classes:

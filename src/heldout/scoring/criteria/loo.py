@@ -1,11 +1,11 @@
 """Leave-one-out cross-validation by Pareto smoothed importance sampling."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from heldout.core.totals import total
 from heldout.repair.methods import describe_failure
 from heldout.repair.omission import true_draws
 from heldout.repair.policy import repair
@@ -18,6 +18,7 @@ from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.smoothing import PsisEstimate, psis_loo
+from heldout.scoring.tails import doubt_missed_tails
 from heldout.support.seeds import settled_seed
 
 
@@ -75,10 +76,15 @@ def repair_from_model(estimate: PsisEstimate, *, keep_draws: bool = False) -> Ps
         estimate = _from_true_draws(estimate)
         data = estimate.summary.data
     estimate = repair(estimate, data.omissions, data.options, keep_draws=keep_draws)
+    estimate = doubt_missed_tails(estimate)
     return replace(estimate, findings=(*estimate.findings, missed_mode(data.model)))
 
 
-def to_score(estimate: PsisEstimate) -> Score:
+def to_score(estimate: PsisEstimate, *, subsample: bool = False) -> Score:
+    """Freeze the values, and word the findings from those same values.
+
+    If the units are only a `subsample`, their p is not the model's, and no finding quotes it.
+    """
     summary, data = estimate.summary, estimate.summary.data
     elpd, lppd = estimate.elpd + data.log_jacobian(), summary.in_sample.columns["lppd"].copy()
     pointwise = Pointwise.of(
@@ -94,18 +100,17 @@ def to_score(estimate: PsisEstimate) -> Score:
         ess=estimate.ess,
         r_eff=summary.columns["r_eff"].copy(),
     )
-    # A high k is explained by p against the number of parameters, and both omit integrated effects.
-    own_p = summary.columns["lppd"] - elpd
+    p_loo = None if subsample else total(pointwise.p, data.counts)
     return assemble(
         data,
         pointwise,
         (
             *estimate.findings,
             *draw_findings(summary),
-            *loo_findings(data, estimate, estimate.first_k, own_p),
+            *loo_findings(data, estimate, estimate.first_k, p_loo),
         ),
         criterion="loo",
-        mcse=math.hypot(summary.mcse(estimate.influence), math.sqrt(estimate.own_variance)),
+        mcse=estimate.total_mcse,
         seed=estimate.seed,
         assumptions=(_efficiency_assumption(data),),
     )

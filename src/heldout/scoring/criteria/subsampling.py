@@ -81,7 +81,7 @@ def subsampled_score(
     if previous is not None:
         _check_same_source(previous, seeded, earlier[:1])
     guesses, penalties = _surrogates(whole, surrogate, previous)
-    part = to_score(repair_from_model(psis_loo(seeded.only(fresh))))
+    part = to_score(repair_from_model(psis_loo(seeded.only(fresh))), subsample=True)
 
     columns: dict[str, Any] = {name: np.full(layout.n_obs, np.nan) for name in NUMERIC_COLUMNS}
     columns["reliable"] = penalties <= _HIGHEST_PENALTY

@@ -8,7 +8,6 @@ import numpy as np
 
 from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import FEWEST_DRAWS
-from heldout.core.totals import total
 from heldout.core.types import Floats, Indices
 from heldout.repair.estimate import LooEstimate
 from heldout.results.finding import Finding
@@ -56,9 +55,10 @@ def about_units(code: str, units: Units, which: Indices, message: str) -> Findin
 
 
 def loo_findings(
-    data: Prepared, estimate: LooEstimate, first_k: Floats, p: Floats
+    data: Prepared, estimate: LooEstimate, first_k: Floats, p_loo: float | None
 ) -> Iterator[Finding | None]:
-    cause = _likely_cause(data, total(p, data.counts))
+    """Say what was repaired and what is still in doubt. `first_k` and `p_loo` are as printed."""
+    cause = _likely_cause(data, p_loo)
     yield _repaired(data, estimate, first_k, cause)
     yield _failed_repairs(data, estimate)
     yield _high_k(data, estimate, cause)
@@ -129,15 +129,24 @@ def _failed_repairs(data: Prepared, estimate: LooEstimate) -> Finding | None:
     return Finding("repair_failed", " ".join(sentences), tuple(units))
 
 
-def _likely_cause(data: Prepared, p_loo: float) -> str:
+def _likely_cause(data: Prepared, p_loo: float | None) -> str:
+    """Read high k by p_loo against the number of parameters, as the glossary of R's loo does."""
     n_params, loglik = data.loglik.n_params, data.loglik
     if loglik.log_correction is not None:
         return "The approximation that the draws come from may be too narrow."
-    if loglik.unit == "group":
+    if loglik.unit == "group" and data.source.given_effects is None:
         return (
             "Leaving out a whole group moves the posterior far, above all when the model has an "
             "effect for each group; such effects should be integrated out."
         )
+    # Here p_loo counts the effects, and the number of parameters need not.
+    if data.source.given_effects is not None:
+        return (
+            "The group effects were integrated out first, so suspect outliers, or further effects "
+            "that few observations inform."
+        )
+    if p_loo is None:
+        return "Suspect outliers, or parameters that few observations inform."
     if n_params is None:
         return (
             f"p_loo is {p_loo:.1f}. If the model has fewer parameters than that, or far more, "

@@ -15,6 +15,7 @@ from heldout.scoring.findings.draws import draw_findings
 from heldout.scoring.integration.plan import Integration, failure, plan_integration
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.smoothing import PsisEstimate, psis_loo
+from heldout.scoring.tails import tail_bias
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
@@ -37,11 +38,11 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
         return estimate
     doubted, findings = in_doubt(estimate), draw_findings(estimate.summary)
     of_sampler = [finding for finding in findings if finding.code in _OF_SAMPLER]
-    if not (doubted or of_sampler):
+    if not (doubted or of_sampler or tail_bias(estimate)):
         return estimate
     integration, refusal = plan_integration(data, [] if of_sampler else doubted, staying)
     if integration is None:
-        return replace(estimate, findings=(refusal,)) if doubted else estimate
+        return replace(estimate, findings=(refusal,)) if doubted or not of_sampler else estimate
     try:
         smoothed = _precise_enough(integration, trust_draws=not of_sampler)
     except Exception as error:  # The model's own code may raise anything.
