@@ -208,10 +208,19 @@ def test_three_groups_have_the_posterior_of_quadrature(y, family):
 
 def test_correlations_that_the_data_say_nothing_of_are_uniform_over_matrices(table):
     """Each correlation of a uniform 3 x 3 matrix has the variance 1/4. An SD keeps its prior."""
-    fit = ho.fit("y ~ (x + z|a)", table, sigma=1e4, seed=1)
+    priors = {"sd(z|a)": stats.halfnorm(0, 2)}
+    fit = ho.fit("y ~ (x + z|a)", table, sigma=1e4, priors=priors, seed=1)
     for name in ("cor(Intercept,x|a)", "cor(Intercept,z|a)", "cor(x,z|a)"):
         assert_same_mean(fit.draws[name] ** 2, 0.25)
-    assert_same_mean(fit.draws["sd(z|a)"] ** 2, 2.5**2 * table["y"].var() / table["z"].var())
+    assert_same_mean(fit.draws["sd(z|a)"] ** 2, 4)
+
+
+def test_a_covariance_that_the_data_say_nothing_of_is_the_same_in_every_direction(table):
+    """Each of three whitened columns then has the mean variance of one half-normal SD."""
+    fit = ho.fit("y ~ (x + z|a)", table, sigma=1e4, seed=1)
+    inverse = np.linalg.inv(table[["x", "z"]].cov())
+    for name, precision in zip("xz", np.diag(inverse), strict=True):
+        assert_same_mean(fit.draws[f"sd({name}|a)"] ** 2, 2.5**2 * table["y"].var() * precision)
 
 
 def test_divergences_cast_doubt(table, monkeypatch):

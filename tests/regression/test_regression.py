@@ -68,10 +68,12 @@ def test_other_priors_give_the_fit_with_those_priors_and_change_nothing(table):
 
 
 def test_the_log_prior_is_on_the_parameters_own_scales(table):
-    priors = {"x": stats.uniform(-2, 4)}
+    priors, table["x"] = {"x": stats.uniform(-2, 4)}, table["x"].clip(1.5, 4.5)
     fit = ho.fit("count ~ x + z + (1|site)", table, family="negbin", priors=priors, seed=1)
     a, b, c, phi, sd = fit.constrain(fit.flat_points).T
     at_means = a + b * table["x"].mean() + c * table["z"].mean()
+    # Given the slope of x, that of z is centred where it would undo x's share of z.
+    c = c + b * table["x"].cov(table["z"]) / table["z"].var()
     expected = (
         stats.norm(np.log(table["count"].mean()), 2.5).logpdf(at_means)
         + stats.norm(0, 2.5 / table["z"].std()).logpdf(c)

@@ -22,16 +22,11 @@ class Centring:
     """
     means: Floats
     """These are subtracted from the columns. They are 0 for those that make up the constant."""
-    spreads: Floats
-    """A spread is a column's SD, or its root mean square where nothing is centred."""
 
     @classmethod
     def learn(cls, matrix: Floats) -> "Centring":
         constant = _constant_of(matrix)
-        if not constant.any():
-            return cls(constant, np.zeros_like(constant), np.sqrt(np.square(matrix).mean(axis=0)))
-        means = np.where(constant == 0, matrix.mean(axis=0), 0.0)
-        return cls(constant, means, matrix.std(axis=0, ddof=min(len(matrix) - 1, 1)))
+        return cls(constant, np.where(constant.any() & (constant == 0), matrix.mean(axis=0), 0.0))
 
     def to_centred(self, coefficients: Floats, raw: Flags) -> Floats:
         """Move those of the (n, p) coefficients that are marked as raw to the centred columns."""
@@ -68,6 +63,17 @@ def check_rank(centred: Floats, means: Floats, names: Sequence[str], *, shrinkag
             f"The column {names[j]} is collinear with {others}, so their effects cannot be told "
             "apart. Drop one of them; for high powers, use poly()."
         )
+
+
+def independent_columns(matrix: Floats) -> Flags:
+    """Mark each column that is no combination of the marked columns before it, as R's lm does."""
+    triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
+    sizes, kept = np.linalg.norm(triangle, axis=0), np.zeros(matrix.shape[1], dtype=bool)
+    for j, size in enumerate(sizes):
+        if (own := np.linalg.norm(triangle[:, j])) > _TOLERANCE * size:
+            kept[j], axis = True, triangle[:, j] / own
+            triangle -= np.outer(axis, axis @ triangle)
+    return kept
 
 
 def fits_exactly(centred: Floats, y: Floats, groups: Indices | None = None) -> bool:

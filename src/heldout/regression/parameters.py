@@ -1,34 +1,21 @@
 """A regression's parameters: their priors, and the unconstrained points that stand for them."""
 
-import difflib
 import math
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from heldout.core.modes.newton import Ellipsoid
 from heldout.core.shrinkage.horseshoe import Horseshoe
 from heldout.core.types import Flags, Floats
-from heldout.families.family import Extra, Family, Params
 from heldout.regression.centring import Centring
+from heldout.regression.joint_priors import Conditionals
 from heldout.regression.multilevel.covariance import Covariance, EffectValues
-from heldout.regression.multilevel.terms import EffectTerm
-from heldout.regression.priors import (
-    WIDTH,
-    Parameter,
-    Range,
-    default_parameter,
-    link_of,
-    normal,
-    partial_correlation,
-)
-from heldout.regression.terms import ETA, LinearPredictor
-from heldout.support.errors import InputError
-from heldout.support.wording import listing
+from heldout.regression.priors import DefaultPriors, Parameter, Range
+from heldout.regression.terms import ETA
 
 _DIFFERENCE = 1e-5
 
@@ -63,88 +50,21 @@ class Parameters:
     links: Mapping[str, Range]
     raw: Flags
     """This marks the priors that are on the raw scale, which matters only for an intercept."""
+    defaults: DefaultPriors
+    conditionals: Conditionals
+    """This turns the first of `all`, whose priors are independent, into the coefficients."""
     horseshoe: Horseshoe | None = None
     """This multiplies the priors of the coefficients that are shrunk."""
     integrated: bool = False
     """If this is true, the likelihood integrates the effects out, and a point has none."""
 
-    @classmethod
-    def default(
-        cls,
-        predictors: Mapping[str, LinearPredictor],
-        family: Family,
-        offset: Floats,
-        y: Floats,
-        given: Params,
-    ) -> "Parameters":
-        """Return weak priors that are scaled to the data."""
-        scale = family.scale(y, offset, given)
-        # Under a log link the noise keeps the response's units, while eta has none.
-        noise = scale if family.in_response_units or family.on_log_scale else float(y.std() or 1)
-        links, sizes = {}, {ETA: (family.centre(y, offset, given), scale)}
-        others: dict[str, Parameter] = {}
-        for extra in family.extras:
-            if extra.name in predictors:
-                links[extra.name], centre = link_of(extra, noise)
-                sizes[extra.name] = centre, 1.0
-            elif extra.name not in given:
-                others[extra.name] = default_parameter(extra, noise)
-        extras = list(others)
-        terms = [term for predictor in predictors.values() for term in predictor.effects]
-        for term in terms:
-            others |= {one.name: one for one in _of_term(term, sizes[term.predictor][1])}
-
-        own: dict[str, Parameter] = {}
-        coefficients = {}
-        for name, predictor in predictors.items():
-            start = len(own)
-            own |= _of_predictor(predictor, *sizes[name], taken=own | others)
-            coefficients[name] = slice(start, len(own)), predictor.centring
-        places = {name: j for j, name in enumerate(own | others)}
-        effects, end = {}, len(places)
-        for term in terms:
-            sds = np.array([places[name] for name, _ in term.sds])
-            correlations = np.array([places[name] for name in term.correlations], dtype=np.intp)
-            effects[term.name] = Covariance(term, sds, correlations, slice(end, end + term.size))
-            end += term.size
-        return cls(
-            (*own.values(), *others.values()),
-            coefficients,
-            {name: places[name] for name in extras},
-            effects,
-            links,
-            np.zeros(len(places), dtype=bool),
-        )
-
-    def with_priors(self, prior_sd: float | None, priors: Mapping[str, Any]) -> "Parameters":
-        chosen, raw = list(self.all), self.raw.copy()
-        if prior_sd is not None:
-            for own, _ in self.coefficients.values():
-                chosen[own] = [replace(one, prior=normal(0, prior_sd)) for one in chosen[own]]
-                raw[own] = True
-        for name, distribution in priors.items():
-            place = self.place_of(name)
-            chosen[place], raw[place] = chosen[place].with_prior(distribution), True
-        return replace(self, all=tuple(chosen), raw=raw)
-
-    def with_horseshoe(self, n_rows: int, exempt: Collection[str]) -> "Parameters":
-        """Shrink every coefficient of eta but the intercept and those that are `exempt`."""
-        own, centring = self.coefficients[ETA]
-        places, chosen = np.arange(len(self.all))[own][centring.constant == 0], list(self.all)
-        shrunk = [j for j in places if chosen[j].name not in exempt]
-        for j in shrunk:
-            description = f"horseshoe, {chosen[j].prior.description}"
-            chosen[j] = replace(chosen[j], prior=chosen[j].prior._replace(description=description))
-        horseshoe = Horseshoe.default(np.array(shrunk), n_rows) if shrunk else None
-        return replace(self, all=tuple(chosen), horseshoe=horseshoe)
+    @property
+    def n_coefficients(self) -> int:
+        return len(self.conditionals.means)
 
     @property
     def names(self) -> list[str]:
         return [one.name for one in self.all]
-
-    @property
-    def n_coefficients(self) -> int:
-        return max(own.stop for own, _ in self.coefficients.values())
 
     @property
     def dim(self) -> int:
@@ -172,7 +92,7 @@ class Parameters:
         ]
 
     def values(self, points: Floats) -> Values:
-        placed = self._constrain(points)[0]
+        placed = self._placed(points)
         return Values(
             {
                 name: centring.to_centred(placed[:, own], self.raw[own])
@@ -191,8 +111,8 @@ class Parameters:
         )
 
     def reported(self, points: Floats) -> Floats:
-        """Return `all` as users give their priors, with coefficients on their raw scale."""
-        placed = self._constrain(points)[0]
+        """Return `all` on their own scales, with the coefficients of the raw columns."""
+        placed = self._placed(points)
         for own, centring in self.coefficients.values():
             placed[:, own] = centring.to_raw(placed[:, own], ~self.raw[own])
         return placed
@@ -202,12 +122,14 @@ class Parameters:
         placed = reported.copy()
         for own, centring in self.coefficients.values():
             placed[own] = centring.to_centred(placed[None, own], ~self.raw[own])[0]
+        self.conditionals.to_parameters(placed[None, : self.n_coefficients])
         return np.array([one.range.unconstrain(x) for one, x in zip(self.all, placed, strict=True)])
 
     def log_prior(self, points: Floats) -> Floats:
         """Return the log prior of the parameters on their own scales, with no Jacobian.
 
-        The distribution of the effects is part of the model, and is left out.
+        The distribution of the effects is part of the model, and is left out. So is the factor of
+        `Covariance.log_isotropy`, which like a Jacobian has no width that could be scaled.
         """
         placed = zip(self.all, self._constrain(points)[0].T, strict=True)
         total = np.sum([one.prior.log_density(x) for one, x in placed], axis=0)
@@ -220,6 +142,8 @@ class Parameters:
         total = -np.vecdot(standard, standard) / 2
         for j in self._not_normal:
             total += self.all[j].log_density(points[:, j])
+        for covariance in self.joint_effects:
+            total += covariance.log_isotropy(self._constrain(points)[0])
         return total + self.horseshoe.log_density(points) if self.horseshoe else total
 
     def log_density_of_effects(self, points: Floats) -> Floats:
@@ -233,6 +157,10 @@ class Parameters:
         for j in self._not_normal_coefficients if latent else self._not_normal:
             above, below = self.all[j].log_density(points[:, j] + [[_DIFFERENCE], [-_DIFFERENCE]])
             gradient[:, j] = (above - below) / (2 * _DIFFERENCE)
+        for covariance in () if latent else self.joint_effects:
+            (placed, slopes), of_placed = self._constrain(points), np.zeros_like(gradient)
+            covariance.add_isotropy_gradient(placed, of_placed)
+            gradient += of_placed * slopes
         if self.horseshoe:
             gradient += self.horseshoe.gradient(self._split(points)[0])
         return gradient
@@ -244,6 +172,7 @@ class Parameters:
             of_centred = derivatives.coefficients[name]
             of_level = of_centred @ (centring.constant * self.raw[own])
             gradient[:, own] = of_centred + np.outer(of_level, centring.means)
+        self.conditionals.pull_back(gradient[:, : self.n_coefficients])
         for name, score in derivatives.extras.items():
             gradient[:, self.extras[name]] = score[:, 0]
         for name, (_, of_root, of_standard) in derivatives.effects.items():
@@ -262,25 +191,27 @@ class Parameters:
         middles, units = self._linear
         return (means - middles) / units, sds / units
 
-    def start(self) -> Ellipsoid:
-        """Return the origin of `all`, with steps that each move one centred coefficient."""
-        root = np.eye(len(self.all))
-        for own, centring in self.coefficients.values():
-            units = self._linear[1][own]
-            root[own, own] = centring.to_raw(np.diag(units), self.raw[own]).T / units[:, None]
-        return Ellipsoid(np.zeros(len(self.all)), root)
+    @cached_property
+    def joint_effects(self) -> list[Covariance]:
+        """The terms whose SDs and correlations have the joint default prior."""
+        return [one for one in self.effects.values() if one.whitened is not None]
 
-    def place_of(self, name: str) -> int:
-        names = self.names
-        if name in names:
-            return names.index(name)
-        squeezed = [known.replace(" ", "") for known in names]
-        if squeezed.count(wanted := str(name).replace(" ", "")) == 1:
-            return squeezed.index(wanted)
-        nearest = difflib.get_close_matches(str(name), names, n=1)
-        hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
-        known = listing([repr(known) for known in names], most=20)
-        raise InputError(f"priors names {name!r}, which is no parameter. {hint}They are {known}.")
+    @property
+    def jointly_given(self) -> set[int]:
+        """The places of those terms' SDs and correlations."""
+        return {j for one in self.joint_effects for j in (*one.sds, *one.correlations)}
+
+    def start(self) -> Ellipsoid:
+        """Return the origin of `all`, with steps that each move the linear predictors a little."""
+        root, own = np.eye(len(self.all)), slice(self.n_coefficients)
+        # These are the axes of the default prior, which has all the coefficients centred.
+        steps = np.linalg.inv(self.defaults.root).T.astype(np.float64)
+        for span, centring in self.coefficients.values():
+            steps[:, span] = centring.to_raw(steps[:, span], self.raw[span])
+        steps += self.conditionals.means
+        self.conditionals.to_parameters(steps)
+        root[own, own] = ((steps - self.conditionals.means) / self.conditionals.units).T
+        return Ellipsoid(np.zeros(len(self.all)), root)
 
     @cached_property
     def _not_normal(self) -> list[int]:
@@ -298,6 +229,12 @@ class Parameters:
     def _split(self, points: Floats) -> tuple[Floats, Floats]:
         return points[:, : len(self.all)], points[:, len(self.all) :]
 
+    def _placed(self, points: Floats) -> Floats:
+        """Return each of `all` on its own scale, with coefficients in place of their parameters."""
+        placed = self._constrain(points)[0]
+        self.conditionals.to_coefficients(placed[:, : self.n_coefficients])
+        return placed
+
     def _constrain(self, points: Floats, *, latent: bool = False) -> tuple[Floats, Floats]:
         """Return each of `all` on its own scale, and its derivative in its coordinate."""
         (middles, units), points = self._linear, self._split(points)[0]
@@ -305,27 +242,3 @@ class Parameters:
         for j in self._not_normal_coefficients if latent else self._not_normal:
             placed[:, j], slopes[:, j] = self.all[j].range.constrain(points[:, j])
         return placed, slopes
-
-
-def _of_predictor(
-    predictor: LinearPredictor, centre: float, scale: float, taken: Collection[str]
-) -> dict[str, Parameter]:
-    """Return the coefficients of a predictor that lies about `scale` from `centre`."""
-    centring = predictor.centring
-    # With nothing to absorb the response's level, the slopes must be able to.
-    reach = scale if centring.constant.any() else math.hypot(scale, centre)
-    own: dict[str, Parameter] = {}
-    for name, weight, sd in zip(predictor.names, centring.constant, centring.spreads, strict=True):
-        while name in own or name in taken:
-            name = f"`{name}`"
-        middle, unit = centre * weight, reach * (abs(weight) or 1 / sd)
-        own[name] = Parameter(name, Range(unit=unit, middle=middle), normal(middle, WIDTH * unit))
-    return own
-
-
-def _of_term(term: EffectTerm, scale: float) -> Iterator[Parameter]:
-    for name, unit in term.sds:
-        yield default_parameter(Extra(name, "sd"), unit * scale)
-    pairs = combinations(range(term.shape[0]), 2)
-    for name, (first, _) in zip(term.correlations, pairs, strict=False):
-        yield partial_correlation(name, term.shape[0] - first - 2)

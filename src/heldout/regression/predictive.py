@@ -126,7 +126,7 @@ class PredictiveDistribution:
                 if standard is None:
                     effects = self._effects(values, term.name, as_indices(block), self.seed)
                 else:
-                    effects = times(root, standard[..., block])[:, place]
+                    effects = times(term.basis @ root, standard[..., block])[:, place]
                 yield from zip(repeat(slot), names[block], effects.T)
 
     def conditional_terms(self, fit: Model, effect: GroupTerm) -> LogLik:

@@ -1,19 +1,48 @@
-"""Priors, each on one parameter, and the map from the real line onto a prior's range."""
+"""Priors as records: the defaults of a whole regression, and the prior of one parameter."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from heldout.core.types import Floats
+from heldout.core.types import Floats, Indices
 from heldout.families.family import Extra, logistic, softplus
 from heldout.support.errors import InputError
 
 WIDTH = 2.5
-"""Every default prior has this width, in units of the data's own scale."""
+"""Every default prior has this SD, in units of the data's own scale, as in rstanarm."""
+
+
+class EffectPrior(NamedTuple):
+    """The default prior of the covariance of one term's effects."""
+
+    scale: float
+    root: Floats
+    """This (slot, slot) matrix takes effects with SDs of about `scale` to those of the columns."""
+    joint: bool
+    """If true, the prior treats all directions of those effects alike. If false, each column's SD
+    has a prior of its own, and any correlations are uniform."""
+
+
+@dataclass(frozen=True, eq=False)
+class DefaultPriors:
+    """Every number that heldout chose for a regression's priors. A saved fit stores them."""
+
+    width: float
+    means: Floats
+    root: Floats
+    """The coefficients b of the centred columns of all linear predictors, end to end, have the
+    prior under which the elements of root @ (b - means) are independent normal(0, width)."""
+    order: Indices
+    """With its rows and columns in this order, the root is upper triangular."""
+    extras: Mapping[str, tuple[str, float]]
+    """The law and the unit of each of the family's own parameters, for `default_parameter`."""
+    effects: Mapping[str, EffectPrior]
+    n_relevant: float
+    """A horseshoe expects this many coefficients to matter."""
 
 
 class Prior(NamedTuple):
@@ -22,6 +51,8 @@ class Prior(NamedTuple):
     """It may leave out a constant."""
     normal: tuple[float, float] | None = None
     """A normal prior on the whole line gives its mean and SD, which allow closed forms."""
+    statement: str = ""
+    """What a report says in place of "name ~ description"."""
 
 
 def normal(mean: float, sd: float) -> Prior:
@@ -100,22 +131,36 @@ class Parameter:
         return replace(self, range=narrowed, prior=prior)
 
 
-def default_parameter(extra: Extra, scale: float) -> Parameter:
-    """Return the parameter with a weak prior. `scale` is that of the linear predictor."""
+def law_of(extra: Extra, noise: float) -> tuple[str, float]:
+    """Return the name of a family parameter's default law, and its unit. `noise` is about sigma."""
     match extra.kind:
         case "sd":
-            range_, sd = Range(0, unit=scale), WIDTH * scale
-            prior = Prior(f"half-normal({sd:.4g})", partial(_log_normal, 0, sd))
+            return "half-normal", noise
         case "precision":
-            range_ = Range(0)
-            prior = Prior(f"1/sqrt({extra.name}) ~ half-normal({WIDTH})", _log_precision)
+            return "inverse square of half-normal", 1.0
         case "degrees":
-            range_, prior = Range(1, unit=5), Prior("1 + gamma(2, rate 0.1)", _log_degrees)
+            return "shifted gamma", 5.0
         case "probability":
+            return "uniform", 1.0
+    return "half-normal", 1.0
+
+
+def default_parameter(name: str, law: str, unit: float, width: float) -> Parameter:
+    """Return a positive parameter, of about the size `unit`, under one of the laws of `law_of`."""
+    range_ = Range(0, unit=unit)
+    match law:
+        case "half-normal":
+            prior = Prior(f"half-normal({width * unit:.4g})", partial(_log_normal, 0, width * unit))
+        case "inverse square of half-normal":
+            description = f"1/sqrt({name}) ~ half-normal({width:g})"
+            prior = Prior(description, partial(_log_precision, width), statement=description)
+        case "shifted gamma":
+            range_, prior = Range(1, unit=unit), Prior("1 + gamma(2, rate 0.1)", _log_degrees)
+        case "uniform":
             range_, prior = Range(0, 1), Prior("uniform(0, 1)", np.zeros_like)
         case _:
-            return default_parameter(Extra(extra.name, "sd"), 1.0)
-    return Parameter(extra.name, range_, prior, (0.0, range_.high))
+            raise ValueError(f"{law!r} is no default prior")
+    return Parameter(name, range_, prior, (0.0, range_.high))
 
 
 def partial_correlation(name: str, n_later: int) -> Parameter:
@@ -126,18 +171,16 @@ def partial_correlation(name: str, n_later: int) -> Parameter:
     return Parameter(name, Range(-1, 1), Prior("LKJ(1)", partial(_log_lkj, n_later)), (-1, 1))
 
 
-def link_of(extra: Extra, scale: float) -> tuple[Range, float]:
-    """Return the inverse link of a parameter that has a formula, and its prior's centre there."""
-    match extra.kind:
-        case "sd":
-            return Range(0), math.log(scale)
-        case "precision":
-            return Range(0), math.log(10)
-        case "degrees":
-            return Range(1), math.log(10)
-        case "probability":
-            return Range(0, 1), 0.0
-    return Range(), 0.0
+def link_of(extra: Extra) -> Range:
+    """Return the inverse link of a family parameter that has a formula."""
+    links = {"sd": Range(0), "precision": Range(0), "degrees": Range(1), "probability": Range(0, 1)}
+    return links.get(extra.kind, Range())
+
+
+def centre_of(extra: Extra, noise: float) -> float:
+    """Return the mean of the intercept's prior, for a family parameter that has a formula."""
+    centres = {"sd": math.log(noise), "precision": math.log(10), "degrees": math.log(10)}
+    return centres.get(extra.kind, 0.0)
 
 
 def _log_lkj(n_later: int, x: Floats) -> Floats:
@@ -148,9 +191,9 @@ def _log_normal(mean: float, sd: float, x: Floats) -> Floats:
     return -np.square((x - mean) / sd) / 2
 
 
-def _log_precision(x: Floats) -> Floats:
+def _log_precision(width: float, x: Floats) -> Floats:
     """1/sqrt(x) is a coefficient of variation, so it gets the prior of an SD on the log scale."""
-    return -1 / (2 * WIDTH**2 * x) - 1.5 * np.log(x)
+    return -1 / (2 * width**2 * x) - 1.5 * np.log(x)
 
 
 def _log_degrees(x: Floats) -> Floats:

@@ -10,7 +10,9 @@ import pandas as pd
 
 from heldout.core.types import Floats
 from heldout.families.family import Family
+from heldout.regression.assembly import Assembly, with_horseshoe
 from heldout.regression.checks import check_effects, check_estimable
+from heldout.regression.default_priors import learn_priors
 from heldout.regression.formula.evaluation import Evaluator
 from heldout.regression.formula.parsing import Expression
 from heldout.regression.formula.response import Response
@@ -19,6 +21,7 @@ from heldout.regression.multilevel.grouped import Grouped
 from heldout.regression.multilevel.terms import EffectTerm, GroupTerm
 from heldout.regression.parameters import Parameters
 from heldout.regression.posterior import Posterior
+from heldout.regression.priors import DefaultPriors
 from heldout.regression.reading import similar_levels, uses_like
 from heldout.regression.specification import Specification, is_positive
 from heldout.regression.terms import ETA, LinearPredictor
@@ -44,9 +47,7 @@ class Regression:
     y: Floats
     """The response is on its own scale here, and on the modelled one in `data`."""
     data: Data
-    default_priors: Parameters
-    parameters: Parameters
-    """These have the default priors, but for `prior_sd` and `priors`."""
+    default_priors: DefaultPriors
     row_findings: tuple[Finding, ...]
     prior_sd: float | None = None
     priors: Mapping[str, Any] = field(default_factory=dict)
@@ -89,7 +90,6 @@ class Regression:
             _data(predictors, matrices, rows, given), y=modelled, log_jacobian=log_jacobian
         )
         check_estimable(data, family, response, effects)
-        priors = Parameters.default(predictors, family, data.offsets[ETA], modelled, given)
         return cls(
             specification,
             family,
@@ -98,11 +98,10 @@ class Regression:
             rows,
             y,
             data,
-            priors,
-            priors,
+            learn_priors(predictors, family, data, shrinkage=shrinkage),
             row_findings,
             shrinkage=shrinkage,
-        ).with_priors()
+        )
 
     @property
     def formula(self) -> str:
@@ -131,6 +130,18 @@ class Regression:
     def term_columns(self) -> dict[str, slice]:
         """This maps each term of eta to its columns in `data`. The intercept is no term."""
         return self.predictors[ETA].term_columns
+
+    @cached_property
+    def assembly(self) -> Assembly:
+        return Assembly(self.predictors, self.family, self.default_priors)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """They have the default priors, but for `prior_sd`, `priors` and `shrinkage`."""
+        parameters = self.assembly.parameters(self.prior_sd, self.priors)
+        if self.shrinkage:
+            return with_horseshoe(parameters, len(self.rows), exempt=self.priors)
+        return parameters
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -170,12 +181,11 @@ class Regression:
             raise InputError(
                 "priors must be a dict by parameter name, as in {'x': scipy.stats.norm(0, 1)}."
             )
-        defaults = self.default_priors
-        named = {defaults.all[defaults.place_of(n)].name: p for n, p in (priors or {}).items()}
-        parameters = defaults.with_priors(prior_sd, named)
-        if self.shrinkage:
-            parameters = parameters.with_horseshoe(len(self.rows), exempt=named)
-        return replace(self, parameters=parameters, prior_sd=prior_sd, priors=named)
+        named = {self.assembly.name_of(name): prior for name, prior in (priors or {}).items()}
+        # A prior that cannot be used is refused now, and not when it is first needed.
+        if named:
+            self.assembly.parameters(prior_sd, named)
+        return replace(self, prior_sd=prior_sd, priors=named)
 
     def columns(self, *, response: bool = True) -> list[str]:
         """Return the columns that a row needs. Trials are read from those of the response."""

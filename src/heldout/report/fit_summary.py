@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.core.pareto import k_threshold
+from heldout.regression.outputs.description import joint_priors
 from heldout.regression.outputs.summary import MOMENTS, FitSummary
 from heldout.regression.regression import Regression
 from heldout.support.wording import counted, listing, plain
@@ -59,6 +60,7 @@ def _remarks(summary: FitSummary) -> Iterator[str]:
         yield f"to_pandas() has {counted(len(effects) - _MOST_GROUPS, 'more group effect')}."
     if (names := regression.parameters.centred) and regression.family.categories != "ordered":
         yield f"The prior of {listing(names)} applies with the other predictors at their means."
+    yield from (f"The model has {phrase}." for phrase in joint_priors(regression))
     if regression.sigma is not None:
         yield f"sigma is fixed at {regression.sigma}."
     if response.steps:

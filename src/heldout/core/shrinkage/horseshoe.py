@@ -19,7 +19,6 @@ from heldout.core.types import Floats, Indices
 _SPACING = 0.1
 _LOG_SIZES = np.arange(-28, 6, _SPACING)
 _LOG_TAUS = np.arange(-20, 4, 0.125)
-_RELEVANT = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +30,9 @@ class Horseshoe:
     tau_scale: float
 
     @classmethod
-    def default(cls, shrunk: Indices, n_rows: int) -> "Horseshoe":
-        """Expect five coefficients to matter, or half (Piironen and Vehtari 2017, eq. 3.12)."""
-        relevant = min(_RELEVANT, len(shrunk) / 2)
+    def expecting(cls, n_relevant: float, shrunk: Indices, n_rows: int) -> "Horseshoe":
+        """Expect `n_relevant` coefficients, or half, to matter (Piironen and Vehtari, eq. 3.12)."""
+        relevant = min(n_relevant, len(shrunk) / 2)
         return cls(shrunk, relevant / (len(shrunk) - relevant) / math.sqrt(n_rows))
 
     def log_density(self, points: Floats) -> Floats:

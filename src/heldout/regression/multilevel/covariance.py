@@ -15,7 +15,7 @@ class EffectValues(NamedTuple):
 
     predictor: str
     root: Floats
-    """This is the Cholesky root of the covariance, as (n, slot, slot)."""
+    """This is a square root of the covariance, as (n, slot, slot)."""
     standard: Floats | None
     """The root takes these (n, slot, level) coordinates to the effects, if a point has them."""
 
@@ -27,27 +27,76 @@ def times(root: Floats, standard: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """This says where a term's parameters lie in a point. Correlations there are partial ones."""
+    """Where a term's parameters lie in a point, and the covariance that they stand for.
+
+    Its methods take `placed`, the (n, parameter) values of all parameters on their own scales.
+    Correlations there are partial ones.
+    """
 
     term: EffectTerm
     sds: Indices
     correlations: Indices
     effects: slice
+    whitened: Floats | None = None
+    """Under the joint default prior, the SDs and correlations are those of whitened columns, and
+    this matrix takes their effects to those of the term's own columns."""
 
     def standard(self, points: Floats) -> Floats:
         return points[:, self.effects].reshape(len(points), *self.term.shape)
 
     def root(self, placed: Floats) -> Floats:
-        """Return the roots for (n, parameter) values."""
-        partials, remainders = self._vine(placed)
-        return placed[:, self.sds, None] * partials * remainders
+        """Return the roots of the covariance of the effects that the likelihood sees."""
+        root = self._cholesky(placed)
+        return root if self._to_loadings is None else self._to_loadings @ root
 
-    def full_correlations(self, placed: Floats) -> Floats:
-        root = np.multiply(*self._vine(placed))
-        return (root @ root.mT)[:, *self._pairs]
+    def as_written(self, placed: Floats) -> tuple[Floats, Floats]:
+        """Return the SDs and the full correlations of the effects of the term's own columns."""
+        if self.whitened is None:
+            sds, rows = placed[:, self.sds], np.multiply(*self._vine(placed))
+        else:
+            root = self.whitened @ self._cholesky(placed)
+            sds = np.linalg.norm(root, axis=2)
+            rows = root / sds[..., None]
+        return sds, (rows @ rows.mT)[:, *self._pairs]
 
     def pull_back(self, placed: Floats, of_root: Floats, gradient: Floats) -> None:
         """Add to a gradient in the parameters, given the derivatives in the root."""
+        of_cholesky = of_root if self._to_loadings is None else self._to_loadings.T @ of_root
+        self._pull_back_cholesky(placed, of_cholesky, gradient)
+
+    def log_isotropy(self, placed: Floats) -> Floats:
+        """Return the log of the factor that makes the joint prior the same in every direction.
+
+        Half-normal SDs and uniform correlations depend on the axes that they are measured along.
+        Times this factor they give a covariance S, with eigenvalues v, the density
+
+            exp(-trace(S) / (2 width²)) / sqrt(det S) / prod_{i<j} (v_i + v_j),
+
+        which does not. It is a Wishart density but for the last divisor, without which a large
+        variance in one direction would push up those in all the others. The SDs along the
+        principal axes are then nearly independent and half-normal, and exactly so for one effect.
+        """
+        root, n_slots = self._cholesky(placed), len(self.sds)
+        variances = np.linalg.svd(np.nan_to_num(root), compute_uv=False) ** 2
+        first, second = self._pairs
+        of_axes = n_slots * np.log(placed[:, self.sds]) - np.log(np.einsum("naa->na", root))
+        return of_axes.sum(axis=1) - np.log(variances[:, first] + variances[:, second]).sum(axis=1)
+
+    def add_isotropy_gradient(self, placed: Floats, gradient: Floats) -> None:
+        """Add the gradient of `log_isotropy` to a gradient in the parameters."""
+        root, identity = self._cholesky(placed), np.eye(len(self.sds))
+        left, sds, right = np.linalg.svd(np.nan_to_num(root))
+        of_pairs = (1 - identity) / (sds[:, None] ** 2 + sds[..., None] ** 2)
+        of_root = -(left * (2 * sds * of_pairs.sum(axis=2))[:, None]) @ right
+        of_root -= identity / np.einsum("naa->na", root)[:, None]
+        self._pull_back_cholesky(placed, of_root, gradient)
+        gradient[:, self.sds] += len(self.sds) / placed[:, self.sds]
+
+    def _cholesky(self, placed: Floats) -> Floats:
+        partials, remainders = self._vine(placed)
+        return placed[:, self.sds, None] * partials * remainders
+
+    def _pull_back_cholesky(self, placed: Floats, of_root: Floats, gradient: Floats) -> None:
         partials, remainders = self._vine(placed)
         parts = of_root * partials * remainders
         np.add.at(gradient.T, self.sds, parts.sum(axis=2).T)
@@ -55,6 +104,14 @@ class Covariance:
         values = placed[:, self.correlations]
         own = (of_root * remainders)[:, *self._pairs] - later * values / (1 - values**2)
         gradient[:, self.correlations] += own * placed[:, self.sds[self._pairs[0]]]
+
+    @cached_property
+    def _to_loadings(self) -> Floats | None:
+        """This takes the effects that the parameters describe to those of the loadings."""
+        identity = np.eye(len(self.sds))
+        described = identity if self.whitened is None else self.whitened
+        change = np.linalg.solve(self.term.basis, described).astype(np.float64)
+        return None if np.array_equal(change, identity) else change
 
     @cached_property
     def _pairs(self) -> tuple[Indices, Indices]:

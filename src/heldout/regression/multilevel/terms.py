@@ -18,8 +18,6 @@ from heldout.support.errors import InputError, concerning
 
 _MOST_SLOTS = 20
 _USUAL_K, _LARGEST_K = 10, 100
-# A smooth's SD is the size of its smoothest curve. Tighter ones need an SD far above the data's.
-_SMOOTH_UNIT = 4.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,8 +43,16 @@ class EffectTerm(ABC):
 
     @property
     @abstractmethod
-    def sds(self) -> list[tuple[str, float]]:
-        """Each slot has an SD of this name, and of about this many units of the predictor."""
+    def sds(self) -> list[str]:
+        """The name of each slot's SD."""
+
+    @property
+    @abstractmethod
+    def basis(self) -> Floats:
+        """The loadings are the term's columns times this (slot, slot) matrix.
+
+        It therefore takes the effects that the likelihood sees to those of the columns as written.
+        """
 
     @property
     def correlations(self) -> list[str]:
@@ -64,7 +70,10 @@ class GroupTerm(EffectTerm):
     design: FormulaDesign
     groups: GroupingFactor
     n_levels: int
-    units: Floats
+    has_constant: bool
+    """Whether the columns span a constant, as an intercept or all levels of a factor do."""
+    triangle: Floats
+    """The columns are orthogonal ones times this. Those keep rounding small for (year|g)."""
 
     @classmethod
     def learn(cls, formula: GroupFormula, rows: Rows, predictor: str, prefix: str) -> "GroupTerm":
@@ -79,7 +88,7 @@ class GroupTerm(EffectTerm):
         _check_slopes(formula, design.names, matrix, groups)
         with concerning(formula.label):
             check_rank(matrix - centring.means, centring.means, design.names, shrinkage=False)
-        spreads = np.where(centring.constant == 0, matrix.std(axis=0, ddof=1), np.inf)
+        triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
         return cls(
             label=formula.label,
             predictor=predictor,
@@ -88,12 +97,17 @@ class GroupTerm(EffectTerm):
             design=design,
             groups=groups,
             n_levels=len(groups.levels),
-            units=np.abs(centring.constant) + 1 / spreads,
+            has_constant=bool(centring.constant.any()),
+            triangle=triangle / np.diag(triangle)[:, None],
         )
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.units), self.n_levels
+        return len(self.triangle), self.n_levels
+
+    @property
+    def basis(self) -> Floats:
+        return np.linalg.inv(self.triangle).astype(np.float64)
 
     @property
     def slots(self) -> list[str]:
@@ -103,8 +117,8 @@ class GroupTerm(EffectTerm):
         return [label if name == "Intercept" else f"{name}|{label}" for name in names]
 
     @property
-    def sds(self) -> list[tuple[str, float]]:
-        return [(f"sd({slot})", unit) for slot, unit in zip(self.slots, self.units, strict=True)]
+    def sds(self) -> list[str]:
+        return [f"sd({slot})" for slot in self.slots]
 
     @property
     def correlations(self) -> list[str]:
@@ -113,7 +127,7 @@ class GroupTerm(EffectTerm):
 
     def on(self, rows: Rows) -> tuple[Indices, Floats]:
         found = GroupingFactor.of(self.formula.grouping, Evaluator(rows, self.design.learnt))
-        return found.codes_in(self.groups), self.design.matrix(rows)
+        return found.codes_in(self.groups), self.design.matrix(rows) @ self.basis
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -123,7 +137,7 @@ class SmoothTerm(EffectTerm):
     formula: SmoothFormula
     design: FormulaDesign
     """This is the design of the predictor, which has learnt any mean or scale in the variable."""
-    basis: ThinPlate
+    spline: ThinPlate
 
     @classmethod
     def learn(
@@ -147,20 +161,24 @@ class SmoothTerm(EffectTerm):
             prefix=prefix,
             formula=formula,
             design=design,
-            basis=ThinPlate.learn(x, int(k)),
+            spline=ThinPlate.learn(x, int(k)),
         )
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.basis.weights.shape[1], 1
+        return self.spline.weights.shape[1], 1
 
     @property
-    def sds(self) -> list[tuple[str, float]]:
-        return [(f"sd({self.prefix}s({self.formula.variable.label}))", _SMOOTH_UNIT)] * self.size
+    def sds(self) -> list[str]:
+        return [f"sd({self.prefix}s({self.formula.variable.label}))"] * self.size
+
+    @property
+    def basis(self) -> Floats:
+        return np.eye(self.size)
 
     def on(self, rows: Rows) -> tuple[Indices, Floats]:
         x = Evaluator(rows, self.design.learnt).numbers(self.formula.variable)
-        return np.zeros(len(rows), dtype=np.intp), self.basis(x)
+        return np.zeros(len(rows), dtype=np.intp), self.spline(x)
 
 
 def largest_factor(effects: Sequence[EffectTerm]) -> list[GroupTerm]:

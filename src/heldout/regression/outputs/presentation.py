@@ -26,7 +26,11 @@ class Presentation:
 
     @property
     def priors(self) -> list[str]:
-        priors = [self.parameters.all[j].prior.description for j in self._others]
+        joint = self.parameters.jointly_given
+        priors = [
+            "see below" if j in joint else self.parameters.all[j].prior.description
+            for j in self._others
+        ]
         return ["see below"] * (len(self.parameters.all) - len(priors)) + priors
 
     def values(self, points: Floats) -> Floats:
@@ -34,7 +38,8 @@ class Presentation:
         own = points[..., : len(self.parameters.all)]
         values = self.parameters.reported(own.reshape(-1, own.shape[-1]))
         for covariance in self.parameters.effects.values():
-            values[:, covariance.correlations] = covariance.full_correlations(values)
+            sds, correlations = covariance.as_written(values)
+            values[:, covariance.sds], values[:, covariance.correlations] = sds, correlations
         if isinstance(self.family, Cumulative):
             gaps = values[:, list(self.parameters.extras.values())]
             values = np.hstack(

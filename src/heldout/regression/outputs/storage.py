@@ -1,15 +1,16 @@
 """A fit as a file. It holds no code: the model is learnt again from its formula and its table.
 
-The file is a zip archive of a JSON header, the table in Arrow's format, and NumPy arrays.
+The file is a zip archive of a JSON header, the table in Arrow's format, and NumPy arrays. Format 2
+holds the default priors; format 1 did not, so they are worked out again as its version chose them.
 """
 
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,13 @@ from heldout import __version__
 from heldout.core.modes.newton import Ellipsoid, Mode
 from heldout.core.samplers.chains import Chains
 from heldout.core.types import Array, Floats
+from heldout.regression.outputs.stored_priors import (
+    defaults_of_format_1,
+    restored_defaults,
+    restored_prior,
+    stored_defaults,
+    stored_prior,
+)
 from heldout.regression.outputs.stored_table import table_bytes, table_from_bytes
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
@@ -29,7 +37,7 @@ from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError, concerning
 from heldout.support.files import PathLike, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TABLE = "table.arrow"
 _CHECKED_DRAWS = 5
 # Any of these may come from parts that do not fit together.
@@ -49,6 +57,7 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
     regression, settings, chains = fit
     specification, rows = regression.specification, regression.rows
     sigma, prior_sd = specification.sigma, regression.prior_sd
+    defaults, default_arrays = stored_defaults(regression.default_priors)
     header = {
         "format_version": FORMAT_VERSION,
         "heldout_version": __version__,
@@ -58,8 +67,10 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
         "link": regression.family.link,
         "sigma": float(sigma) if isinstance(sigma, Real) else sigma,
         "prior_sd": prior_sd and float(prior_sd),
-        "priors": {name: _stored_prior(name, one) for name, one in regression.priors.items()},
+        "priors": {name: stored_prior(name, one) for name, one in regression.priors.items()},
         "shrinkage": bool(regression.shrinkage),
+        "default_priors": defaults,
+        "points_hold_effects": not regression.posterior.parameters.integrated,
         "table": {name: rows.table.attrs.get(name) for name in ("origin", "indexed")},
         "repeats": rows.repeats,
         "findings": [(one.code, one.message) for one in regression.row_findings],
@@ -83,7 +94,7 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo(FIT_HEADER), json.dumps(header, indent=1))
         archive.writestr(zipfile.ZipInfo(_TABLE), table_bytes(rows.table))
-        for name, values in arrays.items():
+        for name, values in (arrays | default_arrays).items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, values, allow_pickle=False)
     write_atomically(path, buffer.getvalue())
@@ -122,8 +133,17 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
     findings = tuple(Finding(str(code), str(message)) for code, message in header["findings"])
     regression = Regression.learn(specification, rows, findings, shrinkage=header["shrinkage"])
     settings = Settings.of(**header["settings"])
-    priors = {name: _prior(*stored) for name, stored in header["priors"].items()}
-    regression = regression.with_priors(header["prior_sd"], priors).for_method(settings.method)
+    priors = {name: restored_prior(*stored) for name, stored in header["priors"].items()}
+    if version == 1:
+        defaults = defaults_of_format_1(regression)
+        keeps_effects = regression.for_method(settings.method).keeps_effects
+    else:
+        defaults = restored_defaults(header["default_priors"], array)
+        keeps_effects = bool(header["points_hold_effects"])
+    if len(defaults.means) != len(regression.default_priors.means):
+        raise _of_another_model(header["heldout_version"])
+    regression = replace(regression, default_priors=defaults, keeps_effects=keeps_effects)
+    regression = regression.with_priors(header["prior_sd"], priors)
 
     shapes = map(Ellipsoid, array("mode_centres"), array("mode_roots"))
     chains = Chains(
@@ -137,11 +157,15 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
         float(header["missed_share"]),
     )
     if not _are_draws_of(regression, chains.points, header["log_densities"]):
-        raise InputError(
-            f"The draws of this fit, saved by heldout {header['heldout_version']}, do not belong "
-            "to the model that its formula and table give now. Fit it again."
-        )
+        raise _of_another_model(header["heldout_version"])
     return Sampled(regression, settings, chains)
+
+
+def _of_another_model(version: str) -> InputError:
+    return InputError(
+        f"The draws of this fit, saved by heldout {version}, do not belong to the model that its "
+        "formula and table give now. Fit it again."
+    )
 
 
 def _are_draws_of(regression: Regression, points: Floats, log_densities: list[float]) -> bool:
@@ -153,23 +177,3 @@ def _are_draws_of(regression: Regression, points: Floats, log_densities: list[fl
 
 def _log_densities(regression: Regression, points: Floats) -> Floats:
     return regression.posterior.log_density(points[0, :_CHECKED_DRAWS])
-
-
-def _stored_prior(name: str, frozen: Any) -> tuple[str, list[float], dict[str, float]]:
-    from scipy import stats
-
-    law: Any = getattr(frozen, "dist", None)
-    if type(law) is not type(vars(stats).get(getattr(law, "name", ""), stats)):
-        raise InputError(
-            f"The prior of {name!r} cannot be saved without its code. Use one of SciPy's named "
-            "distributions, such as scipy.stats.t(3, 0, 1)."
-        )
-    return law.name, list(map(float, frozen.args)), {k: float(v) for k, v in frozen.kwds.items()}
-
-
-def _prior(name: str, arguments: list[float], options: Mapping[str, float]) -> Any:
-    from scipy import stats
-
-    if not isinstance(law := vars(stats)[name], stats.rv_continuous):
-        raise TypeError(f"{name} is no distribution")
-    return law(*map(float, arguments), **{key: float(value) for key, value in options.items()})

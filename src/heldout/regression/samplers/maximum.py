@@ -11,6 +11,7 @@ from heldout.models.capabilities import Maximum
 from heldout.regression.multilevel.approximation import LaplaceMarginal, QuadraticLikelihood
 from heldout.regression.multilevel.quadrature import ProductRule
 from heldout.regression.multilevel.terms import largest_factor
+from heldout.regression.parameters import Parameters
 from heldout.regression.posterior import Posterior
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.modes import all_modes
@@ -27,10 +28,13 @@ _MOST_TERMS = 5e7
 def maximum_of(regression: Regression, points: Floats) -> Maximum:
     """Search from the posterior draws, where the marginal likelihood can be computed accurately."""
     posterior, n_rows = regression.marginal or regression.posterior, len(regression.rows)
-    # The default priors give the ranges: a user's bounded prior does not confine the likelihood.
-    defaults = replace(regression.default_priors, integrated=posterior.parameters.integrated)
+    defaults = replace(_unconfined(regression), integrated=posterior.parameters.integrated)
     flat, n_params = Posterior(defaults, posterior.likelihood, flat=True), len(defaults.all)
-    typical = defaults.locate(np.median(posterior.parameters.reported(points), axis=0))
+    reported, own = posterior.parameters.reported(points), slice(defaults.n_coefficients)
+    typical = np.median(reported, axis=0)
+    # The medians of nearly collinear columns' coefficients need not fit together.
+    typical[own] = reported[:, own].mean(axis=0)
+    typical = defaults.locate(typical)
     has_effects = defaults.dim > n_params
     if regression.family.measure == "density" and n_params > n_rows:
         terms = None
@@ -50,6 +54,13 @@ def maximum_of(regression: Regression, points: Floats) -> Maximum:
         "BIC. The model has too many parameters for its data; LOO and WAIC still apply."
     )
     return Maximum(terms, n_params, not regression.effects, obstacle * (terms is None))
+
+
+def _unconfined(regression: Regression) -> Parameters:
+    """Return the fit's parameters with their default ranges, which no user's prior has bounded."""
+    fitted = regression.parameters
+    others = set(fitted.names[fitted.n_coefficients :])
+    return regression.assembly.as_written(others.intersection(regression.priors))
 
 
 def _of_terms(flat: Posterior, typical: Floats) -> Floats | None:
@@ -85,7 +96,7 @@ def _by_quadrature(regression: Regression, typical: Floats) -> Floats | None:
     effects, data = regression.effects, regression.data
     if largest_factor(effects) != effects or any(term.predictor != ETA for term in effects):
         return None
-    parameters = replace(regression.default_priors, integrated=True)
+    parameters = replace(_unconfined(regression), integrated=True)
     n_slots, shape = (
         sum(term.shape[0] for term in effects),
         Ellipsoid(typical, parameters.start().root),
