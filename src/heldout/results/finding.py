@@ -19,6 +19,7 @@ DOUBTS = frozenset(
         "not_converged",
         "out_of_reach",
         "outcome_in_prior",
+        "rounded_draws",
         "scaling_failed",
         "summed_likelihood",
         "tied_response",

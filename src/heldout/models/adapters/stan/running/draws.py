@@ -1,6 +1,6 @@
 """Draws from any Stan output, on the unconstrained scale, checked against the program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +9,11 @@ import numpy as np
 
 from heldout.core.mixing import HIGHEST_R_HAT, r_hat
 from heldout.core.smoothing import FEWEST_DRAWS
-from heldout.core.types import Floats
+from heldout.core.types import Array, Floats
 from heldout.models.adapters.stan.language.program import Program
-from heldout.models.adapters.stan.language.syntax import Type
-from heldout.models.adapters.stan.running.engine import Engine, off_bounds
+from heldout.models.adapters.stan.running.engine import Engine
+from heldout.models.adapters.stan.running.failures import why_rejected
+from heldout.models.adapters.stan.running.rounding import RoundedDraws, rounding_intervals
 from heldout.results.finding import Finding
 from heldout.sources.formats import format_of
 from heldout.sources.loglik import LogLik
@@ -23,7 +24,14 @@ from heldout.sources.sampler_findings import divergence_finding, divergence_flag
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
+# In SDs of the gradient. With an effective sample of 100, its mean is then 5 errors from zero.
 _LARGEST_MEAN_SLOPE = 0.5
+# The effect of rounding is measured at this many draws, and this many times at each.
+_CHECKED_DRAWS, _ALTERNATIVES = 200, 4
+# A normal error exceeds this multiple of the largest of four others about once in 500 times.
+_ROUNDING_MARGIN = 5
+# For a normal mean stored with too few digits, the elpd moved about as far as the log density did.
+_LARGEST_ROUNDING_EFFECT = 0.25
 _REMEDY = "Pass the program and the data that the draws were sampled with."
 
 
@@ -48,29 +56,39 @@ class _Output:
 
 def read_draws(source: Any, posterior: Engine, program: Program | None) -> Draws:
     """Read and check draws. `program` is None for a compiled model without its text."""
-    types = program.declared_in("parameters") if program else {}
     shapes = posterior.shapes
     try:
         output = _read(source, tuple(shapes))
     except InputError as error:
         raise InputError(f"The parameters cannot be read from the draws. {error}") from error
-    columns = [_columns(one, output.values, shape, types.get(one)) for one, shape in shapes.items()]
+    columns = [_columns(one, output.values, shape) for one, shape in shapes.items()]
     if len({part.shape[:2] for part in columns}) > 1:
         raise InputError("The parameters differ in their numbers of chains or draws.")
     values = np.concatenate(columns, axis=2)
-    flat = off_bounds(posterior.unconstrain(values.reshape(-1, values.shape[2])))
+    stored = RoundedDraws(values.reshape(-1, values.shape[2]), posterior, program)
+    flat, was_moved = stored.unconstrained()
     density = posterior.log_density(flat)
-    if len(impossible := np.flatnonzero(~np.isfinite(density))):
+    if len(impossible := np.flatnonzero(~np.isfinite(density + flat.sum(axis=1)))):
         chain, draw = divmod(impossible[0], values.shape[1])
         raise InputError(
             f"The program rules out draw {draw + 1} of chain {chain + 1}: "
-            f"{_why_impossible(flat[impossible[0]], posterior)}. {_REMEDY}"
+            f"{_why_impossible(flat[impossible[0]], posterior, program)}. {_REMEDY}"
         )
-    findings: tuple[Finding | None, ...] = output.findings
+    checked = _draws_to_check(was_moved)
+    alternatives = [stored.alternatives(checked) for _ in range(_ALTERNATIVES)]
+    findings = (*output.findings, _too_few_digits(flat[checked], alternatives, posterior, program))
     points = flat.reshape(*values.shape[:2], -1)
     is_approximate = any(finding.code == "approximate_posterior" for finding in output.findings)
     if output.recorded is not None and not is_approximate:
-        _check_recorded(np.ravel(output.recorded), density, flat, posterior)
+        if (recorded := np.ravel(output.recorded)).shape != density.shape:
+            raise InputError(
+                f"lp__ has {recorded.size:,} values for {density.size:,} draws. Give one for each "
+                "draw."
+            )
+        changes = _changes(posterior.log_density, flat[checked], alternatives)
+        # A draw on a bound may have been much closer to it than any of its alternatives are.
+        changes[:, was_moved[checked]] *= 10
+        _check_recorded(recorded[checked], density[checked], changes.max(axis=0))
     elif output.log_correction is None and not is_approximate:
         findings += (_off_centre(flat, posterior),)
     if output.log_correction is None:
@@ -94,10 +112,12 @@ def r_hat_finding(points: Floats, names: list[str]) -> Finding | None:
     )
 
 
-def _why_impossible(point: Floats, posterior: Engine) -> str:
-    if np.isnan(point).any():
+def _why_impossible(point: Floats, posterior: Engine, program: Program | None) -> str:
+    if not np.isfinite(point).all():
         return "it breaks a parameter's constraint"
-    return posterior.complaint(point) or "its density is zero"
+    if not (reason := posterior.complaint(point)):
+        return "its density is zero"
+    return why_rejected(program, posterior, point) if program else reason
 
 
 def _read(source: Any, names: tuple[str, ...]) -> _Output:
@@ -144,9 +164,7 @@ def _of_loglik(loglik: LogLik, recorded: Any) -> _Output:
     return _Output(values, recorded, loglik.log_correction, loglik.findings)
 
 
-def _columns(
-    name: str, given: Mapping[str, Any], shape: tuple[int, ...], declared: Type | None
-) -> Floats:
+def _columns(name: str, given: Mapping[str, Any], shape: tuple[int, ...]) -> Floats:
     """Return a parameter's draws in Stan's order, as (chain, draw, element)."""
     if name not in given:
         raise InputError(f"The draws lack the parameter {name!r}, or part of it. {_REMEDY}")
@@ -157,41 +175,60 @@ def _columns(
             f"The draws of {name!r} are {values.dtype} shaped {values.shape}, where the program "
             f"needs numbers shaped ({due}). {_REMEDY}"
         )
-    values = _unrounded(values.astype(np.float64), declared.base if declared else "")
-    return values.reshape(*values.shape[:2], -1, order="F")
+    return values.astype(np.float64).reshape(*values.shape[:2], -1, order="F")
 
 
-def _unrounded(values: Floats, base: str) -> Floats:
-    """Restore a constraint that rounding has broken. Stan wants it to eight digits."""
-    restored = values
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if base == "simplex" or base.endswith("stochastic_matrix"):
-            restored = values / values.sum(axis=-2 if "column" in base else -1, keepdims=True)
-        elif base == "cholesky_factor_corr":
-            restored = values / np.linalg.norm(values, axis=-1, keepdims=True)
-    for axis in {"sum_to_zero_vector": [-1], "sum_to_zero_matrix": [-1, -2]}.get(base, []):
-        restored = restored - restored.mean(axis=axis, keepdims=True)
-    return restored if np.abs(restored - values).max() <= 1e-3 * np.abs(values).max() else values
+def _draws_to_check(was_moved: Array) -> Array:
+    """Return evenly spaced draws, leaving out those on a boundary if a tenth or more remain."""
+    draws = np.arange(len(was_moved)) if was_moved.mean() > 0.9 else np.flatnonzero(~was_moved)
+    return draws[:: -(-len(draws) // _CHECKED_DRAWS)]
 
 
-def _check_recorded(recorded: Floats, density: Floats, points: Floats, posterior: Engine) -> None:
-    if recorded.shape != density.shape:
-        raise InputError(
-            f"lp__ has {recorded.size:,} values for {density.size:,} draws. Give one for each draw."
+def _changes(
+    log_density: Callable[[Floats], Floats], points: Floats, alternatives: list[Floats]
+) -> Floats:
+    """Return how far each alternative's log density is from its draw's, or 0 if it has none."""
+    with np.errstate(invalid="ignore"):
+        changes = np.abs([log_density(one) for one in alternatives] - log_density(points))
+    return np.nan_to_num(changes, posinf=0)
+
+
+def _too_few_digits(
+    points: Floats, alternatives: list[Floats], posterior: Engine, program: Program | None
+) -> Finding | None:
+    """Doubt draws whose rounding is coarse beside the posterior's spread, as a date's may be."""
+    effect = np.median(_changes(posterior.log_density, points, alternatives))
+    if effect > _LARGEST_ROUNDING_EFFECT and program is not None:
+        # Near a bound, rounding moves the Jacobian a great deal, but that is in no score.
+        emptied: dict[str, list[str]] = {"transformed parameters": [], "model": []}
+        jacobian = Engine(program.rewritten({}, emptied), posterior.data)
+        effect = np.median(
+            _changes(
+                lambda x: posterior.log_density(x) - jacobian.log_density(x), points, alternatives
+            )
         )
-    # Versions of Stan drop different constants, and rounding moves both a draw and its lp__.
+    if effect <= _LARGEST_ROUNDING_EFFECT:
+        return None
+    return Finding(
+        "rounded_draws",
+        "The draws have too few digits for this posterior: their rounding alone moves the log "
+        f"density by about {effect:.2g}. Sample again with sig_figs=12, or centre the parameters "
+        "that are large beside their SD.",
+    )
+
+
+def _check_recorded(recorded: Floats, density: Floats, rounding: Floats) -> None:
+    """Refuse draws whose density is not their lp__. `rounding` is how far that moves each one."""
+    # Versions of Stan drop different constants.
     gaps = np.abs(density - recorded - np.median(density - recorded))
-    some = points[:: -(-len(points) // 50)]
-    moved = np.median((np.abs(posterior.gradient(some)) * (np.abs(some) + 1)).sum(axis=1))
-    sample = recorded[:100].tolist()
-    digits = next((n for n in range(1, 7) if all(float(f"{v:.{n}g}") == v for v in sample)), 7)
-    last_digit = 10 ** (np.floor(np.log10(np.abs(recorded).max() + 1)) + 1 - max(digits, 4))
-    allowed = 1e-3 + last_digit + 10.0 ** (1 - max(digits, 4)) * moved
-    if not (gap := np.quantile(gaps, 0.95)) <= allowed:
+    low, high = rounding_intervals(recorded.astype(np.float64)[:, None])
+    # The first term is for solvers, whose results differ a little between versions.
+    allowed = 1e-3 + np.max(high - low) + _ROUNDING_MARGIN * (rounding + np.median(rounding))
+    if np.mean(gaps <= allowed) < 0.95:
         raise InputError(
             "The program's log density at these draws is not the lp__ that the sampler recorded: "
-            f"they differ by {gap:.3g} "
-            f"beyond a constant, so the draws are from another program or other data. {_REMEDY}"
+            f"they differ by up to {gaps.max():.3g} beyond a constant, so the "
+            f"draws are from another program or other data. {_REMEDY}"
         )
 
 

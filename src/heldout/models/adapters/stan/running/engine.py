@@ -228,8 +228,3 @@ class Engine:
 def _reopened(library: str, data: str, seed: int) -> Engine:
     bridgestan = require("bridgestan", extra="stan", purpose="Running a Stan program")
     return Engine("", {}, bridgestan.StanModel(library, data or None, seed=seed, warn=False))
-
-
-def off_bounds(points: Floats) -> Floats:
-    """Move the values that were rounded onto a bound, and so are infinite here, just inside it."""
-    return np.where(np.isinf(points), np.copysign(16, points), points)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 
 from heldout.core.types import Floats
-from heldout.models.adapters.stan.running.engine import Engine, off_bounds, stan_errors
+from heldout.models.adapters.stan.language.program import Program
+from heldout.models.adapters.stan.running.engine import Engine, stan_errors
+from heldout.models.adapters.stan.running.rounding import RoundedDraws
 from heldout.results.finding import Finding
 from heldout.sources.sampler_findings import divergence_finding
 from heldout.support.progress import tracking
@@ -32,7 +34,9 @@ def sample(engine: Engine, seed: int, *, title: str = "") -> tuple[Floats, Findi
             if finding is None or not finding.casts_doubt:
                 break
     values = fit.draws()[..., : len(engine.names)].reshape(_CHAINS * _DRAWS, -1)
-    return off_bounds(engine.unconstrain(values)).reshape(_CHAINS, _DRAWS, -1), finding
+    # stanli returns constrained values, which can fall on a bound even in double precision.
+    points, _ = RoundedDraws(values, engine, Program(engine.code)).unconstrained()
+    return points.reshape(_CHAINS, _DRAWS, -1), finding
 
 
 @contextmanager
