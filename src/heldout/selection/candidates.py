@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heldout.core.types import Indices
+from heldout.regression.formula.marginality import lower_terms
 from heldout.regression.formula.parsing import Expression, Formula, parse
 from heldout.regression.multilevel.terms import SmoothTerm
 from heldout.regression.regression import Regression
@@ -34,7 +35,7 @@ class Candidates:
     whole: Formula
     terms: dict[str, Candidate]
     parts: dict[str, set[str]]
-    """An interaction's parts are the terms that must enter before it."""
+    """The lower-order terms that must enter before each term: a and b for a:b, x for I(x^2)."""
     constant: Indices
     """These columns give the intercept, or the levels of the factor that stands in for it."""
 
@@ -56,11 +57,12 @@ class Candidates:
             if label in curves:
                 label, curved = curves[label]
                 columns = np.r_[columns, curved]
-            labels = frozenset(variable.label for variable in variables)
-            terms[label] = Candidate(label, labels, _names_in(variables), columns)
+            multiplied = frozenset(variable.label for variable in variables)
+            terms[label] = Candidate(label, multiplied, _names_in(variables), columns)
+        labels = list(terms)
         parts = {
-            label: {other.label for other in terms.values() if other.variables < term.variables}
-            for label, term in terms.items()
+            label: {labels[place] for place in lower}
+            for label, lower in zip(labels, lower_terms(formula), strict=True)
         }
         return cls(formula, terms, parts, np.flatnonzero(predictor.centring.constant))
 

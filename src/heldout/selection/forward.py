@@ -37,7 +37,7 @@ def forward(
             parts = [bundle for bundle in bundles if len(bundle) == 1 and bundle[0] in best]
             best, fit = _ranked(projector, candidates, parts, last, _SHORTLIST)[0]
         order += best
-        fits.append(fit)
+        fits.append(projector.refitted(fit))
     return ForwardPath(tuple(order), fits)
 
 

@@ -5,8 +5,9 @@ likelihood fit with the reference's means in place of y.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import optimize
@@ -14,8 +15,9 @@ from scipy import optimize
 from heldout.core.types import Floats, Indices
 from heldout.families import family_named
 from heldout.families.family import Terms
+from heldout.regression.likelihood import Data
 from heldout.regression.regression import Regression
-from heldout.selection.reference import Predicted, Reference
+from heldout.selection.reference import BLOCK_VALUES, Predicted, Reference
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
@@ -35,7 +37,6 @@ _RIDGE = 1e-9
 _TOLERANCE = 1e-3
 _MOST_STEPS = 100
 _MOST_HALVINGS = 60
-_BLOCK_VALUES = 2**21
 _SIMULATED_VALUES = 20_000
 _LOG_LIMITS = {"degrees": (0.0, 7.0), "precision": (-10.0, 20.0)}
 
@@ -60,17 +61,25 @@ def check_projectable(regression: Regression) -> None:
             raise InputError(f"search does not support {what}. Compare a few such fits instead.")
 
 
-class MeanFit(NamedTuple):
-    """This is the projection of the posterior mean prediction, by which terms are chosen."""
+@dataclass(frozen=True, eq=False)
+class MeanFit:
+    """The projection of the reference's posterior mean prediction, by which terms are chosen."""
 
     columns: Indices
     coefficients: Floats
-    """Every column has one, which is 0 outside `columns`."""
+    """One for every column of the reference. They are 0 outside `columns`."""
     log_lik: float
 
 
-class Projection(NamedTuple):
-    """Each draw of the reference gives one draw of the submodel."""
+class Projection(Protocol):
+    """A submodel with one draw for each draw of the reference."""
+
+    def terms(self, rows: Predicted) -> Terms:
+        """Return the submodel's linear predictor and parameters for these rows, at each draw."""
+
+
+class ProjectedDraws(NamedTuple):
+    """A submodel's draws of its coefficients and of the family's parameters."""
 
     columns: Indices
     coefficients: Floats
@@ -81,12 +90,37 @@ class Projection(NamedTuple):
         return Terms(rows.terms.y, eta, rows.terms.params | self.extras)
 
 
+def ascend(
+    height: Callable[[Floats], Floats],
+    newton_step: Callable[[Floats], Floats],
+    start: Floats,
+    *,
+    quadratic: bool,
+) -> tuple[Floats, Floats]:
+    """Maximise a concave function from each row of `start`. Return the maxima and their heights.
+
+    A step that would go down is halved. A `quadratic` function needs only one step.
+    """
+    position, current = start, height(start)
+    for _ in range(_MOST_STEPS):
+        steps = newton_step(position)
+        for _ in range(_MOST_HALVINGS):
+            reached = height(position + steps)
+            if (fine := reached >= current - _TOLERANCE).all():
+                break
+            steps[~fine] /= 2
+        gain, current, position = (reached - current).max(), reached, position + steps
+        if quadratic or gain < _TOLERANCE:
+            break
+    return position, current
+
+
 class Projector:
-    """A projector fits submodels to one reference."""
+    """Fits submodels to one reference. `MultilevelProjector` extends it to group effects."""
 
     def __init__(self, reference: Reference) -> None:
         self.reference, family = reference, reference.family
-        self.rows = reference.predict(reference.predictive.posterior.likelihood.data)
+        self.rows = reference.predict(reference.data)
         _, eta, params = self.rows.terms
         self._family = family_named(_FITTED_AS[family.name], family.link)
         self._extras = [extra for extra in family.extras if params[extra.name].ndim == 2]
@@ -100,7 +134,8 @@ class Projector:
         self._centre = reference.coefficients.mean(axis=0, keepdims=True)
         self._ridge = _RIDGE * float(self._weights(eta[:1]).sum())
         every = np.arange(self.rows.matrix.shape[1])
-        self._highest = self.fit_mean(every, MeanFit(every, self._centre[0], math.nan)).log_lik
+        best = self._newton(every, self._mean, self._shift, self._centre, self._centre[0])
+        self._highest = float(best[1][0])
 
     def fit_mean(self, columns: Indices, start: MeanFit | None = None) -> MeanFit:
         """Fit these columns to the reference's mean prediction, from `start` or its intercept."""
@@ -111,8 +146,12 @@ class Projector:
         coefficients[columns] = found[0]
         return MeanFit(columns, coefficients, float(log_lik[0]))
 
+    def refitted(self, fit: MeanFit) -> MeanFit:
+        """Bring up to date whatever `fit_mean` took over from its start, which here is nothing."""
+        return fit
+
     def divergence(self, log_lik: float, n_columns: int) -> float:
-        """Return how far a fit would be from the reference on new rows.
+        """Return a fit's Kullback-Leibler divergence from the reference, as on new rows.
 
         On its own rows, a factor with enough levels fits anything. Generalised cross-validation
         (Craven and Wahba 1979) allows for that, and keeps the order of equally wide fits.
@@ -122,10 +161,7 @@ class Projector:
 
     def gains(self, fit: MeanFit, additions: Sequence[Indices]) -> Floats:
         """Return about how much each set of columns would add to `log_lik`, by a score test."""
-        eta = self.rows.matrix @ fit.coefficients + self._shift
-        roots = np.sqrt(self._weights(eta)[0]) + 1e-150
-        residuals = self._family.slope(self._mean, eta, self._params)[0] / roots
-        weighted = self.rows.matrix * roots[:, None]
+        weighted, residuals = self._linearised(fit)
         axes, sizes, _ = np.linalg.svd(weighted[:, fit.columns], full_matrices=False)
         axes = axes[:, sizes**2 > self._ridge]
         weighted -= axes @ (axes.T @ weighted)
@@ -140,17 +176,24 @@ class Projector:
 
         return np.array([gain(columns) for columns in additions])
 
-    def project(self, fit: MeanFit) -> Projection:
-        """Project every draw onto the columns of a fit."""
+    def project(self, fit: MeanFit, new_data: Data | None = None) -> Projection:
+        """Project every draw onto the columns of a fit, to predict the fitted rows or `new_data`."""
         columns, (n_draws, n_rows) = fit.columns, self._means.shape
-        height = max(_BLOCK_VALUES // (n_rows * max(len(columns), 1)), 1)
+        height = max(BLOCK_VALUES // (n_rows * max(len(columns), 1)), 1)
         blocks = [slice(first, first + height) for first in range(0, n_draws, height)]
         means, shifts, centres = self._means, self.rows.shifts, self.reference.coefficients
         start = fit.coefficients[columns]
         fits = [self._newton(columns, means[b], shifts[b], centres[b], start) for b in blocks]
         coefficients = np.vstack([found for found, _ in fits])
-        projection = Projection(columns, coefficients, {})
-        return projection._replace(extras=self._dispersion(projection.terms(self.rows).eta))
+        draws = ProjectedDraws(columns, coefficients, {})
+        return draws._replace(extras=self._dispersion(draws.terms(self.rows).eta))
+
+    def _linearised(self, fit: MeanFit) -> tuple[Floats, Floats]:
+        """Return the matrix and residuals of the least squares problem of a Newton step."""
+        eta = self.rows.matrix @ fit.coefficients + self._shift
+        roots = np.sqrt(self._weights(eta)[0]) + 1e-150
+        residuals = self._family.slope(self._mean, eta, self._params)[0] / roots
+        return self.rows.matrix * roots[:, None], residuals
 
     @np.errstate(over="ignore", invalid="ignore")
     def _newton(
@@ -160,27 +203,20 @@ class Projector:
         family, params, ridge = self._family, self._params, self._ridge
         matrix, centres = self.rows.matrix[:, columns], centres[:, columns]
 
-        def evaluated(coefficients: Floats) -> tuple[Floats, Floats]:
-            eta = coefficients @ matrix.T + shifts
+        def height(coefficients: Floats) -> Floats:
             penalty = ridge * np.square(coefficients - centres).sum(axis=1) / 2
-            return eta, family.kernel(means, eta, params).sum(axis=1) - penalty
+            eta = coefficients @ matrix.T + shifts
+            return family.kernel(means, eta, params).sum(axis=1) - penalty
 
-        coefficients = np.tile(start, (len(means), 1))
-        eta, log_lik = evaluated(coefficients)
-        for _ in range(_MOST_STEPS):
+        def newton_step(coefficients: Floats) -> Floats:
+            eta = coefficients @ matrix.T + shifts
             slopes = family.slope(means, eta, params) @ matrix - ridge * (coefficients - centres)
             weights = self._weights(eta[:1] if family.normal_in_eta else eta)
             information = (matrix.T * weights[:, None]) @ matrix + ridge * np.eye(len(columns))
-            steps = np.linalg.solve(information, slopes[..., None])[..., 0]
-            for _ in range(_MOST_HALVINGS):
-                eta, reached = evaluated(coefficients + steps)
-                if (fine := reached >= log_lik - _TOLERANCE).all():
-                    break
-                steps[~fine] /= 2
-            gain, log_lik, coefficients = (reached - log_lik).max(), reached, coefficients + steps
-            if family.normal_in_eta or gain < _TOLERANCE:
-                break
-        return coefficients, log_lik
+            return np.linalg.solve(information, slopes[..., None])[..., 0]
+
+        starts = np.tile(start, (len(means), 1))
+        return ascend(height, newton_step, starts, quadratic=family.normal_in_eta)
 
     def _weights(self, eta: Floats) -> Floats:
         """Return the expected information of each row."""

@@ -17,7 +17,8 @@ from heldout.scoring.assembly import warn_of_doubts
 from heldout.selection.candidates import Candidates
 from heldout.selection.findings import search_findings
 from heldout.selection.forward import forward, stand_ins
-from heldout.selection.projection import Projector, check_family, check_projectable
+from heldout.selection.multilevel import projector_for
+from heldout.selection.projection import check_family, check_projectable
 from heldout.selection.reference import Reference
 from heldout.selection.submodel import Submodels
 from heldout.selection.validation import SearchTask, Validation
@@ -126,7 +127,7 @@ def search_among(
 
     reference = Reference.of(fit, seed)
     thinning = math.ceil(len(reference.points) / _SEARCHED_DRAWS)
-    projector = Projector(replace(reference, points=reference.points[::thinning]))
+    projector = projector_for(replace(reference, points=reference.points[::thinning]))
     order, _ = forward(projector, candidates, kept, max_size)
     validation = SearchTask(reference, candidates, kept, max_size).cross_validate(k, seed, running)
     steps = tuple(_step(n, candidates.formula(order[:n]), validation) for n in validation.by_size)

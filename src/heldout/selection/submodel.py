@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Floats
+from heldout.regression.likelihood import Data
 from heldout.regression.regression import Regression
 from heldout.selection.candidates import Candidates
-from heldout.selection.projection import Projection, Projector
+from heldout.selection.multilevel import projector_for
+from heldout.selection.projection import Projection
 from heldout.selection.reference import Reference
 from heldout.sources.tables.rows import Rows
 from heldout.support.seeds import settled_seed
@@ -34,7 +36,7 @@ class Submodels:
         )
         if new_data is not None:
             data = regression.predictors_of(self._rows(terms, new_data, sheet, observed=False))
-        projection, draws = self._projected(terms), []
+        projection, draws = self._projected(terms, data), []
         for rows in reference.predict_in_blocks(data):
             _, eta, params = projection.terms(rows)
             draws.append(regression.response.restore(reference.family.simulate(eta, params, rng)))
@@ -42,14 +44,14 @@ class Submodels:
 
     def log_density(self, terms: Sequence[str], new_data: Any, sheet: str | None) -> Floats:
         data, _ = self.regression.observations_of(self._rows(terms, new_data, sheet, observed=True))
-        projection = self._projected(terms)
+        projection = self._projected(terms, data)
         parts = self.reference.predict_in_blocks(data)
         family = self.reference.family
         return np.concatenate([rows.elpd(family, projection.terms(rows)) for rows in parts])
 
-    def _projected(self, terms: Sequence[str]) -> Projection:
-        projector = Projector(self.reference)
-        return projector.project(projector.fit_mean(self.candidates.columns(terms)))
+    def _projected(self, terms: Sequence[str], data: Data) -> Projection:
+        projector = projector_for(self.reference)
+        return projector.project(projector.fit_mean(self.candidates.columns(terms)), data)
 
     def _rows(
         self, terms: Sequence[str], source: Any, sheet: str | None, *, observed: bool

@@ -15,7 +15,7 @@ from heldout.regression.samplers.sampling import sample
 from heldout.regression.samplers.settings import Settings
 from heldout.selection.candidates import Candidates
 from heldout.selection.forward import forward
-from heldout.selection.projection import Projector
+from heldout.selection.multilevel import projector_for
 from heldout.selection.reference import Reference
 from heldout.support.errors import concerning
 from heldout.support.running import Running
@@ -94,7 +94,7 @@ class SearchTask:
         predictive = replace(self.reference.predictive, posterior=posterior, seed=seed)
         reference = replace(self.reference, predictive=predictive, points=points)
 
-        projector = Projector(reference)
+        projector = projector_for(reference)
         order, fits = forward(projector, self.candidates, self.kept, self.max_size)
         projections = [projector.project(fit) for fit in fits]
 

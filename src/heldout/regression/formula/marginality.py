@@ -6,14 +6,17 @@ means the same under any origin of x only if each term comes with its lower-orde
 
 import ast
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from heldout.core.types import Indices
+from heldout.core.types import Floats, Indices
 from heldout.regression.formula.design import FormulaDesign
 from heldout.regression.formula.functions import SUMMARIES
 from heldout.regression.formula.parsing import Expression, Formula, function_of
+
+# A smaller residual is rounding error, as for the square of a 0/1 column. That of year^4 is 1e-8.
+_ROUNDING = 1e-11
 
 Powers = Counter[str]
 """The power of each factor of a product: x:I(z^2) has x once and z twice."""
@@ -46,6 +49,26 @@ def lower_columns(design: FormulaDesign) -> list[Indices]:
             earlier = range(ends[j], column) if polynomial else ()
             lower.append(np.array([*of_parts, *earlier], dtype=np.intp))
     return lower
+
+
+def residualising(matrix: Floats, lower: Sequence[Indices]) -> Floats:
+    """Return the matrix that takes each column to its residual from its `lower` columns.
+
+    The residuals have a root mean square of 1, and do not change with the origin or unit of any
+    predictor. Columns beyond those that `lower` covers are only scaled.
+    """
+    sizes = np.sqrt(np.square(matrix).mean(axis=0))
+    scaled, basis = matrix / sizes, np.eye(len(sizes))
+    # The lowest orders go first, so that each regression is on columns that are already residuals.
+    for column in sorted(range(len(lower)), key=lambda column: len(lower[column])):
+        if len(others := lower[column]):
+            weights = np.linalg.lstsq(scaled[:, others], scaled[:, column], rcond=_ROUNDING)[0]
+            scaled[:, column] -= scaled[:, others] @ weights
+            basis[:, column] -= basis[:, others] @ weights
+            if (size := np.sqrt(np.square(scaled[:, column]).mean())) > _ROUNDING:
+                scaled[:, column] /= size
+                basis[:, column] /= size
+    return basis / sizes[:, None]
 
 
 def _powers(variables: Iterable[Expression]) -> Powers:
