@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -24,11 +27,25 @@ def test_jobs_on_threads_share_the_cores_and_then_give_them_back():
     assert Running(threads=2).run(jobs, "", thread_safe=False) == [{2}] * 3
 
 
-def test_overlapping_calls_leave_the_users_setting():
-    first, second = limited_to(1), limited_to(1)
-    first.__enter__()
-    second.__enter__()
-    first.__exit__(None, None, None)
-    assert blas_threads() == {1}
-    second.__exit__(None, None, None)
+def test_calls_that_overlap_on_two_threads_leave_the_users_setting():
+    """The call that began first ends first."""
+    entered, first_done = threading.Event(), threading.Event()
+
+    def second_call():
+        with limited_to(1):
+            entered.set()
+            first_done.wait(10)
+
+    with ThreadPoolExecutor(1) as pool:
+        with limited_to(1):
+            pool.submit(second_call)
+            entered.wait(10)
+            assert blas_threads() == {1}
+        first_done.set()
+    assert blas_threads() == {2}
+
+
+def test_an_unfinished_iterator_holds_no_limit():
+    results = Running(threads=2).coming([blas_threads] * 3, ahead=1, thread_safe=True)
+    next(results)
     assert blas_threads() == {2}

@@ -2,32 +2,27 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-_lock = threading.Lock()
-_limit = ExitStack()
-_n_users = 0
+_in_force = threading.Lock()
 
 
 @contextmanager
 def limited_to(share: int) -> Iterator[None]:
-    """Let BLAS use at most this many threads, as those that it leaves idle spin.
+    """Let BLAS use at most this many threads within the block, as its idle threads spin.
 
-    The limit holds for the whole process, so the last of any overlapping calls lifts it.
+    The limit holds for the whole process, but threadpoolctl lets only the thread that set it lift
+    it. So of any overlapping calls, the first sets and lifts the limit, and the others do nothing.
     """
     from threadpoolctl import ThreadpoolController
 
-    global _n_users
-    with _lock:
-        if _n_users == 0:
-            libraries = ThreadpoolController().select(user_api="blas")
-            own = min((one["num_threads"] for one in libraries.info()), default=1)
-            _limit.enter_context(libraries.limit(limits=min(share, own)))
-        _n_users += 1
-    try:
+    if not _in_force.acquire(blocking=False):
         yield
+        return
+    try:
+        libraries = ThreadpoolController().select(user_api="blas")
+        own = min((one["num_threads"] for one in libraries.info()), default=1)
+        with libraries.limit(limits=min(share, own)):
+            yield
     finally:
-        with _lock:
-            _n_users -= 1
-            if _n_users == 0:
-                _limit.close()
+        _in_force.release()

@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from numbers import Integral
@@ -45,12 +45,20 @@ class Running:
     def on_other_processes(self) -> bool:
         return not (self.executor is None or isinstance(self.executor, ThreadPoolExecutor))
 
+    def sharing_cores(self, n_jobs: int) -> AbstractContextManager[None]:
+        """Return a context in which BLAS leaves cores for the threads that run so many jobs."""
+        threads = min(self.n_threads, n_jobs)
+        if self.executor is not None or threads <= 1:
+            return nullcontext()
+        return blas.limited_to(max(_n_cores() // threads, 1))
+
     def run(
         self, jobs: Sequence[Callable[[], T]], description: str, *, thread_safe: bool
     ) -> list[T]:
         """Return the jobs' results, in order."""
         results = []
-        with tracking(description, len(jobs), self.progress) as advance:
+        sharing = self.sharing_cores(len(jobs) if thread_safe else 1)
+        with sharing, tracking(description, len(jobs), self.progress) as advance:
             for result in self.coming(jobs, len(jobs), thread_safe=thread_safe):
                 results.append(result)
                 advance(1)
@@ -59,10 +67,13 @@ class Running:
     def coming(
         self, jobs: Sequence[Callable[[], T]], ahead: int, *, thread_safe: bool
     ) -> Iterator[T]:
-        """Yield them instead, with at most `ahead` tasks begun and not yet yielded."""
+        """Yield the jobs' results in order, with at most `ahead` tasks begun and not yet yielded.
+
+        If the jobs use linear algebra, take the results within `sharing_cores`.
+        """
         threads = self.n_threads if thread_safe else 1
         if self.executor is None or not jobs:
-            return _sharing_cores(jobs, min(threads, len(jobs)), ahead)
+            return on_threads(jobs, threads, ahead)
         if not self.on_other_processes:
             return in_order(map(self.executor.submit, jobs), ahead)
         runs = in_order(submit_jobs(self.executor, jobs, thread_safe=thread_safe), ahead)
@@ -84,11 +95,6 @@ def finished_here(
 
 def _n_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _sharing_cores(jobs: Sequence[Callable[[], T]], threads: int, ahead: int) -> Iterator[T]:
-    with blas.limited_to(max(_n_cores() // threads, 1)) if threads > 1 else nullcontext():
-        yield from on_threads(jobs, threads, ahead)
 
 
 def on_threads(jobs: Sequence[Callable[[], T]], threads: int, ahead: int) -> Iterator[T]:

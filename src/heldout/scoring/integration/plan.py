@@ -71,7 +71,8 @@ class Integration:
     def at_draws(self, stride: int) -> Prepared:
         """Compute every unit's terms at every `stride`-th draw."""
         model, marginal = self.integrator.model, self.marginal(stride)
-        with Spill(self.data.n_units).filling() as terms:
+        sharing = self.data.options.sharing_cores(len(marginal.flat_points))
+        with sharing, Spill(self.data.n_units).filling() as terms:
             for band in self._bands(marginal.flat_points, with_density=False):
                 terms.add_band([band])
         prepared = prepare(marginal, self.data.options)
@@ -82,7 +83,8 @@ class Integration:
     def at_points(self, points: Floats, log_q: Floats) -> Prepared | None:
         """Compute them at points from a proposal. Return None if integrals that matter fail."""
         log_p = []
-        with Spill(self.data.n_units).filling() as terms:
+        sharing = self.data.options.sharing_cores(len(points))
+        with sharing, Spill(self.data.n_units).filling() as terms:
             for band in self._bands(points, with_density=True):
                 sound = np.isfinite(band).all(axis=1)
                 log_p.append(np.where(sound, band[:, -1], np.nan))
