@@ -4,16 +4,20 @@
 #   loo::loo_compare(heldout_loo(poisson_fit), heldout_loo(negbin_fit))
 #
 # x        a brmsfit, a cmdstanr fit, or log-likelihood draws as loo() takes them
-# ...      options of `heldout score`, such as var = "y", by = "J_1" or seed = 1
+# ...      options of `heldout score`, such as var = "y", seed = 1 or drop_nan = TRUE.
+#          by, r_eff and log_jacobian also take a vector with a value for each observation.
 # command  where heldout is, if it is not on the PATH
 heldout_loo <- function(x, ..., command = "heldout") {
   loadNamespace("loo")
   dir.create(folder <- tempfile("heldout"))
   on.exit(unlink(folder, recursive = TRUE))
-  inputs <- .heldout_inputs(x, function(name) file.path(folder, name))
+  if (sum(nzchar(names(list(...)))) < ...length()) {
+    stop("Name each option, as in heldout_loo(fit, seed = 1).", call. = FALSE)
+  }
+  path <- function(name) file.path(folder, name)
+  inputs <- .heldout_inputs(x, path)
   options <- utils::modifyList(as.list(inputs$options), list(...))
-  flags <- Map(function(name, value) paste0("--", chartr("_", "-", name), "=", value),
-               names(options), options)
+  flags <- Map(.heldout_flags, names(options), options, list(path), list(inputs$order))
   output <- file.path(folder, c("score.json", "errors.txt"))
   arguments <- shQuote(c("score", inputs$sources, unlist(flags), "--json"))
   if (system2(command, arguments, stdout = output[1], stderr = output[2]) != 0) {
@@ -28,6 +32,29 @@ heldout_loo <- function(x, ..., command = "heldout") {
     message(findings)
   }
   .heldout_as_loo(score, if (is.null(options$by)) inputs$order)
+}
+
+# Turn one option into arguments of the command. `order` is as in .heldout_as_loo.
+.heldout_flags <- function(name, value, path, order) {
+  if (!is.atomic(value) || length(value) == 0 || anyNA(value)) {
+    stop(name, " must be a value or a vector, with no NA.", call. = FALSE)
+  }
+  flag <- chartr("_", "-", name)
+  # as.character would write 100000 as 1e+05, and round to 15 digits.
+  text <- if (is.numeric(value)) sprintf("%.17g", as.numeric(value)) else as.character(value)
+  if (length(value) > 1 && flag %in% c("by", "counts", "log-jacobian", "r-eff")) {
+    if (length(order) == length(text)) text[order] <- text
+    file <- path(paste0(flag, ".csv"))
+    utils::write.csv(data.frame(row = seq_along(text), value = text), file,
+                     row.names = FALSE, fileEncoding = "UTF-8")
+    paste0("--", flag, "=", file, ":value")
+  } else if (length(value) > 1 && flag != "var") {
+    stop(name, " takes one value, not ", length(value), ".", call. = FALSE)
+  } else if (is.logical(value)) {
+    if (value) paste0("--", flag) else if (flag == "correct") "--no-correct"
+  } else {
+    paste0("--", flag, "=", text)
+  }
 }
 
 # Write the files that the command reads. `path` gives the place for a file of some name.
@@ -61,6 +88,11 @@ heldout_loo <- function(x, ..., command = "heldout") {
   if (length(order) != score$n_obs) {
     stop("The terms are not one for each row, so they cannot be put in order.", call. = FALSE)
   }
+  findings <- score$findings
+  if (length(findings) > 0) {
+    # The command counts from 0, in the program's order.
+    findings$observations <- lapply(findings$observations, function(i) match(unlist(i) + 1, order))
+  }
   column <- function(name) as.numeric(each[[name]])[order]
   elpd <- column("elpd")
   pointwise <- cbind(elpd_loo = elpd, mcse_elpd_loo = column("mcse"), p_loo = column("p"),
@@ -75,7 +107,7 @@ heldout_loo <- function(x, ..., command = "heldout") {
       diagnostics = list(pareto_k = ifelse(is_repaired, 0, column("pareto_k")),
                          n_eff = column("ess"), r_eff = column("r_eff")),
       reliable = score$reliable,
-      findings = score$findings
+      findings = findings
     ),
     class = c("psis_loo", "importance_sampling_loo", "loo"),
     dims = c(score$n_draws, score$n_obs),

@@ -40,6 +40,14 @@ sensitivity_option = click.option(
     "--sensitivity", is_flag=True, help="Also check what depends on the priors, with no refit."
 )
 
+
+def _number_or_text(context: click.Context, parameter: click.Parameter, given: str | None) -> Any:
+    try:
+        return given and float(given)
+    except ValueError:
+        return given
+
+
 _COLUMN = "FILE[:COLUMN]"
 draws_options = bundle(
     click.option(
@@ -49,7 +57,10 @@ draws_options = bundle(
         help="The log-likelihood variable. Repeat it to join several.",
     ),
     click.option(
-        "--r-eff", type=float, help="The draws' relative efficiency. [default: from the chains]"
+        "--r-eff",
+        metavar=f"NUMBER|{_COLUMN}",
+        callback=_number_or_text,
+        help="The draws' relative efficiency, or a table of them. [default: from the chains]",
     ),
     click.option(
         "--by",
@@ -138,8 +149,8 @@ def library_options(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
     options = dict(given)
     names = list(options["var"])
     options["var"] = names[0] if len(names) == 1 else names or None
-    for option in ("by", "counts", "log_jacobian", "cluster"):
-        if options.get(option) is not None:
+    for option in ("by", "counts", "log_jacobian", "cluster", "r_eff"):
+        if isinstance(options.get(option), str):
             options[option] = _column(options[option], option)
     with ExitStack() as stack:
         if (address := options.pop("scheduler")) is not None:
