@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from heldout.core.kernel.availability import can_compile
 from heldout.core.types import Flags, Floats
 from heldout.families.family import Family, Params, Terms
 from heldout.regression.parameters import Values
@@ -13,8 +14,12 @@ MANY_ROWS = 2000
 _MOST_COLUMNS = 200
 
 
+def pays_for_rows(n_rows: int) -> bool:
+    return n_rows >= MANY_ROWS and can_compile()
+
+
 def pays_for(matrix: Floats) -> bool:
-    return len(matrix) >= MANY_ROWS and matrix.shape[1] <= _MOST_COLUMNS
+    return matrix.shape[1] <= _MOST_COLUMNS and pays_for_rows(len(matrix))
 
 
 def arguments(values: Values) -> tuple[Floats, Floats]:

@@ -186,14 +186,14 @@ class Independent:
 
     def cdf(self, values: Values, rows: Indices) -> Floats:
         """Return P(Y <= y) for each row, as that row is left out."""
-        large = len(self.data) >= compiled.MANY_ROWS
+        large = compiled.pays_for_rows(len(self.data))
         statistic = partial(compiled.cdf, self.family) if large else self.family.cdf
         return self.expectation(values, rows, statistic)
 
     def simulate(self, values: Values, rows: Indices, rng: np.random.Generator) -> Floats:
         """Draw a new response for each row, as that row is left out."""
         terms = self._terms_by_row(values, rows)
-        if len(self.data) >= compiled.MANY_ROWS:
+        if compiled.pays_for_rows(len(self.data)):
             return compiled.simulate(self.family, terms, rng)
         return self.family.simulate(terms.eta, terms.params, rng)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from heldout.core import block as numpy_engine
 from heldout.core.block import COLUMN, Estimator
+from heldout.core.kernel.availability import can_compile
 from heldout.core.mixing import relative_efficiency
 from heldout.core.types import Array, Floats, Indices
 from heldout.scoring.dispatch import BlockScorer, map_blocks, plan_blocks
@@ -129,6 +130,5 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
 
 def wants_kernel(data: Prepared) -> bool:
     loglik, choice = data.loglik, data.options.engine
-    if choice != "auto":
-        return choice == "numba"
-    return loglik.n_obs * (loglik.n_draws + _COLUMN_OVERHEAD) >= _WORTH_LOADING
+    large = loglik.n_obs * (loglik.n_draws + _COLUMN_OVERHEAD) >= _WORTH_LOADING
+    return (large if choice == "auto" else choice == "numba") and can_compile()

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from heldout.core.kernel.availability import can_compile
 from heldout.core.types import Floats, Indices
 from heldout.sources.blocks.spill import Spill
 from heldout.sources.opening import Line
@@ -41,7 +42,7 @@ class RowParser:
         for band in _bands(lines):
             # Only a file that fills a whole band repays loading the compiler.
             is_large = is_large or sum(len(text) for _, text in band) > _BAND_CHARACTERS
-            values = self._parse_compiled(band, wanted) if is_large else None
+            values = self._parse_compiled(band, wanted) if is_large and can_compile() else None
             values = self.parse(band, wanted) if values is None else values
             spill.add_band([values[:, : len(positions)]])
             kept.append(values[:, len(positions) :].copy())
