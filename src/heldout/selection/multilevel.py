@@ -88,7 +88,9 @@ class MultilevelProjector(Projector):
             groups = centre_of(quadratic, mode.shape.centre)
             design = self._design(groups, self._widening)
             unchanged = np.zeros(design.shape[1])
-            start = MultilevelFit(fit.columns, fit.coefficients, math.nan, groups, design, unchanged)
+            start = MultilevelFit(
+                fit.columns, fit.coefficients, math.nan, groups, design, unchanged
+            )
             fit = self._with_effects(fit.columns, start)
         return fit
 

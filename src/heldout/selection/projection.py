@@ -177,7 +177,7 @@ class Projector:
         return np.array([gain(columns) for columns in additions])
 
     def project(self, fit: MeanFit, new_data: Data | None = None) -> Projection:
-        """Project every draw onto the columns of a fit, to predict the fitted rows or `new_data`."""
+        """Project every draw onto a fit's columns, to predict the fitted rows or `new_data`."""
         columns, (n_draws, n_rows) = fit.columns, self._means.shape
         height = max(BLOCK_VALUES // (n_rows * max(len(columns), 1)), 1)
         blocks = [slice(first, first + height) for first in range(0, n_draws, height)]

@@ -52,7 +52,7 @@ class Reference:
     points: Floats
     smooths: tuple[str, ...]
     basis: Floats
-    """Multiplying the columns by this frees them of their origins and units. See `residualising`."""
+    """This matrix frees the columns of their origins and units: see `residualising`."""
     group_model: Parameters | None
     """The parameters of the formula with only an intercept and the group terms, if it has any."""
 
