@@ -63,6 +63,8 @@ class Cumulative(_Categories):
 
     def centre(self, y: Floats, offset: Floats, params: Params) -> float:
         shares = np.cumsum(np.bincount(y.astype(np.intp)))[:-1] / len(y)
+        # The rows of a refit may lack the lowest category.
+        shares = np.maximum(shares, 0.5 / len(y))
         return -float(self.relink.inverse(special.logit(shares)).mean() + offset.mean())
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:

@@ -86,6 +86,31 @@ class IntegratedEffects:
     """It takes points and observations, and draws those anew given only all the others."""
 
 
+@dataclass(frozen=True, eq=False)
+class DefaultPrior:
+    """Some of the model's priors were chosen for the user, so its scores must not rest on them."""
+
+    widening: float
+    widened: Callable[[], Any]
+    """Fit the model again with those priors `widening` times as wide, and return that `Model`."""
+    log_widening: Callable[[Floats], Floats]
+    """Return the log ratio of the wider prior to the model's own at (n, dim) points."""
+    informs_alone: Callable[[Indices], bool]
+    """Given each observation's set, say whether one set alone informs some parameter."""
+
+
+@dataclass(frozen=True, eq=False)
+class Relearning:
+    """The data set the model's priors or knots, so those of a refit come from its training data."""
+
+    model: Callable[[Indices, int], Any]
+    """Given training observations and n, fit the first n with the knots and priors that the
+    training ones give, and return that `Model`."""
+    has_knots: bool
+    priors_differ: Callable[[Indices], bool]
+    """Say whether these training observations would give priors unlike the model's own."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """This says how a model's functions may be called, and what they cost."""

@@ -15,11 +15,13 @@ from heldout.core.types import Array, Floats, Indices
 from heldout.labels.layout import Layout
 from heldout.labels.observations import Column, Observations
 from heldout.models.capabilities import (
+    DefaultPrior,
     Evaluation,
     IntegratedEffects,
     Maximum,
     NewData,
     Predictive,
+    Relearning,
     UnscaledPriors,
 )
 from heldout.models.checks import check_functions, checked_draws, checked_weights, nonnegative
@@ -80,6 +82,8 @@ class Model:
         column: a function from the name of a column of the data to its values.
         predictive: the predictive distribution of the observations.
         new_data: predictions and scores for another table.
+        default_prior: how to widen any priors that the user did not choose, to check the scores.
+        relearning: how refits get knots and priors that the held-out observations had no part in.
         maximum: a function that gives the `Maximum` of the likelihood.
         effects: the group effects that have been integrated out.
         integrable: whether local effects may be found and integrated out.
@@ -115,6 +119,8 @@ class Model:
         column: Column | None = None,
         predictive: Predictive | None = None,
         new_data: NewData | None = None,
+        default_prior: DefaultPrior | None = None,
+        relearning: Relearning | None = None,
         maximum: Callable[[], Maximum] | None = None,
         effects: IntegratedEffects | None = None,
         integrable: bool = True,
@@ -152,6 +158,7 @@ class Model:
         self.measure, self.name, self.seed = measure, name, seed
         self.description = description
         self.predictive, self.new_data = predictive, new_data
+        self.default_prior, self.relearning = default_prior, relearning
         self.maximum, self.effects, self.integrable = maximum, effects, integrable
         self.known_modes, self.evaluation = known_modes, evaluation
         self.findings = tuple(finding for finding in findings if finding is not None)

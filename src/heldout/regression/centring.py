@@ -49,8 +49,7 @@ def check_rank(centred: Floats, means: Floats, names: Sequence[str], *, shrinkag
     if (flat := sizes <= 1e-13 * np.sqrt(n) * np.abs(means)).any():
         raise InputError(
             f"The column {names[int(flat.argmax())]} is the same in every row that is used, so its "
-            "effect cannot be estimated. Drop that term; in an interaction, some combination of "
-            "levels never occurs."
+            "effect cannot be estimated. Drop that term."
         )
     if shrinkage:
         return
@@ -65,12 +64,12 @@ def check_rank(centred: Floats, means: Floats, names: Sequence[str], *, shrinkag
         )
 
 
-def independent_columns(matrix: Floats) -> Flags:
+def independent_columns(matrix: Floats, tolerance: float = _TOLERANCE) -> Flags:
     """Mark each column that is no combination of the marked columns before it, as R's lm does."""
     triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
     sizes, kept = np.linalg.norm(triangle, axis=0), np.zeros(matrix.shape[1], dtype=bool)
     for j, size in enumerate(sizes):
-        if (own := np.linalg.norm(triangle[:, j])) > _TOLERANCE * size:
+        if (own := np.linalg.norm(triangle[:, j])) > tolerance * size:
             kept[j], axis = True, triangle[:, j] / own
             triangle -= np.outer(axis, axis @ triangle)
     return kept

@@ -20,6 +20,8 @@ from heldout.regression.multilevel.terms import EffectTerm, GroupTerm
 from heldout.regression.priors import WIDTH, DefaultPriors, EffectPrior, centre_of, law_of
 from heldout.regression.terms import ETA, LinearPredictor
 
+RULE = 2
+"""Raise this when the priors change, so that refits of saved fits keep to those they stored."""
 # A smooth's SD is the size of its smoothest curve. Tighter ones need an SD far above the data's.
 _SMOOTH_UNIT = 4.0
 # Piironen and Vehtari (2017) expect five coefficients to matter in their examples.
@@ -27,10 +29,21 @@ _RELEVANT = 5
 
 
 def learn_priors(
-    predictors: Mapping[str, LinearPredictor], family: Family, data: Data, *, shrinkage: bool
+    predictors: Mapping[str, LinearPredictor],
+    family: Family,
+    data: Data,
+    whole: Data,
+    *,
+    shrinkage: bool,
 ) -> DefaultPriors:
-    """Return weak priors that are scaled to these rows."""
+    """Return weak priors that are scaled to `data`, which may be only some rows of the `whole`.
+
+    Where those lack a level, and so cannot scale its column, the predictors of all rows are used.
+    """
     sizes, extras = scales_of(predictors, family, data)
+    designs = (*data.matrices.values(), *data.loadings.values())
+    if len(data) < len(whole) and not all(independent_columns(one).all() for one in designs):
+        data = whole
     if family.categories == "unordered":
         sizes = dict.fromkeys(sizes, sizes[ETA])
     means, roots, effects = [], [], {}
@@ -53,7 +66,7 @@ def learn_priors(
     if family.categories == "unordered" and not shrinkage:
         root = np.kron(_contrasts_root(len(roots)), roots[0]).astype(np.float64)
     return DefaultPriors(
-        WIDTH, np.concatenate(means), root, np.array(order), extras, effects, _RELEVANT
+        RULE, WIDTH, np.concatenate(means), root, np.array(order), extras, effects, _RELEVANT
     )
 
 

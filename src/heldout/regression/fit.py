@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,17 @@ import numpy as np
 from heldout.core.samplers.chains import Chains
 from heldout.core.smoothing import smooth
 from heldout.core.types import Array, Floats, Indices
-from heldout.models.capabilities import Censoring, Evaluation, IntegratedEffects, Maximum
+from heldout.models.capabilities import (
+    Censoring,
+    DefaultPrior,
+    Evaluation,
+    IntegratedEffects,
+    Maximum,
+    Relearning,
+)
 from heldout.models.diverged import Diverged
 from heldout.models.model import Model
+from heldout.regression import refitting
 from heldout.regression.outputs.description import described
 from heldout.regression.outputs.export import to_arviz
 from heldout.regression.outputs.presentation import Presentation
@@ -76,12 +84,14 @@ class Fit(Model):
         effects = None
         if parameters.integrated:
             effects = IntegratedEffects(
-                regression.group_terms[0].groups.codes,
+                regression.data.groups[regression.effects[0].name],
                 Fit.conditional_terms,
                 simulate_without=self._predictive.simulate_without,
             )
             # The draws of a single mode were made with the effects, and not by quadrature.
             n_points //= 1 if chains.modes else posterior.likelihood.cost
+        differ = partial(refitting.priors_differ, regression)
+        relearning = Relearning(self._relearnt, refitting.has_knots(regression), differ)
         super().__init__(
             draws=chains.points,
             n_obs=len(regression.rows),
@@ -103,6 +113,13 @@ class Fit(Model):
             column=regression.rows.values,
             predictive=self,
             new_data=self,
+            default_prior=DefaultPrior(
+                refitting.WIDENING,
+                self._widened,
+                partial(refitting.log_widening, regression),
+                partial(refitting.informs_alone, regression),
+            ),
+            relearning=relearning if refitting.can_relearn(regression) else None,
             maximum=self._maximum,
             effects=effects,
             known_modes=chains.modes,
@@ -261,6 +278,14 @@ class Fit(Model):
     def _effects(self) -> Iterator[tuple[str, str, Floats]]:
         for term in self.regression.group_terms:
             yield from self._predictive.group_effects(self.flat_points, term)
+
+    def _widened(self) -> "Fit":
+        return Fit(refitting.widened(self.regression), self._settings.for_refits())
+
+    def _relearnt(self, training: Indices, n_rows: int) -> "Fit":
+        return Fit(
+            refitting.relearnt(self.regression, training, n_rows), self._settings.for_refits()
+        )
 
     def _maximum(self) -> Maximum:
         return self._at_maximum

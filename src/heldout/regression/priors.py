@@ -31,6 +31,8 @@ class EffectPrior(NamedTuple):
 class DefaultPriors:
     """Every number that heldout chose for a regression's priors. A saved fit stores them."""
 
+    rule: int
+    """The version of the rule that chose them. 1 gave each column an independent prior."""
     width: float
     means: Floats
     root: Floats

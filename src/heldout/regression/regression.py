@@ -1,6 +1,6 @@
 """A regression before it is sampled: its formula, family and priors, learnt from some rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heldout.core.types import Floats
+from heldout.core.types import Floats, Indices
 from heldout.families.family import Family
 from heldout.regression.assembly import Assembly, with_horseshoe
 from heldout.regression.checks import check_effects, check_estimable
 from heldout.regression.default_priors import learn_priors
+from heldout.regression.formula.design import FormulaDesign
 from heldout.regression.formula.evaluation import Evaluator
 from heldout.regression.formula.parsing import Expression
 from heldout.regression.formula.response import Response
@@ -29,6 +30,7 @@ from heldout.results.finding import Finding
 from heldout.sources.tables.read import read_table
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
+from heldout.support.wording import counted, listing
 
 # This is 1,000 rows by quadrature, or 10,000 in closed form: a few seconds for each score.
 _MOST_MARGINAL_WORK = 30_000
@@ -62,8 +64,13 @@ class Regression:
         row_findings: tuple[Finding, ...] = (),
         *,
         shrinkage: bool = False,
+        training: Indices | None = None,
     ) -> "Regression":
-        """Learn the levels, the bases and the default priors from complete rows."""
+        """Learn the levels, the bases and the default priors from complete rows.
+
+        If the positions of some `training` rows are given, only those place knots and set priors.
+        """
+        placing = rows if training is None else replace(rows, used=rows.used[training])
         family, evaluator = specification.family, Evaluator(rows, {})
         response = Response.learn(specification.formulas[ETA].response, family, evaluator)
         if response.levels is not None:
@@ -80,7 +87,12 @@ class Regression:
         predictors, matrices = {}, {}
         for name, formula in formulas.items():
             learnt = LinearPredictor.learn(
-                name, formula, rows, prefixes[name], shrinkage=shrinkage and name == ETA
+                name,
+                formula,
+                rows,
+                prefixes[name],
+                shrinkage=shrinkage and name == ETA,
+                training=placing,
             )
             predictors[name], matrices[name] = learnt
         predictors[ETA].design.learnt |= evaluator.learnt
@@ -89,7 +101,8 @@ class Regression:
         data = replace(
             _data(predictors, matrices, rows, given), y=modelled, log_jacobian=log_jacobian
         )
-        check_estimable(data, family, response, effects)
+        seen = data if training is None else data.take(training)
+        check_estimable(seen, family, response, effects)
         return cls(
             specification,
             family,
@@ -98,7 +111,7 @@ class Regression:
             rows,
             y,
             data,
-            learn_priors(predictors, family, data, shrinkage=shrinkage),
+            learn_priors(predictors, family, seen, data, shrinkage=shrinkage),
             row_findings,
             shrinkage=shrinkage,
         )
@@ -169,7 +182,22 @@ class Regression:
     @property
     def findings(self) -> tuple[Finding, ...]:
         similar = similar_levels(self.rows, self.columns())
-        return (*self.row_findings, *self.response.findings, *similar)
+        return (*self.row_findings, *self.response.findings, *similar, *self._dropped_columns())
+
+    @property
+    def designs(self) -> list[FormulaDesign]:
+        """The designs of all linear predictors and group terms."""
+        fixed = [predictor.design for predictor in self.predictors.values()]
+        return fixed + [term.design for term in self.group_terms]
+
+    def _dropped_columns(self) -> Iterator[Finding]:
+        if names := list(dict.fromkeys(name for one in self.designs for name in one.dropped)):
+            yield Finding(
+                "dropped_columns",
+                f"No row, or too few, has some combinations of levels, so {self.formula} was "
+                f"fitted without {counted(len(names), 'column')}: {listing(names)}. That changes "
+                "no fitted value, but those combinations cannot be predicted.",
+            )
 
     def with_priors(
         self, prior_sd: float | None = None, priors: Mapping[str, Any] | None = None

@@ -6,6 +6,7 @@ from itertools import pairwise
 from heldout.core.types import Floats
 from heldout.regression.centring import Centring, check_rank
 from heldout.regression.formula.design import FormulaDesign
+from heldout.regression.formula.knots import learn_knots
 from heldout.regression.formula.parsing import Formula
 from heldout.regression.multilevel.terms import EffectTerm, GroupTerm, SmoothTerm
 from heldout.sources.tables.rows import Rows
@@ -24,15 +25,25 @@ class LinearPredictor:
 
     @classmethod
     def learn(
-        cls, name: str, formula: Formula, rows: Rows, prefix: str, *, shrinkage: bool
+        cls,
+        name: str,
+        formula: Formula,
+        rows: Rows,
+        prefix: str,
+        *,
+        shrinkage: bool,
+        training: Rows,
     ) -> tuple["LinearPredictor", Floats]:
-        """Return the predictor and its centred matrix on these rows."""
-        design = FormulaDesign(formula)
-        centring = Centring.learn(matrix := design.matrix(rows))
+        """Return the predictor and its centred matrix on `rows`. `training` places any knots."""
+        design, knots = FormulaDesign(formula), learn_knots(formula, training)
+        design.learnt |= knots
+        # A shrinkage prior can share an effect among collinear columns.
+        matrix = design.drop_aliased(design.matrix(rows), only_empty=shrinkage)
+        centring = Centring.learn(matrix)
         matrix -= centring.means
         effects = (
-            *(GroupTerm.learn(one, rows, name, prefix) for one in formula.groups),
-            *(SmoothTerm.learn(one, design, rows, name, prefix) for one in formula.smooths),
+            *(GroupTerm.learn(one, rows, name, prefix, knots) for one in formula.groups),
+            *(SmoothTerm.learn(one, design, training, name, prefix) for one in formula.smooths),
         )
         check_rank(matrix, centring.means, design.names, shrinkage=shrinkage)
         return cls(design, centring, effects, prefix), matrix

@@ -20,6 +20,7 @@ DOUBTS = frozenset(
         "out_of_reach",
         "outcome_in_prior",
         "rounded_draws",
+        "prior_too_tight",
         "scaling_failed",
         "summed_likelihood",
         "tied_response",

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heldout.core.types import Array, Floats, Indices
+from heldout.core.types import Array, Flags, Floats, Indices
+from heldout.regression.formula.aliases import Aliases
 from heldout.regression.formula.coding import ColumnBlock, coded, without_overlap
 from heldout.regression.formula.evaluation import Evaluator
 from heldout.regression.formula.factors import combinations_of, level_name
@@ -69,15 +70,57 @@ class FormulaDesign:
         self._columns: list[_Column] = []
         self.learnt: dict[str, Any] = {}
         self.names: list[str] = []
+        self.dropped: list[str] = []
+        """The names of the columns that `drop_aliased` left out."""
+        self._aliases: Aliases | None = None
 
     @property
     def term_ends(self) -> list[int]:
         """Each term's columns end with the last one that multiplies all of its variables."""
-        ends = {frozenset(dict(column)): j + 1 for j, column in enumerate(self._columns)}
+        kept = np.ones(len(self._columns), bool) if self._aliases is None else self._aliases.kept
+        counts = zip(self._columns, np.cumsum(kept).tolist(), strict=True)
+        ends = {frozenset(dict(column)): end for column, end in counts}
         return [ends[frozenset(term)] for term in self.formula.terms]
 
     def matrix(self, rows: Rows) -> Floats:
         """Build the design matrix. The first call settles the levels, the bases and `names`."""
+        matrix = self._every_column(rows)
+        if self._aliases is None:
+            return matrix
+        if not (estimable := self._aliases.estimable(matrix)).all():
+            used = columns_of(tuple(self._variables.values()), rows)
+            first = int(np.argmin(estimable))
+            shown = ", ".join(f"{name} = {rows.column(name).iloc[first]}" for name in used)
+            rows.refuse(
+                ~estimable,
+                "A row's levels must be a combination whose effect the fitted rows show",
+                np.full(len(rows), shown, dtype=object),
+                "Leave such rows out, or fit a model without that interaction.",
+            )
+        return matrix[:, self._aliases.kept]
+
+    def estimable(self, rows: Rows) -> Flags:
+        """Mark the rows that `matrix` accepts, which are those outside any empty cell."""
+        if self._aliases is None:
+            return np.ones(len(rows), dtype=bool)
+        return self._aliases.estimable(self._every_column(rows))
+
+    def drop_aliased(self, matrix: Floats, *, only_empty: bool = False) -> Floats:
+        """Return the fitted rows' matrix without the columns that empty cells make redundant.
+
+        As R's lm does, drop each column of a factor's interaction that earlier columns give.
+        """
+        droppable = np.array(
+            [len(one) > 1 and any(v in self._levels for v, _ in one) for one in self._columns]
+        )
+        self._aliases = Aliases.find(matrix, droppable, only_empty=only_empty)
+        if self._aliases is None:
+            return matrix
+        names, kept = np.array(self.names, dtype=object), self._aliases.kept
+        self.names, self.dropped = names[kept].tolist(), names[~kept].tolist()
+        return matrix[:, kept]
+
+    def _every_column(self, rows: Rows) -> Floats:
         evaluator = Evaluator(rows, self.learnt)
         values = {place: self._values(place, evaluator) for place in self._variables}
         if not self._columns:

@@ -1,9 +1,10 @@
 """Effect terms. Each gives every level a vector of normal effects, one for each of its slots."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -76,15 +77,23 @@ class GroupTerm(EffectTerm):
     """The columns are orthogonal ones times this. Those keep rounding small for (year|g)."""
 
     @classmethod
-    def learn(cls, formula: GroupFormula, rows: Rows, predictor: str, prefix: str) -> "GroupTerm":
+    def learn(
+        cls,
+        formula: GroupFormula,
+        rows: Rows,
+        predictor: str,
+        prefix: str,
+        knots: Mapping[str, Any],
+    ) -> "GroupTerm":
         design = FormulaDesign(formula.effects)
+        design.learnt |= knots
         groups = GroupingFactor.of(formula.grouping, Evaluator(rows, design.learnt))
         if len(groups.levels) == 1:
             raise InputError(
                 f"{groups.label} is the same in every row, so there is a single group. Drop "
                 f"{formula.label}, or group by another column."
             )
-        centring = Centring.learn(matrix := design.matrix(rows))
+        centring = Centring.learn(matrix := design.drop_aliased(design.matrix(rows)))
         _check_slopes(formula, design.names, matrix, groups)
         with concerning(formula.label):
             check_rank(matrix - centring.means, centring.means, design.names, shrinkage=False)

@@ -1,12 +1,13 @@
 """A fit's mean response along one column, with all else held at typical values."""
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from heldout.core.types import Floats
+from heldout.core.types import Flags, Floats
 from heldout.regression.formula.design import columns_of
 from heldout.regression.formula.factors import categories
 from heldout.regression.likelihood import EVERY
@@ -86,14 +87,15 @@ def curves(
 
     Other columns are at their median or commonest value, and group effects are 0. A binomial mean
     is for one trial. A transformed response has its mean taken back through the transformation.
+    A combination of levels that was never seen has NaN.
     """
-    table = {
-        other: _typical(regression.rows.column(other)).repeat(len(grid)).reset_index(drop=True)
-        for other in regression.columns(response=False)
-    }
-    data = regression.predictors_of(Rows.of(pd.DataFrame(table | {name: grid})))
+    rows, shown = _along(regression, name, grid, _typical)
+    # The typical levels of two factors may never occur together.
+    if not shown.any():
+        rows, shown = _along(regression, name, grid, lambda column: column.iloc[:1])
+    data = regression.predictors_of(replace(rows, used=rows.used[shown]))
     if "trials" in data.given:
-        data = replace(data, given={"trials": np.ones(len(grid))})
+        data = replace(data, given={"trials": np.ones(len(data))})
     values = regression.posterior.parameters.values(points)
     for term in regression.group_terms:
         del values.effects[term.name]
@@ -109,7 +111,21 @@ def curves(
     else:
         means = {None: family.mean(eta, params)}
     levels = [(1 - p) / 2, 0.5, (1 + p) / 2]
-    return [Curve(label, *np.quantile(draws, levels, axis=0)) for label, draws in means.items()]
+    bands = np.full((len(means), len(levels), len(grid)), np.nan)
+    bands[..., shown] = [np.quantile(draws, levels, axis=0) for draws in means.values()]
+    return [Curve(label, *band) for label, band in zip(means, bands, strict=True)]
+
+
+def _along(
+    regression: Regression, name: str, grid: pd.Series, held: Callable[[pd.Series], pd.Series]
+) -> tuple[Rows, Flags]:
+    """Return a row for each grid value, with other columns `held`, and which can be predicted."""
+    table = {
+        other: held(regression.rows.column(other)).repeat(len(grid)).reset_index(drop=True)
+        for other in regression.columns(response=False)
+    }
+    rows = Rows.of(pd.DataFrame(table | {name: grid}))
+    return rows, np.all([design.estimable(rows) for design in regression.designs], axis=0)
 
 
 def _typical(column: pd.Series) -> pd.Series:

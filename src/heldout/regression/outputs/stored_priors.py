@@ -19,6 +19,7 @@ from heldout.support.errors import InputError
 def stored_defaults(defaults: DefaultPriors) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the default priors as a part of the header, and as arrays by name."""
     header = {
+        "rule": defaults.rule,
         "width": defaults.width,
         "extras": defaults.extras,
         "effects": {
@@ -38,6 +39,7 @@ def restored_defaults(header: Mapping[str, Any], array: Callable[[str], Array]) 
         for name, (scale, root, joint) in header["effects"].items()
     }
     return DefaultPriors(
+        int(header["rule"]),
         float(header["width"]),
         array("prior_means"),
         array("prior_root"),
@@ -68,7 +70,9 @@ def defaults_of_format_1(regression: Regression) -> DefaultPriors:
             root = np.diag(_effect_units(term, regression))
             effects[term.name] = EffectPrior(scale, root, joint=False)
     root = np.diag(1 / np.concatenate(units))
-    return DefaultPriors(2.5, np.concatenate(means), root, np.arange(len(root)), extras, effects, 5)
+    return DefaultPriors(
+        1, 2.5, np.concatenate(means), root, np.arange(len(root)), extras, effects, 5
+    )
 
 
 def stored_prior(name: str, frozen: Any) -> tuple[str, list[float], dict[str, float]]:

@@ -82,10 +82,7 @@ class Refit:
     """A refit draws from the true posterior given some rows, under the priors of the whole fit."""
 
     def __init__(self, posterior: Posterior, chains: Chains, settings: Settings) -> None:
-        self.posterior, self.length = posterior, settings.length._replace(warmup=None)
-        if settings.method == "metropolis":
-            # Its long chains hold few effective draws, which the automatic sampler soon matches.
-            self.length = self.length._replace(draws=max(self.length.draws // 8, 1000))
+        self.posterior, self.length = posterior, settings.for_refits().length
         centre = np.median(chains.points[..., : len(posterior.parameters.all)], axis=(0, 1))
         self.start = Ellipsoid(centre, posterior.parameters.start().root)
         # A mode that was negligible in the whole fit may not be so without some rows.

@@ -41,6 +41,14 @@ class Settings(NamedTuple):
             )
         return cls(method, length, settled_seed(seed), progress)
 
+    def for_refits(self) -> "Settings":
+        """Return the settings of a further fit that a score makes: true draws, with no bar."""
+        draws = self.length.draws
+        if self.method == "metropolis":
+            # Its long chains hold few effective draws, which the automatic sampler soon matches.
+            draws = max(draws // 8, 1000)
+        return Settings("auto", RunLength(self.length.chains, draws), self.seed, progress=False)
+
 
 def _whole(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

@@ -13,6 +13,7 @@ from heldout.core.types import Floats
 from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import draw_findings
 from heldout.scoring.one_pass import DrawSummary, summarise_draws
 from heldout.scoring.options import Options
@@ -43,8 +44,13 @@ def dic(
     """
     if variant is not None:
         check_choice("variant", variant, _ASSUMPTIONS)
-    data = prepare(source, Options.of(options, sources=[source]), total_ok=True)
-    return warn_if_unreliable(dic_score(summarise_draws(data, "waic"), at_mean, variant))
+    checked = Options.of(options, sources=[source])
+
+    def scorer(source: Any, at_mean: ArrayLike | None = None) -> Score:
+        data = prepare(source, checked, total_ok=True)
+        return dic_score(summarise_draws(data, "waic"), at_mean, variant)
+
+    return warn_if_unreliable(checking_default_prior(scorer(source, at_mean), source, scorer))
 
 
 def dic_score(

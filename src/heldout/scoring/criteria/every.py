@@ -15,6 +15,7 @@ from heldout.scoring.criteria.maximum import (
 )
 from heldout.scoring.criteria.subsampling import subsampled_score
 from heldout.scoring.criteria.waic import integrated_waic, waic_score
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.one_pass import DrawSummary, summarise_draws
 from heldout.scoring.options import Options
@@ -38,6 +39,14 @@ def scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool = F
     """Score a source. With `or_dic`, one that has only a total gives its DIC and is not refused."""
     check_choice("criterion", criterion, CRITERIA)
     options.check_criterion(criterion)
+    scorer = partial(_scores_by, criterion, options=options, or_dic=or_dic)
+    main, others = scorer(source)
+    if criterion not in MAXIMUM_CRITERIA:
+        main = checking_default_prior(main, source, lambda wider: scorer(wider).main)
+    return Scores(main, others)
+
+
+def _scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool) -> Scores:
     if options.subsample is not None:
         return Scores(subsampled_score(source, options, options.subsample))
     if criterion in ("kfold", "lfo"):

@@ -1,6 +1,7 @@
 """Leave-one-out cross-validation by Pareto smoothed importance sampling."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from heldout.repair.policy import repair
 from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import draw_findings, missed_mode, poor_approximation
 from heldout.scoring.findings.weights import loo_findings
 from heldout.scoring.integration.leave_out import integrate_local_effects
@@ -58,11 +60,16 @@ def loo(source: Any, **options: Any) -> Score:
     >>> round(score.elpd), round(score.p), score.reliable
     (-66, 1, True)
     """
-    data = prepare(source, Options.of(options, sources=[source]))
+    scorer = partial(loo_score, options=Options.of(options, sources=[source]))
+    return warn_if_unreliable(checking_default_prior(scorer(source), source, scorer))
+
+
+def loo_score(source: Any, options: Options) -> Score:
+    data = prepare(source, options)
     estimate = psis_loo(data)
     estimate = integrate_local_effects(estimate)
     estimate = repair_from_model(estimate)
-    return warn_if_unreliable(to_score(estimate))
+    return to_score(estimate)
 
 
 def repair_from_model(estimate: PsisEstimate, *, keep_draws: bool = False) -> PsisEstimate:

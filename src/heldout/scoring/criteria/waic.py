@@ -9,6 +9,7 @@ from heldout.models.model import model_of
 from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import draw_findings
 from heldout.scoring.findings.weights import about_units
 from heldout.scoring.integration.plan import failure, plan_integration
@@ -29,8 +30,12 @@ def waic(source: Any, **options: Any) -> Score:
 
     `elpd` is lppd less the summed variances of the log-likelihood; `ic` is the usual WAIC.
     """
-    data = prepare(source, Options.of(options, sources=[source]))
-    return warn_if_unreliable(integrated_waic(summarise_draws(data, "waic")))
+    checked = Options.of(options, sources=[source])
+
+    def scorer(source: Any) -> Score:
+        return integrated_waic(summarise_draws(prepare(source, checked), "waic"))
+
+    return warn_if_unreliable(checking_default_prior(scorer(source), source, scorer))
 
 
 def lppd(source: Any, *, data: Any = None, held_out: bool = False, **options: Any) -> Score:

@@ -1,7 +1,7 @@
 """Predicting along a series, with a posterior that is carried forward and at times refitted."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,12 @@ from heldout.repair.omission import Omission, particles_of
 from heldout.repair.posteriors import variance_of
 from heldout.scoring.options import Options
 from heldout.scoring.refits.refitting import draws_without, unmixed
+from heldout.support.errors import concerning
 from heldout.support.progress import tracking
+from heldout.support.wording import counted
+
+# A prior moves no posterior mean by more SDs than the SD of its log density over the draws.
+_UNFELT = 0.05
 
 
 class Forecast(NamedTuple):
@@ -38,6 +43,14 @@ class ForecastSeries:
     unmixed_rows: list[int] = field(default_factory=list)
     """The refits to the rows before these had too high an R-hat."""
     diverged_rows: list[int] = field(default_factory=list)
+
+    def extend(self, later: "ForecastSeries") -> None:
+        """Add later predictions, which were made from other draws."""
+        self.forecasts += later.forecasts
+        self.variance += later.variance
+        self.n_fits, self.n_draws = self.n_fits + later.n_fits, later.n_draws
+        self.unmixed_rows += later.unmixed_rows
+        self.diverged_rows += later.diverged_rows
 
 
 class _Origin:
@@ -90,6 +103,37 @@ def forecast_series(
     series.variance += origin.variance
     series.n_draws = len(origin.points)
     return series
+
+
+def forecast_relearning(
+    model: Model, rows: Indices, horizon: int, options: Options, rng: np.random.Generator
+) -> ForecastSeries:
+    """Predict from the first of these rows by models whose knots and priors come from the past.
+
+    Stop at the row from which the whole series' own model would predict the same.
+    """
+    series, quiet = ForecastSeries(), replace(options, progress=False)
+    if model.relearning is None:
+        return series
+    with tracking("Refitting", len(rows), options.progress) as advance:
+        for row in rows.tolist():
+            with concerning(f"The fit to the first {counted(row, 'row')}"):
+                if not (model.relearning.has_knots or _future_shapes_priors(model, row, rng)):
+                    break
+                own = model.relearning.model(np.arange(row), row + horizon)
+                step = forecast_series(own, own.points, np.array([row]), horizon, quiet, rng)
+            series.extend(step)
+            advance(1)
+    return series
+
+
+def _future_shapes_priors(model: Model, row: int, rng: np.random.Generator) -> bool:
+    """Say whether the past would give other priors, and the whole series' priors sway its fit."""
+    assert model.relearning is not None
+    if model.default_prior is None or not model.relearning.priors_differ(np.arange(row)):
+        return False
+    draws, _ = draws_without(Omission(model, np.arange(row, model.n_obs)), model.points, rng)
+    return bool(model.default_prior.log_widening(np.concatenate(draws)).std() > _UNFELT)
 
 
 def _predict(

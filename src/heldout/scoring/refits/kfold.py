@@ -14,18 +14,28 @@ from heldout.labels.layout import Layout
 from heldout.labels.observations import Observations
 from heldout.models.model import Model
 from heldout.repair.budget import needed_work
+from heldout.repair.omission import Omission
 from heldout.repair.posteriors import variance_of
 from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import missed_mode
 from heldout.scoring.findings.weights import beyond_refit_draws
 from heldout.scoring.integration.plan import for_refits
 from heldout.scoring.one_pass import summarise_draws
 from heldout.scoring.options import OF_REPAIR, Options
+from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.refits.folds import held_out_by_fold, make_folds
 from heldout.scoring.refits.held_out import FoldScores, score_with_function, score_with_model
-from heldout.scoring.refits.refitting import over_folds, prepare_model, run_folds
+from heldout.scoring.refits.refitting import (
+    needs_relearning,
+    over_folds,
+    prepare_model,
+    relearnt,
+    run_folds,
+    starting_draws,
+)
 from heldout.scoring.units import Units
 from heldout.support.errors import InputError
 from heldout.support.seeds import settled_seed
@@ -58,7 +68,8 @@ def kfold(
     It also takes `log_jacobian`, `threads`, `executor` and `progress`, as `loo` does.
     """
     checked = Options.of(options | {"k": k}, _OPTIONS, sources=[model])
-    return warn_if_unreliable(kfold_score(model, checked, n_obs))
+    scorer = partial(kfold_score, options=checked, n_obs=n_obs)
+    return warn_if_unreliable(checking_default_prior(scorer(model), model, scorer))
 
 
 def kfold_score(source: Any, options: Options, n_obs: int | None = None) -> Score:
@@ -68,17 +79,53 @@ def kfold_score(source: Any, options: Options, n_obs: int | None = None) -> Scor
     data, model = prepare_model(source, options, "K-fold")
     folds = make_folds(data, seed)
     held_out = held_out_by_fold(folds, data)
-    data, integration = for_refits(data, held_out)
-    model = data.model or model
-    most, work = math.ceil(options.repair / len(held_out)), math.inf
-    if options.repair is True:
-        # Each fold can afford one repair with new draws, however many folds there are.
-        most, work = model.n_obs, max(needed_work(model) / len(held_out), 2 * model.sampling_work)
-    task = partial(score_with_model, groups=data.groups, most_repairs=most, work=work)
-    results = over_folds(model, held_out, task, options, seed)
+    if not any(needs_relearning(model, rows) for rows in held_out):
+        data, integration = for_refits(data, held_out)
+        model = data.model or model
+        results = over_folds(model, held_out, _fold_task(data, len(held_out)), options, seed)
+    else:
+        task = partial(_score_relearnt, options, len(held_out), seed)
+        results, integration = over_folds(model, held_out, task, options, seed), None
     lppd = summarise_draws(data.in_sample(), "lppd").columns["lppd"].copy()
     findings = (*model.findings, integration, missed_mode(model))
     return _gathered(data, folds, results, lppd, model, findings, seed)
+
+
+def _fold_task(
+    data: Prepared, n_folds: int
+) -> Callable[[Omission, Floats, np.random.Generator], FoldScores]:
+    """Return the function that scores one fold, with that fold's share of the repairs."""
+    model, repair = data.model, data.options.repair
+    assert model is not None
+    most, work = math.ceil(repair / n_folds), math.inf
+    if repair is True:
+        # Each fold can afford one repair with new draws, however many folds there are.
+        most, work = model.n_obs, max(needed_work(model) / n_folds, 2 * model.sampling_work)
+    return partial(score_with_model, groups=data.groups, most_repairs=most, work=work)
+
+
+def _score_relearnt(
+    options: Options,
+    n_folds: int,
+    seed: int,
+    omission: Omission,
+    full: Floats,
+    rng: np.random.Generator,
+) -> FoldScores:
+    """Score a fold that may need a model of its own, whose effects must be found anew."""
+    omission, full = relearnt(omission, full)
+    alone = replace(options, threads=1, executor=None, progress=False)
+    data, integration = for_refits(prepare(omission.model, alone), [omission.indices])
+    model = data.model or omission.model
+    if model is not omission.model:
+        full = starting_draws(model, seed)
+    scores = _fold_task(data, n_folds)(Omission(model, omission.indices), full, rng)
+    if scores.influence is not None:
+        scores.variance += variance_of(scores.influence, len(full))
+        scores.influence = None
+    scores.findings += [one for one in omission.model.findings if one.casts_doubt]
+    scores.findings += [integration] if integration else []
+    return scores
 
 
 def _with_function(function: Any, options: Options, n_obs: int | None, seed: int) -> Score:

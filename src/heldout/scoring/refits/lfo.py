@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -14,10 +15,11 @@ from heldout.repair.omission import Omission
 from heldout.results.finding import Finding
 from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.weights import beyond_refit_draws
 from heldout.scoring.integration.plan import for_refits
 from heldout.scoring.options import Options
-from heldout.scoring.refits.forecasts import forecast_series
+from heldout.scoring.refits.forecasts import forecast_relearning, forecast_series
 from heldout.scoring.refits.refitting import diverged_refit, prepare_model, starting_draws
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
@@ -29,7 +31,8 @@ def lfo(model: Model, *, start: int, horizon: int = Options.horizon, **options: 
     """Score each prediction of a series from its past alone. The rows must be in time order.
 
     The posterior is carried forward by importance sampling, and refitted only when Pareto k
-    demands it. Each pointwise value is labelled by the first row that it predicts.
+    demands it. A `Fit` is refitted at every step at which the future would shape its knots or
+    its priors. Each pointwise value is labelled by the first row that it predicts.
 
     Args:
         model: a `Fit` or `Model` of the whole series.
@@ -39,7 +42,8 @@ def lfo(model: Model, *, start: int, horizon: int = Options.horizon, **options: 
     It also takes `log_jacobian`, `repair`, `progress` and `seed`, as `loo` does.
     """
     checked = Options.of(options, ("log_jacobian", "repair", "progress", "seed"), sources=[model])
-    return warn_if_unreliable(lfo_score(model, replace(checked, start=start, horizon=horizon)))
+    scorer = partial(lfo_score, options=replace(checked, start=start, horizon=horizon))
+    return warn_if_unreliable(checking_default_prior(scorer(model), model, scorer))
 
 
 def lfo_score(source: Any, options: Options) -> Score:
@@ -52,13 +56,15 @@ def lfo_score(source: Any, options: Options) -> Score:
             "variables, one after another. Give it a single observed variable, with time first."
         )
     start, horizon = _checked_span(options.start, options.horizon, model.n_obs)
-    data, integration = for_refits(data, [np.arange(start, model.n_obs)])
-    future_in_fits = _future_in_fits(model)
-    model = data.model or model
     seed = settled_seed(model.seed if options.seed is None else options.seed)
-    rng, full = np.random.default_rng(seed), starting_draws(model, seed)
-    rows = np.arange(start, model.n_obs - horizon + 1)
-    series = forecast_series(model, full, rows, horizon, options, rng)
+    rng, rows = np.random.default_rng(seed), np.arange(start, model.n_obs - horizon + 1)
+    future_in_fits, integration = _future_in_fits(model), None
+    series = forecast_relearning(model, rows, horizon, options, rng)
+    if len(rest := rows[len(series.forecasts) :]):
+        data, integration = for_refits(data, [np.arange(rest[0], model.n_obs)])
+        model = data.model or model
+        full = starting_draws(model, seed)
+        series.extend(forecast_series(model, full, rest, horizon, options, rng))
     elpd, pareto_k, mcse, ess, method, reliable = map(np.array, zip(*series.forecasts, strict=True))
     log_jacobian = np.convolve(data.log_jacobian()[start:], np.ones(horizon), "valid")
     data = data.only(rows)

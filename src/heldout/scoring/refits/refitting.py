@@ -77,6 +77,26 @@ def over_folds(
     return run_folds(jobs, options, thread_safe=model.evaluation.thread_safe)
 
 
+def needs_relearning(model: Model, held_out: Indices) -> bool:
+    """Say whether these observations have shaped the model's knots or priors."""
+    if (relearning := model.relearning) is None:
+        return False
+    training = np.delete(np.arange(model.n_obs), held_out)
+    return relearning.has_knots or relearning.priors_differ(training)
+
+
+def relearnt(omission: Omission, full: Floats) -> tuple[Omission, Floats]:
+    """Return the same omission from a model that its observations have not shaped, with draws.
+
+    Like `full`, those draws are given all the data.
+    """
+    whole, rows = omission.model, omission.indices
+    if whole.relearning is None or not needs_relearning(whole, rows):
+        return omission, full
+    model = whole.relearning.model(np.delete(np.arange(whole.n_obs), rows), whole.n_obs)
+    return Omission(model, rows), model.points
+
+
 def run_folds(jobs: Sequence[Callable[[], T]], options: Options, *, thread_safe: bool) -> list[T]:
     named = [partial(_in_fold, fold, job) for fold, job in enumerate(jobs)]
     return options.run(named, "Refitting", thread_safe=thread_safe)

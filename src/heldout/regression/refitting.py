@@ -1,0 +1,100 @@
+"""The variants of a regression that scores fit: with wider priors, or learnt from fewer rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from heldout.core.types import Floats, Indices
+from heldout.regression.default_priors import RULE, learn_priors
+from heldout.regression.formula.knots import places_knots
+from heldout.regression.regression import Regression
+from heldout.regression.terms import ETA
+
+WIDENING = 4.0
+"""This leaves a sixteenth of a normal prior's pull, and yet a proper posterior to sample."""
+# A share of a direction's sum of squares that is this near 1 is all of it.
+_ALL = 1 - 1e-8
+# A prior this much wider costs 0.4 of elpd for a coefficient that no data inform, and otherwise
+# next to nothing. Random folds seldom change a prior by as much.
+_ALIKE = 1.5
+
+
+def widened(regression: Regression) -> Regression:
+    """Return the regression with wider default priors. Its points mean the same as before."""
+    defaults = regression.default_priors
+    return replace(regression, default_priors=replace(defaults, width=WIDENING * defaults.width))
+
+
+def log_widening(regression: Regression, points: Floats) -> Floats:
+    """Return the log ratio of the wider prior to the regression's own, up to a constant."""
+    wider, own = (
+        one.assembly.parameters(one.prior_sd, one.priors).log_prior(points)
+        for one in (widened(regression), regression)
+    )
+    return wider - own
+
+
+def informs_alone(regression: Regression, sets: Indices) -> bool:
+    """Say whether the rows of one set are all that inform some combination of coefficients.
+
+    `sets` numbers each row's set. Priors of the user's, or a horseshoe, are there for such cases.
+    """
+    if regression.prior_sd is not None or regression.shrinkage:
+        return False
+    for matrix in regression.data.matrices.values():
+        basis = np.linalg.qr(matrix).Q
+        # The leverages add up to the number of columns, so few sets have a whole unit of them.
+        for one in np.flatnonzero(np.bincount(sets, np.vecdot(basis, basis)) > _ALL):
+            own = basis[sets == one]
+            if np.linalg.eigvalsh(own.T @ own)[-1] > _ALL:
+                return True
+    return False
+
+
+def can_relearn(regression: Regression) -> bool:
+    """Say whether its priors follow today's rule. A fit that was saved under another keeps them."""
+    return regression.default_priors.rule == RULE
+
+
+def has_knots(regression: Regression) -> bool:
+    """Say whether the rows have placed the knots of some spline."""
+    return any(map(places_knots, regression.specification.formulas.values()))
+
+
+def relearnt(regression: Regression, training: Indices, n_rows: int) -> Regression:
+    """Return the regression of the first `n_rows`, with the knots and priors of `training` rows."""
+    rows, first = regression.rows, np.arange(n_rows)
+    learnt = Regression.learn(
+        regression.specification, rows, shrinkage=regression.shrinkage, training=training
+    )
+    return replace(
+        learnt.with_priors(regression.prior_sd, regression.priors),
+        rows=replace(rows, used=rows.used[first]),
+        y=learnt.y[first],
+        data=learnt.data.take(first),
+        default_priors=replace(learnt.default_priors, width=regression.default_priors.width),
+    )
+
+
+def priors_differ(regression: Regression, training: Indices) -> bool:
+    """Say whether these rows alone would give default priors unlike the regression's own."""
+    whole, data = regression.default_priors, regression.data
+    # Rows that are all alike set no scale, so that the whole table's must serve.
+    if np.ptp(data.y[training] - data.offsets[ETA][training]) == 0:
+        return False
+    own = learn_priors(
+        regression.predictors,
+        regression.family,
+        data.take(training),
+        data,
+        shrinkage=regression.shrinkage,
+    )
+    ratios = [own.extras[name][1] / unit for name, (_, unit) in whole.extras.items()]
+    for name, (scale, root, _) in whole.effects.items():
+        other = own.effects[name]
+        ratios += list(linalg.svdvals(np.linalg.solve(scale * root, other.scale * other.root)))
+    if regression.prior_sd is None:
+        ratios += list(linalg.svdvals(own.root @ np.linalg.inv(whole.root)))
+        ratios.append(1 + np.linalg.norm(own.root @ (own.means - whole.means)) / whole.width)
+    return bool((np.abs(np.log(ratios)) > np.log(_ALIKE)).any())

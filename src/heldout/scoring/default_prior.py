@@ -1,0 +1,91 @@
+"""Checking that a score does not rest on a prior that the user never chose."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Indices
+from heldout.models.model import Model, model_of
+from heldout.results.finding import Finding
+from heldout.results.score import Score
+from heldout.support.errors import InputError
+
+# Half the difference in elpd that a verdict needs.
+_TOLERATED = 2.0
+# Along a direction in which the prior has the share k of the posterior's precision, and costs the
+# fit d in elpd, the log prior has the posterior variance 2 d (1 - k) + k² / 2. For d = 2 that is at
+# least 1/2, of which a fourfold widening takes (15/16)², and 1,000 draws may show somewhat less.
+_FELT_VARIANCE, _SCREENED_DRAWS = 0.3, 1000
+# Independent priors on a year and its square, over 36 years, show their cost only at the second.
+_MOST_WIDENINGS = 3
+
+
+def checking_default_prior(score: Score, source: Any, rescore: Callable[[Model], Score]) -> Score:
+    """Add a finding if the score moves by more than 2 when the model's default priors are widened.
+
+    `rescore` scores another model as `source` was scored. That takes a new fit, so it is done only
+    if the draws feel the prior, or if some coefficient has nothing else once a unit is left out.
+    """
+    if (model := model_of(source)) is None or (prior := model.default_prior) is None:
+        return score
+    if not (_feels_prior(model) or prior.informs_alone(_left_out_together(score, model.n_obs))):
+        return score
+    try:
+        finding = _under_wider_priors(score, model, rescore)
+    except InputError as error:
+        message = "The default priors may move this elpd, and wider ones could not be tried."
+        finding = Finding("prior_matters", f"{message} {error}")
+    return score if finding is None else replace(score, findings=(*score.findings, finding))
+
+
+def _feels_prior(model: Model) -> bool:
+    assert model.default_prior is not None
+    points = model.flat_points[:: max(len(model.flat_points) // _SCREENED_DRAWS, 1)]
+    return bool(model.default_prior.log_widening(points).var() > _FELT_VARIANCE)
+
+
+def _left_out_together(score: Score, n_obs: int) -> Indices:
+    """Number the sets of observations that some posterior behind the score lacks."""
+    pointwise = score.pointwise
+    if score.criterion == "lfo":
+        start = n_obs - score.n_obs - score.horizon + 1
+        # The past is never left out, so its rows are not one set.
+        return np.minimum(np.arange(n_obs), start)
+    units = np.arange(n_obs) if pointwise.membership is None else pointwise.membership.groups
+    return units if pointwise.fold is None else pointwise.fold[units]
+
+
+def _under_wider_priors(
+    score: Score, model: Model, rescore: Callable[[Model], Score]
+) -> Finding | None:
+    """Widen the priors, and again while they still hold the draws and elpd has not fallen."""
+    factor = 1.0
+    for _ in range(_MOST_WIDENINGS):
+        assert model.default_prior is not None
+        factor, model = factor * model.default_prior.widening, model.default_prior.widened()
+        wider = rescore(model)
+        gain, noise = wider.elpd - score.elpd, math.hypot(*np.nan_to_num([score.mcse, wider.mcse]))
+        if abs(gain) > max(_TOLERATED, 3 * noise):
+            return _finding(gain, factor)
+        if gain < -3 * noise or not _feels_prior(model):
+            break
+    return None
+
+
+def _finding(gain: float, factor: float) -> Finding:
+    tried = f"with default priors {factor:g} times as wide, elpd is {abs(gain):.1f}"
+    if gain > 0:
+        return Finding(
+            "prior_too_tight",
+            f"The default priors hold this model back: {tried} higher. Its effects are larger "
+            "than they allow for. Give wider ones, with prior_sd= or priors=.",
+        )
+    return Finding(
+        "prior_matters",
+        f"This score depends on the default priors: {tried} lower. The data say little of some "
+        "coefficient, as under separation, or when all rows of a level are left out together. "
+        "Give priors that you believe, or pool such levels with a group term like (1|level).",
+    )

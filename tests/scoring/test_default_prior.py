@@ -1,0 +1,129 @@
+"""The check that a score does not rest on the default priors, and refits that relearn them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import heldout as ho
+from heldout.regression.samplers.settings import Settings
+
+STORED = Path(__file__).parents[1] / "reference" / "stored_fits"
+
+
+def codes(result):
+    return [finding.code for finding in result.findings if finding.code.startswith("prior")]
+
+
+@pytest.fixture(scope="module")
+def steep():
+    """The true slope is eight times the default prior's SD."""
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=600)
+    return {"x": x, "y": rng.binomial(1, special.expit(20 * x))}
+
+
+@pytest.mark.parametrize("criterion", [ho.loo, ho.waic, ho.dic, ho.kfold])
+def test_a_prior_that_holds_the_fit_back_makes_the_score_unreliable(steep, criterion):
+    fit = ho.fit("y ~ x", steep, family="bernoulli", seed=1)
+    with pytest.warns(ho.HeldoutWarning, match="prior_too_tight"):
+        assert not criterion(fit).reliable
+
+
+def test_a_comparison_names_the_model_and_the_advice_works(steep):
+    fits = {
+        name: ho.fit("y ~ x", steep, family="bernoulli", prior_sd=sd, seed=1)
+        for name, sd in (("default", None), ("wide", 30))
+    }
+    with pytest.warns(ho.HeldoutWarning, match="Model 'default': The default priors hold"):
+        comparison = ho.compare(fits)
+    assert codes(comparison) == ["prior_too_tight"]
+    assert comparison["wide"].score.elpd > comparison["default"].score.elpd + 2
+    assert not codes(ho.compare(fits, criterion="aic"))
+
+
+def test_the_independent_priors_of_an_old_saved_fit_are_caught():
+    regression = ho.load(STORED / "v1_plain.fit").regression
+    fit = ho.Fit(regression, Settings.of(seed=1))
+    assert fit.relearning is None
+    with pytest.warns(ho.HeldoutWarning, match="prior_too_tight.* 16 times as wide"):
+        ho.loo(fit)
+
+
+def test_levels_that_are_left_out_whole_are_predicted_by_the_prior(rng):
+    g = np.arange(40) % 4
+    fit = ho.fit("y ~ factor(g)", {"g": g, "y": g + rng.normal(size=40)}, seed=1)
+    score = ho.kfold(fit, by="g", k=4)
+    assert codes(score) == ["prior_matters"]
+    assert score.reliable
+    assert not codes(ho.kfold(fit, k=4))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ x * f + I(x^2)", "gaussian"),
+        ("y ~ x + (x|g)", "gaussian"),
+        ("y ~ s(x); sigma ~ x", "gaussian"),
+        ("I(y > 0) ~ x + f", "bernoulli"),
+        ("n ~ x + f", "negbin"),
+        ("n ~ x", "zip"),
+        ("f ~ x", "categorical"),
+    ],
+)
+def test_an_ordinary_fit_is_not_even_fitted_again(rng, formula, family):
+    x, g = rng.normal(size=80), np.arange(80) % 8
+    table = {"x": x, "g": g, "f": rng.choice([*"abc"], 80), "n": rng.poisson(np.exp(1 + x / 2))}
+    table["y"] = x + rng.normal(0, 0.5, 8)[g] + rng.normal(size=80)
+    fit = ho.fit(formula, table, family=family, draws=400, seed=1)
+    object.__setattr__(fit.default_prior, "widened", pytest.fail)
+    assert not codes(ho.dic(fit))
+
+
+@pytest.fixture
+def series(rng):
+    t = np.arange(48.0)
+    return pd.DataFrame(
+        {"t": t, "y": np.sin(t / 4) + rng.normal(0, 0.4, 48), "x": rng.normal(size=48)}
+    )
+
+
+def from_training_rows(formula, table, train, test):
+    """Return each test row's log predictive density, under a fit that never saw it."""
+    terms = ho.fit(formula, table[train], seed=2).log_lik_of(table[test]).to_numpy()
+    return special.logsumexp(terms, axis=(0, 1)) - np.log(terms[..., 0].size)
+
+
+@pytest.mark.parametrize("formula", ["y ~ ns(t, df = 3)", "y ~ t + I(t^2)", "y ~ scale(x)"])
+def test_a_forecast_is_that_of_a_fit_to_the_past_alone(series, formula):
+    t = series["t"]
+    exact = [from_training_rows(formula, series, t < row, t == row)[0] for row in range(10, 48)]
+    score = ho.lfo(ho.fit(formula, series, seed=1), start=10)
+    np.testing.assert_allclose(score.pointwise.elpd, exact, atol=0.25)
+    assert score.elpd == pytest.approx(sum(exact), abs=0.5)
+
+
+@pytest.mark.parametrize("formula", ["y ~ ns(t, df = 3)", "y ~ s(t, k = 5)", "y ~ scale(x)"])
+def test_a_fold_is_scored_as_by_a_fit_to_the_others_alone(series, formula):
+    folds = np.array([0, 1, 2, 3, 4, 5, 6, 7]).repeat(6) % 4
+    exact = np.empty(48)
+    for fold in range(4):
+        exact[folds == fold] = from_training_rows(formula, series, folds != fold, folds == fold)
+    score = ho.kfold(ho.fit(formula, series, seed=1), folds=folds)
+    np.testing.assert_allclose(score.pointwise.elpd, exact, atol=0.3, rtol=0.1)
+
+
+def test_a_held_out_outlier_does_not_widen_the_priors_that_predict_its_fold(series):
+    series = series[:8]
+    folds, formula = np.arange(8) // 4, "y ~ x"
+    wild = series.assign(y=series["y"].where(series.index != 7, 1e3))
+    fit = ho.fit(formula, wild, seed=1)
+    own = fit.relearning.model(np.flatnonzero(folds == 0), 8)
+    alone = ho.fit(formula, series[:4], seed=1)
+    assert fit.relearning.priors_differ(np.flatnonzero(folds == 0))
+    assert (
+        own.summary().parameters["prior"][1:].tolist()
+        == alone.summary().parameters["prior"][1:].tolist()
+    )
