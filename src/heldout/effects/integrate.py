@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.core.types import Floats, Indices
+from heldout.effects.blocks import Blocks
 from heldout.effects.from_draws import arguments
 from heldout.effects.from_draws.arrays import Arrays, OfGroups
-from heldout.effects.from_draws.slopes import Slopes, rule_for
-from heldout.effects.intercepts.marginals import Grouping, Intercepts, TermsOf
-from heldout.effects.intercepts.normal import intercepts_for
+from heldout.effects.from_draws.slopes import rule_for_slopes
+from heldout.effects.groups import GroupIntegrals, TermsOf, intercept_rules
+from heldout.effects.sets import Sets
 from heldout.families import family_named
 from heldout.families.family import Family
 from heldout.labels.groups import Groups
@@ -24,7 +25,10 @@ from heldout.labels.options import per_observation
 from heldout.sources.loglik import LogLik, dependent_block_size, joint_block_size
 from heldout.support.errors import InputError, check_choice
 
-_IntegralsOf = Callable[[TermsOf], Intercepts | Slopes]
+# The relative error of each integral over an intercept alone, as the manual promises.
+_TOLERANCE = 1e-6
+
+_IntegralsOf = Callable[[TermsOf], GroupIntegrals]
 
 
 def integrate(
@@ -84,15 +88,17 @@ def integrate(
     arrays = Arrays(response, predictor, extras, layout)
     arguments.check_family(likelihood, arrays)
     groups = Groups.of(group, rows, "group", fewest=2 if unit == "group" else 1)
-    grouping = Grouping.of(groups.codes)
+    blocks = Blocks(groups.codes)
 
-    integrals: _IntegralsOf = partial(intercepts_for, likelihood, grouping, sds.ravel())
-    if slopes is not None:
+    if slopes is None:
+        design, roots = np.ones((len(response), 1)), sds.reshape(-1, 1, 1)
+        rules = intercept_rules(likelihood, _TOLERANCE)
+    else:
         design, roots = arguments.design_of(slopes, rows), arguments.covariance_roots(sds, corr)
-        rule = rule_for(likelihood, grouping, design, roots, arrays)
-        integrals = partial(Slopes, likelihood, grouping, design, roots, rule)
+        rules = [rule_for_slopes(likelihood, blocks, design, roots, arrays)]
+    integrals = partial(GroupIntegrals, likelihood, blocks, design, roots, rules)
 
-    of_rows = partial(OfGroups, arrays=arrays, grouping=grouping, group_of=groups.codes)
+    of_rows = partial(OfGroups, arrays=arrays, groups=blocks, group_of=groups.codes)
     given_effects = LogLik(
         fetch=of_rows(partial(_given_effects, integrals)),
         layout=layout,
@@ -115,9 +121,9 @@ def integrate(
     layout, each = Layout.of_labels(groups.labels), np.arange(len(groups))
     return replace(
         given_effects,
-        fetch=OfGroups(partial(_new_groups, integrals, layout), arrays, grouping, each),
+        fetch=OfGroups(partial(_new_groups, integrals, layout), arrays, blocks, each),
         layout=layout,
-        block_size=joint_block_size(given_effects.n_draws, grouping.members.sizes),
+        block_size=joint_block_size(given_effects.n_draws, blocks.members.sizes),
         unit=unit,
         # As for by=, the mean response lets compare notice other data or other groups.
         y=groups.mean_response(response),
@@ -126,26 +132,30 @@ def integrate(
 
 
 def _new_rows(integrals: _IntegralsOf, layout: Layout, terms: TermsOf, rows: Indices) -> Floats:
-    values = integrals(terms).pointwise(rows)
+    values = integrals(terms).given_rest(Sets.singly(rows))
     _check_converged(values, "observation", layout, rows)
     return values
 
 
 def _new_groups(integrals: _IntegralsOf, layout: Layout, terms: TermsOf, groups: Indices) -> Floats:
     own = integrals(terms)
-    values = own.log_marginals(own.grouping.members.take(groups))
+    values = own.given_rest(own.groups.members.take(groups))
     _check_converged(values, "group", layout, groups)
     return values
 
 
 def _joint(integrals: _IntegralsOf, terms: TermsOf, rows: Indices) -> Floats:
-    return integrals(terms).joint(rows)
+    return integrals(terms).given_rest(Sets.of([rows]))[:, 0]
 
 
 @np.errstate(over="ignore")
 def _given_effects(integrals: _IntegralsOf, terms: TermsOf, rows: Indices) -> Floats:
+    """Return the rows' terms at draws of their groups' effects."""
     own = integrals(terms)
-    return own.likelihood.log_prob(*terms(slice(None), rows).shifted(own.drawn_shifts(rows)))
+    groups, which = np.unique(own.groups.of_row[rows], return_inverse=True)
+    effects = own.drawn(groups, seed=0) @ own.roots.mT
+    shifts = np.vecdot(effects[:, which], own.design[rows])
+    return own.likelihood.log_prob(*terms(slice(None), rows).shifted(shifts))
 
 
 def _check_converged(values: Floats, noun: str, layout: Layout, units: Indices) -> None:

@@ -14,7 +14,8 @@ from heldout.core.types import Flags, Floats, Indices
 from heldout.effects.blocks import Blocks
 from heldout.models.model import Model
 
-_SLOPE_STEP = 1e-4
+# Steps of finite differences, in posterior SDs. A second difference loses more to rounding.
+_SLOPE_STEP, _CURVATURE_STEP = 1e-4, 5e-3
 _BATCH_VALUES = 2**18
 
 
@@ -29,6 +30,11 @@ class Conditional(ABC):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.start.shape
+
+    @property
+    def step(self) -> float:
+        """The step of the finite differences that give an integrand's slope and curvature."""
+        return _CURVATURE_STEP
 
     @abstractmethod
     def terms(self, effects: Floats) -> Floats:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heldout.core.logspace import log_sum_exp, softmax
 from heldout.core.types import Flags, Floats, Indices
 from heldout.effects.blocks import Blocks
 from heldout.effects.blockwise.conditional import Conditional
@@ -20,7 +19,7 @@ from heldout.effects.blockwise.rules import Rule
 from heldout.effects.integrator import NO_ROWS, NotIntegrated
 from heldout.effects.sets import Sets
 
-_STEP, _MOST_NEWTON_STEPS, _SETTLED_GAIN = 5e-3, 30, 0.2
+_MOST_NEWTON_STEPS, _SETTLED_GAIN = 30, 0.2
 # A search that ends this far below its peak has failed.
 _LOST_GAIN = 5
 # A second peak counts if it is this many SDs away, and has this log share of the mass.
@@ -99,7 +98,7 @@ class Integrals:
         self.n_counted = self.members.sums(self.counted.astype(np.float64))
         axes = np.eye(at.shape[-1])
         pairs = [a + b for a, b in combinations(axes, 2)]
-        self.stencil = _STEP * np.vstack([0 * axes[0], axes, -axes, *pairs])[:, None, None]
+        self.stencil = at.step * np.vstack([0 * axes[0], axes, -axes, *pairs])[:, None, None]
         self.peak = self._peak(at.start, self.counted, slice(None))
 
     @cached_property
@@ -108,10 +107,20 @@ class Integrals:
         if self.rule is None:
             values = self.peak.expansion.log_integral()
         else:
-            values = log_sum_exp(self._at_nodes[0])
+            values = self.rule.log_sum(self._at_nodes[0])
         if self.n_counted.all():
             return values
         return np.where(self.n_counted, values, self.prior.log_mass)
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The effects at each integrand's peak, as (point, block, slot)."""
+        return _centre(self.peak, self.peak.expansion.normal())
+
+    def nodes(self) -> tuple[Floats, Floats]:
+        """Return the effects at the rule's nodes, and each node's share of its block's integral."""
+        assert self.rule is not None
+        return self._placed(self.rule.nodes[:, None, None]), self.rule.shares(self._at_nodes[0])
 
     def toggled(self, pieces: Sets, sign: float) -> Floats:
         """Return the log integral of each piece's block, with that piece toggled.
@@ -135,10 +144,10 @@ class Integrals:
         """
         if self.rule is None:
             return self.drawn(rng.standard_normal(self.at.shape))
-        shape, n_slots = self.peak.expansion.normal(), self.at.shape[-1]
+        n_slots = self.at.shape[-1]
         steps = rng.standard_normal((_N_PROPOSALS, *self.at.shape))
         steps /= np.sqrt(rng.chisquare(_DEGREES, (*steps.shape[:-1], 1)) / _DEGREES)
-        proposals = _centre(self.peak, shape) + _times(shape.root, steps)
+        proposals = self._placed(steps)
         log_q = -(_DEGREES + n_slots) / 2 * np.log1p(np.square(steps).sum(axis=-1) / _DEGREES)
         log_ratios = np.nan_to_num(self._evaluated(proposals, self.counted)[0] - log_q, nan=-np.inf)
         effects, current = proposals[0], log_ratios[0]
@@ -161,7 +170,7 @@ class Integrals:
             start = self.at.start + self.prior.widths * rng.standard_normal(self.at.shape)
             place, other, _ = self._peak(start, self.counted, slice(None))
             shape = other.normal()
-            gap = place + shape.step - _centre(self.peak, first.normal())
+            gap = place + shape.step - self.centre
             far = (gap * _times(first.curvature, gap)).sum(axis=-1) > _OTHER_DISTANCE**2
             heavy = other.log_integral() - first.log_integral() > _OTHER_SHARE
             if (far & heavy & (shape.gain <= _SETTLED_GAIN / 4)).any():
@@ -170,14 +179,17 @@ class Integrals:
                 )
 
     def drawn(self, noise: Floats) -> Floats:
-        """Turn standard normal noise into posterior draws. With a rule, they fall on its nodes."""
+        """Turn standard normal noise into draws from the effects' posterior."""
         from scipy.special import ndtr
 
-        shape = self.peak.expansion.normal()
         if self.rule is None:
+            shape = self.peak.expansion.normal()
             return self.peak.place + shape.step + _times(shape.root, noise)
-        below = np.cumsum(softmax(self._at_nodes[0]), axis=0)[:-1] < ndtr(noise[..., 0])
-        return _centre(self.peak, shape) + _times(shape.root, self.rule.nodes[below.sum(axis=0)])
+        return self._placed(self.rule.quantile(self._at_nodes[0], ndtr(noise[..., 0])))
+
+    def _placed(self, standard: Floats) -> Floats:
+        """Return the effects that lie this many of their integrand's widths from its peak."""
+        return self.centre + _times(self.peak.expansion.normal().root, standard)
 
     def _toggled(self, pieces: Sets, owners: Indices, sign: float) -> Floats:
         def of_pieces(terms: Floats) -> Floats:
@@ -192,7 +204,7 @@ class Integrals:
         log_masses, terms = self._at_nodes
         changed = log_masses.take(owners, axis=-1) + sign * of_pieces(terms)
         changed[np.isnan(changed)] = -np.inf
-        values = log_sum_exp(changed)
+        values = self.rule.log_sum(changed)
         if not self.rule.own_nodes:
             return values
         old, new = (expansion.normal() for expansion in expansions())
@@ -206,7 +218,9 @@ class Integrals:
             counted[pieces.take(chosen).rows] = sign > 0
             start[:, owners[chosen]] += np.where(new.gain[..., None] < 8, new.step, 0)[:, chosen]
             peak = self._peak(start, counted, owners[chosen])
-            values[:, chosen] = log_sum_exp(self._integrands(peak, counted)[0][..., owners[chosen]])
+            values[:, chosen] = self.rule.log_sum(
+                self._integrands(peak, counted)[0][..., owners[chosen]]
+            )
         return values
 
     @cached_property
@@ -255,8 +269,8 @@ class Integrals:
             curvature[..., slot, slot] = 2 * centre - ahead[slot] - behind[slot]
         for both, (a, b) in zip(pairs, combinations(range(n_slots), 2), strict=True):
             curvature[..., a, b] = curvature[..., b, a] = ahead[a] + ahead[b] - both - centre
-        slope = np.moveaxis(ahead - behind, 0, -1) / (2 * _STEP)
-        return Expansion(centre, slope, curvature / _STEP**2)
+        slope = np.moveaxis(ahead - behind, 0, -1) / (2 * self.at.step)
+        return Expansion(centre, slope, curvature / self.at.step**2)
 
 
 class Pieces:
@@ -291,4 +305,7 @@ def _centre(peak: Peak, shape: Normal) -> Floats:
 
 def _times(matrices: Floats, vectors: Floats) -> Any:
     """Multiply many small matrices and vectors, which is several times quicker than by matmul."""
-    return sum(matrices[..., slot] * vectors[..., [slot]] for slot in range(vectors.shape[-1]))
+    product = matrices[..., 0] * vectors[..., :1]
+    for slot in range(1, vectors.shape[-1]):
+        product += matrices[..., slot] * vectors[..., slot, None]
+    return product

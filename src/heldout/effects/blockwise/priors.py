@@ -73,6 +73,25 @@ class NormalPrior:
         return (squares / values + np.log(2 * math.pi / values)).sum(axis=-1) / 2
 
 
+@dataclass(frozen=True)
+class StandardNormal:
+    """The prior of standardised effects, which is known and needs no recovery."""
+
+    shape: tuple[int, ...]
+    """The number of points, blocks and slots."""
+
+    def __call__(self, effects: Floats) -> Floats:
+        return np.einsum("...a,...a->...", effects, effects) / -2
+
+    @property
+    def widths(self) -> Floats:
+        return np.ones(self.shape[-1])
+
+    @property
+    def log_mass(self) -> Floats:
+        return np.full(self.shape[:-1], self.shape[-1] * math.log(2 * math.pi) / 2)
+
+
 def normal(at: OfModel) -> NormalPrior:
     """Fit independent normal priors, which the slopes at d + 1 points settle in d dimensions."""
     corners = _corners(at)

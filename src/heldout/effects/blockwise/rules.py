@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heldout.core.logspace import log_sum_exp
-from heldout.core.types import Floats
+from heldout.core.logspace import log_sum_exp, softmax
+from heldout.core.types import Flags, Floats
 from heldout.effects.integrator import NotIntegrated
 
 _HERMITE_ORDERS = {1: (3, 5, 9), 2: (3, 4, 6, 9, 13), 3: (3, 5, 7)}
@@ -32,29 +32,113 @@ _MOST_ROUNDS = 10
 # These bound the integrals' error: in any one unit, and in the total or its share for each row.
 _UNIT_ERROR, _TOTAL_ERROR, _ROW_ERROR = 0.02, 0.05, 1e-5
 
+# Of the checked rules: the orders that settle most Poisson groups of a few rows to 1e-6.
+_CHECKED_ORDERS = 12, 17
+# The first trapezoid rule resolves a normal integrand to 1e-6. The last has over 10,000 nodes.
+_FIRST_STEP, _N_TRAPEZOIDS = 1 / 6, 9
+# How far the first reaches, in widths of the peak. Each later one reaches twice as far.
+_SINGLE_PEAK_REACH, _OTHER_PEAKS_REACH = 16, 1000
+# Halving the step about squares the error, so the rule is far more than this much the better.
+_HALVING_GAIN = 10
+
+
+class Check(NamedTuple):
+    """A coarser rule on some of a rule's nodes, by which each integral's error is estimated."""
+
+    counted: Floats
+    """It is 1 at the nodes of the rule itself, and 0 at those that serve only the check."""
+    contrasts: Floats
+    """Each row weights the nodes' masses to give a sum that is 0 if the two rules agree."""
+    tolerance: float
+    for_peaks: bool = False
+    """If true, an integral also fails if the nodes step over a peak."""
+
 
 class Rule(NamedTuple):
+    """Nodes and weights. The methods take each node's log mass, with the nodes along axis 0."""
+
     nodes: Floats
     """They are shaped (node, slot)."""
     log_weights: Floats
     own_nodes: bool = True
     """If true, an integrand gets nodes of its own when leaving rows out moves it far."""
+    check: Check | None = None
+    trapezoid: bool = False
+    """If true, the nodes ascend along a single axis, close enough to interpolate between."""
 
     @property
     def thorough(self) -> bool:
         """It is true if the rule looks widely enough to judge the smaller rules."""
         return len(self.nodes) >= _FEWEST_THOROUGH
 
+    def log_sum(self, log_masses: Floats) -> Floats:
+        """Return the log of each integral, or NaN if it fails the rule's check."""
+        if (check := self.check) is None:
+            return log_sum_exp(log_masses)
+        highest = log_masses.max(axis=0)
+        # exp is slow on its way to underflow.
+        masses = log_masses - highest
+        np.exp(np.maximum(masses, -700.0, out=masses), out=masses)
+        total = np.tensordot(check.counted, masses, 1)
+        error = np.abs(np.tensordot(check.contrasts, masses, 1)).sum(axis=0)
+        # No rule can remove the rounding error of a large logarithm.
+        passed = error <= total * (check.tolerance + 1e-14 * np.abs(highest))
+        if check.for_peaks:
+            passed &= ~_steps_over_peak(log_masses)
+        return np.where(passed, highest + np.log(total), np.nan)
+
+    def shares(self, log_masses: Floats) -> Floats:
+        """Return each node's share of its integral."""
+        if self.check is not None:
+            log_masses = np.where(self.check.counted[:, None, None], log_masses, -np.inf)
+        return softmax(log_masses)
+
+    def quantile(self, log_masses: Floats, level: Floats) -> Floats:
+        """Return the node at which each integrand's cumulative mass passes this level.
+
+        A trapezoid rule spreads each node's mass halfway to its neighbours.
+        """
+        shares = self.shares(log_masses)
+        below = np.cumsum(shares, axis=0)
+        node = (below[:-1] < level).sum(axis=0)
+        if not self.trapezoid:
+            return self.nodes[node]
+        end, share = (np.take_along_axis(one, node[None], axis=0)[0] for one in (below, shares))
+        place = node + 0.5 - (end - level) / share
+        return np.interp(place, np.arange(len(self.nodes)), self.nodes[:, 0])[..., None]
+
+
+@cache
+def checked_rules(tolerance: float, *, single_peak: bool) -> tuple[Rule, ...]:
+    """Return ever finer rules for one effect, each of which checks every integral.
+
+    Gauss-Hermite suits an integrand that is nearly normal. A skewed one, such as that of a group of
+    zeros, needs the trapezoid rule on a sinh scale, whose error falls geometrically for any smooth
+    integrand (Trefethen and Weideman 2014). That rule can also look far out for other peaks.
+    """
+    reach = _SINGLE_PEAK_REACH if single_peak else _OTHER_PEAKS_REACH
+    trapezoids = [
+        _checked_trapezoid(_FIRST_STEP / 2**level, reach * 2**level, tolerance, not single_peak)
+        for level in range(_N_TRAPEZOIDS)
+    ]
+    return (*[checked_hermite(1, _CHECKED_ORDERS, tolerance)] * single_peak, *trapezoids)
+
+
+def checked_hermite(n_slots: int, orders: tuple[int, int], tolerance: float) -> Rule:
+    """Return the Gauss-Hermite product rule of the higher order, checked by that of the lower."""
+    coarse, fine = (_hermite(order, n_slots) for order in orders)
+    nodes = np.vstack([fine.nodes, coarse.nodes])
+    counted = np.r_[np.ones(len(fine.nodes)), np.zeros(len(coarse.nodes))]
+    gap = 2 * counted - 1
+    # Two rules may agree on the mass by chance, but hardly on the mean as well.
+    check = Check(counted, np.vstack([gap, gap * nodes.T]), tolerance)
+    return Rule(nodes, np.r_[fine.log_weights, coarse.log_weights], own_nodes=False, check=check)
+
 
 def rules_for(n_slots: int) -> Iterator[Rule]:
     """Yield ever finer rules. Each is exact for a standard normal integrand."""
     for order in _HERMITE_ORDERS.get(n_slots, ()):
-        nodes, weights = np.polynomial.hermite_e.hermegauss(order)
-        which = np.array(list(product(range(order), repeat=n_slots)))
-        log_shares = np.log(weights / weights.sum())[which].sum(axis=1)
-        weighty = log_shares > _NEGLIGIBLE
-        grid = nodes[which[weighty]]
-        yield _exact_for_normal(grid, log_shares[weighty] + np.square(grid).sum(axis=1) / 2)
+        yield _hermite(order, n_slots)
     # A skewed or heavy-tailed integrand needs a trapezoid rule whose nodes are ever wider apart.
     for size, (scale, reach) in list(_SINH_RULES.items())[n_slots - 1 :]:
         if size**n_slots <= _MOST_NODES:
@@ -113,6 +197,39 @@ def calls_by(n_slots: int, most_rows: int, rule: Rule | None) -> float:
         return stencil
     rounds = min(most_rows, _MOST_ROUNDS) if rule.own_nodes and most_rows > 1 else 0
     return (2 * stencil + len(rule.nodes)) * (1 + rounds)
+
+
+def _hermite(order: int, n_slots: int) -> Rule:
+    """Return the Gauss-Hermite product rule, without its nodes of negligible weight."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    which = np.array(list(product(range(order), repeat=n_slots)))
+    log_shares = np.log(weights / weights.sum())[which].sum(axis=1)
+    weighty = log_shares > _NEGLIGIBLE
+    grid = nodes[which[weighty]]
+    return _exact_for_normal(grid, log_shares[weighty] + np.square(grid).sum(axis=1) / 2)
+
+
+def _checked_trapezoid(step: float, reach: float, tolerance: float, for_peaks: bool) -> Rule:
+    """Return a rule with nodes at 2 sinh(t), which is checked by every other node and its ends."""
+    half = math.ceil(math.asinh(reach / 2) / step)
+    t = step * np.arange(-half, half + 1)
+    gap = (-1.0) ** np.arange(len(t)) / _HALVING_GAIN
+    contrasts = np.array([gap, gap * t, np.abs(t) == t[-1]])
+    check = Check(np.ones(len(t)), contrasts, tolerance, for_peaks)
+    nodes, log_weights = 2 * np.sinh(t)[:, None], np.log(2 * step * np.cosh(t))
+    return Rule(nodes, log_weights, own_nodes=False, check=check, trapezoid=True)
+
+
+def _steps_over_peak(log_masses: Floats) -> Flags:
+    """Tell whether ascending nodes pass a peak that is narrower than their spacing.
+
+    No node need get any of its mass, but on the log scale its slopes show from afar.
+    """
+    rises = np.diff(log_masses, axis=0)
+    sharpness = rises[:-1] - rises[1:]
+    # A normal peak is at most an eighth of this above its best node, but a Student peak far more.
+    may_matter = log_masses[1:-1] + 5 * sharpness > log_masses.max(axis=0) + _NEGLIGIBLE
+    return np.any((rises[:-1] > 0) & (rises[1:] <= 0) & (sharpness > 2) & may_matter, axis=0)
 
 
 def _exact_for_normal(nodes: Floats, log_weights: Floats) -> Rule:

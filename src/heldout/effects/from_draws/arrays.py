@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heldout.core.types import Array, Floats, Indices
-from heldout.effects.intercepts.marginals import Grouping, TermsOf
+from heldout.effects.blocks import Blocks
+from heldout.effects.groups import TermsOf
 from heldout.families.family import Terms
 from heldout.labels.layout import Layout
 from heldout.sources.loglik import Columns, as_indices
@@ -59,12 +60,12 @@ class OfGroups:
 
     compute: Callable[[TermsOf, Indices], Floats]
     arrays: Arrays
-    grouping: Grouping
+    groups: Blocks
     group_of: Indices
     """This is each unit's group."""
 
     def narrowed(self, units: Columns) -> "OfGroups":
-        rows = self.grouping.members.take(np.unique(self.group_of[units])).rows
+        rows = self.groups.members.take(np.unique(self.group_of[units])).rows
         return replace(self, arrays=self.arrays.only(np.sort(rows)))
 
     def __call__(self, units: Columns) -> Floats:
