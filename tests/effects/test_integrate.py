@@ -73,6 +73,26 @@ def test_integrands_with_several_peaks(nu):
     assert_matches_quad(student, y, np.zeros(len(y)), [0.8, 3.0], group, **options)
 
 
+def test_a_second_peak_that_appears_only_when_a_row_is_left_out():
+    def student(y, eta):
+        return stats.t.logpdf(y, 100, eta, 0.3)
+
+    options = {"family": "student", "sigma": 0.3, "nu": 100.0}
+    assert_matches_quad(student, [0.0, 0.1, 9.0, 1.0], np.zeros(4), [8.0], [0, 0, 0, 1], **options)
+
+
+def test_a_far_peak_that_two_coarse_rules_both_step_over():
+    def student(y, eta):
+        return stats.t.logpdf(y, 30, eta, 0.05)
+
+    y, options = [0.0, 0.0, 4.0, 4.0], {"family": "student", "sigma": 0.05, "nu": 30.0}
+    terms = ho.integrate(y, [[1e-3]], [3.0], [0] * 4, **options)
+    grid, step = np.linspace(-1, 5, 6001, retstep=True)
+    log_masses = student(y, 1e-3 + grid[:, None]).sum(axis=1) + stats.norm.logpdf(grid, 0, 3)
+    exact = special.logsumexp(log_masses) + np.log(step)
+    assert terms.joint(np.arange(4))[0] == pytest.approx(exact, abs=1e-6)
+
+
 def test_normal_terms_and_joint_terms_are_those_of_the_multivariate_normal(rng):
     group, y = np.array(list("abacbaa")), rng.normal(size=7)
     eta, sd = rng.normal(size=(2, 3, 7)), rng.uniform(0, 2, (2, 3))

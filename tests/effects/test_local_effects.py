@@ -252,3 +252,53 @@ def test_blocks_that_hold_at_most_draws_are_caught_at_the_others():
         return case.log_lik(np.where(points[:, :1] > rare, shifted, points), rows)
 
     assert "at some draw" in only_integration(case.model(log_lik=log_lik))
+
+
+def test_effects_are_left_in_when_another_parameter_makes_smoothing_fail():
+    """An outlier moves the common mean, beside effects that are too small to matter."""
+    y, draw = np.r_[np.zeros(19), 60.0], np.random.default_rng(0).normal
+
+    def log_lik(points, rows):
+        return -np.square(y[rows] - points[:, :1] - 1e-3 * points[:, 1:][:, rows]) / 2
+
+    def log_density(points):
+        return log_lik(points, slice(None)).sum(axis=1) - np.square(points[:, 1:]).sum(axis=1) / 2
+
+    mean = draw(y.mean(), 20**-0.5, (4, 500, 1))
+    draws = np.concatenate([mean, draw(1e-3 * (y - mean))], axis=-1)
+    model = ho.Model(draws=draws, n_obs=20, log_density=log_density, log_lik=log_lik)
+    assert "not what makes smoothing fail" in only_integration(model)
+
+
+@pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
+def test_new_points_do_not_replace_draws_if_their_integrals_fail_where_there_is_mass():
+    case = NormalEffects(np.eye(8), noise=1.5, centred=True)
+    draws = case.draws(np.arange(8), 1).reshape(4000, -1)
+    neck = np.quantile(draws[:, 0], 0.3)
+
+    def log_lik(points, rows):
+        return np.where(points[:, :1] < neck, np.nan, case.log_lik(points, rows))
+
+    model = case.model(
+        draws=draws[draws[:, 0] > neck][:2400].reshape(4, 600, -1),
+        log_lik=log_lik,
+        findings=[divergence_finding(np.arange(2400) < 50)],
+    )
+    assert codes(ho.loo(model, seed=1, repair=1)) >= {"integrated", "divergences"}
+
+
+def test_an_error_in_the_model_is_quoted_and_one_of_our_own_is_raised(monkeypatch):
+    case = CASES["per row"]
+
+    def gradient(points):
+        if armed:
+            raise KeyError("no gradient")
+        return case.gradient(points)
+
+    armed = []
+    model = case.model(gradient=gradient)
+    armed.append(True)
+    assert "KeyError: 'no gradient'" in only_integration(model)
+    monkeypatch.setattr("heldout.scoring.integration.plan.first_sound", None)
+    with pytest.raises(TypeError):
+        only_integration(case.model())

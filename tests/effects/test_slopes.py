@@ -106,6 +106,17 @@ def test_several_peaks_are_refused():
         )
 
 
+@pytest.mark.parametrize("sigma", [0.01, 0.1], ids=["nearly normal peaks", "skewed peaks"])
+def test_a_peak_beyond_the_reach_of_every_rule_is_found(sigma):
+    """Half of a group's rows lie on one line, and half on another far from it."""
+    y, x = np.tile([0.0, 0.0, 3.0, 3.0], 6), np.tile([-1.0, 1.0], 12)
+    sd, eta = np.full((20, 2), 3.0), np.linspace(0.001, 0.002, 20)[:, None]
+    with pytest.raises(ho.InputError, match="several likely values"):
+        ho.integrate(
+            y, eta, sd, np.zeros(24), family="student", slopes=x, corr=0, sigma=sigma, nu=30
+        )
+
+
 def test_the_rule_suits_the_few_draws_with_large_sds():
     """At all other draws the effects are so small that the integrands pass for normal."""
     sd = np.full((100, 2), 0.01)

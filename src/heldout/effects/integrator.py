@@ -9,6 +9,7 @@ import numpy as np
 
 from heldout.core.types import Floats, Indices
 from heldout.effects.sets import Sets
+from heldout.models.failures import Abandoned
 from heldout.models.model import Model
 
 NO_ROWS = np.arange(0)
@@ -23,7 +24,7 @@ Questions = Sequence[tuple[Sets, Indices]]
 """Each holds the `sets` and the `omitted` of a call of `given_rest`. The last omits nothing."""
 
 
-class NotIntegrated(Exception):
+class NotIntegrated(Abandoned):
     """A check has failed. The message is quoted in a finding."""
 
 

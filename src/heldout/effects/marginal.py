@@ -12,8 +12,14 @@ from heldout.models.model import Model, Refit
 from heldout.sources.loglik import LogLik
 
 
-def marginal_model(integrator: Integrator, stride: int, plain: LogLik) -> Model:
-    """Make the Model at every `stride`-th draw. `plain` holds the terms given the effects."""
+def marginal_model(
+    integrator: Integrator, stride: int, plain: LogLik, *, multimodal: bool
+) -> Model:
+    """Return the marginal model, at every `stride`-th draw of the integrator's model.
+
+    `plain` is the log-likelihood given the effects, from which lppd, p and DIC still come. Modes
+    are sought only if the original posterior is `multimodal`.
+    """
     model, kept = integrator.model, integrator.kept
     return Model(
         draws=model.points[:, ::stride, kept],
@@ -33,7 +39,7 @@ def marginal_model(integrator: Integrator, stride: int, plain: LogLik) -> Model:
             integrator.groups, partial(_given_effects, model, plain), integrator.each
         ),
         # The modes of a hierarchy's joint density are often those of a funnel, and vanish here.
-        known_modes=None if model.modes else (),
+        known_modes=None if multimodal else (),
         evaluation=Evaluation(
             built_in=True,
             thread_safe=True,

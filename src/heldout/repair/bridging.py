@@ -13,7 +13,14 @@ import numpy as np
 from heldout.core.logspace import log_mean_exp, softmax
 from heldout.core.types import Floats
 from heldout.repair.affine import Affine, halves
-from heldout.repair.posteriors import LogRatio, Particles, PosteriorPair, evaluated, variance_of
+from heldout.repair.posteriors import (
+    LogRatio,
+    Particles,
+    PosteriorPair,
+    RepairError,
+    evaluated,
+    variance_of,
+)
 
 # A plain bridge with a smaller error is not worth warping.
 _GOOD_ERROR = 0.02
@@ -49,6 +56,8 @@ def solve_bridge(at_start: Floats, at_end: Floats) -> BridgeSolution:
 
     # The same root as the usual fixed point, which crawls when the overlap is small.
     low, high = sorted((float(np.median(at_start)), float(np.median(at_end))))
+    if not imbalance(low - 20) >= 0 >= imbalance(high + 20):
+        raise RepairError("the draws with and without it could not be bridged")
     log_ratio = brentq(imbalance, low - 20, high + 20, xtol=1e-8, maxiter=500)
     start, end = map(softmax, log_shares(log_ratio))
     sound = _have_one_mean((at_start - log_ratio, start), (at_end - log_ratio, end))

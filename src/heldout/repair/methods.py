@@ -13,6 +13,7 @@ from heldout.core.modes.newton import Mode
 from heldout.core.pareto import k_threshold
 from heldout.core.types import Floats
 from heldout.models.diverged import Diverged
+from heldout.models.failures import EXPECTED_FAILURES
 from heldout.repair.affine import DRAWS_PER_DIMENSION
 from heldout.repair.bridging import bridge
 from heldout.repair.matching import NEGLIGIBLE_ERROR, match_moments
@@ -58,6 +59,7 @@ def estimate_log_ratio(
     """
     if particles.base.min() == -math.inf:
         return Attempt(None, "log_density is -inf at some of the draws that it starts from")
+    pair = pair.reporting_failures()
     best: LogRatio | None = None
     suggestions = [-math.inf]
     by_cost = chain(
@@ -72,8 +74,8 @@ def estimate_log_ratio(
                 break
     except UnmixedError:
         return Attempt(None, UNREACHED)
-    except Exception as error:  # The model's own code may raise anything.
-        return Attempt(None, describe_failure(error))
+    except EXPECTED_FAILURES as error:
+        return Attempt(None, str(error))
     if best is not None and best.error < TOLERABLE_ERROR:
         return Attempt(best, None, max(suggestions))
     return Attempt(None, UNREACHED if sample or modes else None, max(suggestions))

@@ -7,10 +7,11 @@ from typing import TypeVar
 import numpy as np
 
 from heldout.core.types import Flags, Indices
+from heldout.models.failures import EXPECTED_FAILURES, reporting_failures
 from heldout.repair.budget import needed_work, optional_work
 from heldout.repair.checks import bounding_units, check_density_fits_draws
 from heldout.repair.estimate import LooEstimate
-from heldout.repair.methods import UNREACHED, describe_failure
+from heldout.repair.methods import UNREACHED
 from heldout.repair.modes import probes, shifts_mode
 from heldout.repair.omission import Omissions
 from heldout.repair.schedule import RepairOptions, Schedule
@@ -54,12 +55,14 @@ def repair(
 
     seed = settled_seed(model.seed if options.seed is None else options.seed)
     try:
-        check_density_fits_draws(model, model.points, np.random.default_rng(seed))
+        check_density_fits_draws(
+            reporting_failures(model), model.points, np.random.default_rng(seed)
+        )
         schedule = Schedule(
             omissions, replace(options, seed=seed), estimate.pareto_k, shifting, keep_draws
         )
-    except Exception as error:  # The model's own code may raise anything.
-        return replace(estimate, failures=dict.fromkeys(needed, describe_failure(error)), seed=seed)
+    except EXPECTED_FAILURES as error:
+        return replace(estimate, failures=dict.fromkeys(needed, str(error)), seed=seed)
 
     schedule.doubtful.update(needed, _passing_above(estimate, _SUSPECT_K))
     work_left = schedule.repair(needed, needed_work(model))

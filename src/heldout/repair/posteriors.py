@@ -7,17 +7,18 @@ observation to a fold's training data tilts by plus its term, and the log ratio 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from heldout.core.mixing import relative_efficiency
 from heldout.core.types import Flags, Floats
+from heldout.models.failures import Abandoned, Reporting
 from heldout.models.model import OfPoints
 
 
-class RepairError(Exception):
+class RepairError(Abandoned):
     """One repair cannot go on. The message is quoted in its finding."""
 
 
@@ -31,6 +32,11 @@ class PosteriorPair:
     """The model's own sampler takes a seed, and gives the tilted posterior's (chain, draw, dim)."""
     n_movable: int = 0
     """This many draws are worth a few dozen evaluations each, to check a match."""
+
+    def reporting_failures(self) -> "PosteriorPair":
+        """Return the same pair, with functions that raise `ModelFailure` in place of any error."""
+        refit = self.refit and Reporting(self.refit)
+        return replace(self, base=Reporting(self.base), tilt=Reporting(self.tilt), refit=refit)
 
     def evaluate(self, points: Floats) -> "Particles":
         """Evaluate both terms at the points. Where the base is zero, the tilt is not called."""

@@ -9,6 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from heldout.core.types import Flags, Floats
+from heldout.models.failures import Reporting
 from heldout.repair.budget import BudgetSpent, Meter, refits_quickly
 from heldout.repair.methods import GOOD_ERROR, Attempt, estimate_log_ratio
 from heldout.repair.omission import Omission, Omissions, particles_of
@@ -48,7 +49,7 @@ class Schedule:
     ) -> None:
         self.omissions, self.model, self.options = omissions, omissions.model, options
         self.pareto_k, self.shifting, self.keep_draws = pareto_k, shifting, keep_draws
-        self.base = evaluated(self.model.log_density, self.model.flat_points)
+        self.base = evaluated(Reporting(self.model.log_density), self.model.flat_points)
         self.doubtful: set[int] = set()
         """These units' matches are probed, and they get new draws if those fall short."""
         self.estimates: dict[int, LogRatio] = {}

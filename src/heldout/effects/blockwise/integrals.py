@@ -99,7 +99,9 @@ class Integrals:
         axes = np.eye(at.shape[-1])
         pairs = [a + b for a, b in combinations(axes, 2)]
         self.stencil = at.step * np.vstack([0 * axes[0], axes, -axes, *pairs])[:, None, None]
-        self.peak = self._peak(at.start, self.counted, slice(None))
+        # A normal integrand's closed form holds about any place, so its peak need not be sought.
+        n_steps = 1 if rule is None else _MOST_NEWTON_STEPS
+        self.peak = self._peak(at.start, self.counted, slice(None), n_steps)
 
     @cached_property
     def log_integrals(self) -> Floats:
@@ -165,12 +167,13 @@ class Integrals:
         """
         if self.at.shape[-1] == 1:
             return
-        first, rng = self.peak.expansion, np.random.default_rng(0)
+        peak, rng = self._peak(self.at.start, self.counted, slice(None)), np.random.default_rng(0)
+        first = peak.expansion
         for _ in range(_OTHER_STARTS):
             start = self.at.start + self.prior.widths * rng.standard_normal(self.at.shape)
             place, other, _ = self._peak(start, self.counted, slice(None))
             shape = other.normal()
-            gap = place + shape.step - self.centre
+            gap = place + shape.step - _centre(peak, first.normal())
             far = (gap * _times(first.curvature, gap)).sum(axis=-1) > _OTHER_DISTANCE**2
             heavy = other.log_integral() - first.log_integral() > _OTHER_SHARE
             if (far & heavy & (shape.gain <= _SETTLED_GAIN / 4)).any():
@@ -241,13 +244,19 @@ class Integrals:
         summed = self.members.sums(terms if counted.all() else np.where(counted, terms, 0.0))
         return self.prior(effects) + summed, terms
 
-    def _peak(self, start: Floats, counted: Flags, wanted: Indices | slice) -> Peak:
+    def _peak(
+        self,
+        start: Floats,
+        counted: Flags,
+        wanted: Indices | slice,
+        n_steps: int = _MOST_NEWTON_STEPS,
+    ) -> Peak:
         """Take Newton steps in all blocks at once, and shorten any that went downhill."""
         place, last, height = start, start, np.full(self.at.shape[:2], -np.inf)
-        for _ in range(_MOST_NEWTON_STEPS):
+        for _ in range(n_steps):
             values, terms = self._evaluated(place + self.stencil, counted)
             peak = Peak(place, self._expansion(values), terms)
-            if self.rule is None:
+            if n_steps == 1:
                 break
             shape = peak.expansion.normal()
             fell = ~((values[0] >= height - 1e-3) & np.isfinite(shape.gain))

@@ -69,8 +69,7 @@ class BlockIntegrator(Integrator):
             lambda rule: replace(self, rule=rule)._answers(questions),
             lambda rule: replace(self, rule=rule).point_work,
         )
-        if rule is not None:
-            Integrals(at, prior, rule).check_single_peaks()
+        Integrals(at, prior, rule).check_single_peaks()
         return Checked(replace(self, rule=rule), error)
 
     def given_rest(

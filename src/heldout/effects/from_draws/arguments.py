@@ -55,7 +55,7 @@ def numeric(given: Any, name: str) -> Array:
 
 def linear_predictor(eta: Any, n_obs: int) -> tuple[Array, tuple[int, ...]]:
     """Return eta as (draws, obs or 1), and the shape of its chains and draws."""
-    data = _samples_first(eta).data if hasattr(eta, "dims") else eta
+    data = _samples_first(eta).data if _is_xarray(eta) else eta
     on_dask = package_of(data) == "dask"
     values = data if on_dask else numeric(data, "eta")
     _check_numeric(values, "eta")
@@ -88,7 +88,7 @@ def standard_deviations(sd: Any, samples: tuple[int, ...], slopes: Any) -> Float
 
 def design_of(slopes: Any, rows: Observations) -> Floats:
     """Return a column of ones, and then the predictors in the order of the observations."""
-    if hasattr(slopes, "columns"):
+    if np.ndim(slopes) == 2 and package_of(slopes) in ("pandas", "polars"):
         columns = [slopes[name] for name in slopes.columns]
     else:
         columns = [slopes] if np.ndim(slopes) == 1 else list(np.transpose(slopes))
@@ -211,14 +211,18 @@ def _check_range(name: str, values: Array, kind: str) -> None:
 
 def observation_layout(eta: Any, n_obs: int) -> Layout:
     """Return an xarray's labels, so that compare can pair the observations."""
-    dims = [dim for dim in getattr(eta, "dims", ()) if dim not in _SAMPLE_DIMS]
+    dims = [dim for dim in (eta.dims if _is_xarray(eta) else ()) if dim not in _SAMPLE_DIMS]
     if len(dims) != 1 or dims[0] not in eta.coords or eta.sizes[dims[0]] != n_obs:
         return Layout.of_shape(n_obs)
     return Layout((Variable((Axis(n_obs, str(dims[0]), as_coords(eta[dims[0]].values)),)),))
 
 
+def _is_xarray(given: Any) -> bool:
+    return package_of(given) == "xarray"
+
+
 def _samples_first(given: Any) -> Any:
-    if not (hasattr(given, "dims") and hasattr(given, "transpose")):
+    if not _is_xarray(given):
         return given
     return given.transpose(*(dim for dim in _SAMPLE_DIMS if dim in given.dims), ...)
 

@@ -39,9 +39,8 @@ def rule_for_slopes(
     try:
         work = partial(calls_by, n_slots, groups.members.sizes.max())
         rule, _ = cheapest_rule(n_slots, n_obs, values, work)
-        if rule is not None:
-            for cells in by(rule).cells(np.arange(len(groups))):
-                cells.integrals(rule).check_single_peaks()
+        for cells in by(rule).cells(np.arange(len(groups))):
+            cells.integrals(rule).check_single_peaks()
     except NotIntegrated as error:
         raise InputError(
             f"The groups' effects cannot be integrated out: {error}. The log-probability must "

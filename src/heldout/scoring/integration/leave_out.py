@@ -12,7 +12,12 @@ from heldout.repair.affine import covariance_root
 from heldout.repair.policy import in_doubt
 from heldout.results.finding import Finding
 from heldout.scoring.findings.draws import draw_findings
-from heldout.scoring.integration.plan import Integration, failure, plan_integration
+from heldout.scoring.integration.plan import (
+    INTEGRATION_FAILURES,
+    Integration,
+    failure,
+    plan_integration,
+)
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.smoothing import PsisEstimate, psis_loo
 from heldout.scoring.tails import tail_bias
@@ -45,7 +50,7 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
         return replace(estimate, findings=(refusal,)) if doubted or not of_sampler else estimate
     try:
         smoothed = _precise_enough(integration, trust_draws=not of_sampler)
-    except Exception as error:  # The model's own code may raise anything.
+    except INTEGRATION_FAILURES as error:
         return replace(estimate, findings=(failure(error),))
 
     n_high = len(estimate.doubted("high_k"))

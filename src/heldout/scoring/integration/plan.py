@@ -15,10 +15,10 @@ from heldout.effects.discovery.choice import first_sound
 from heldout.effects.integrator import NO_ROWS, Integrator, NotIntegrated, Questions
 from heldout.effects.marginal import marginal_model
 from heldout.effects.sets import Sets
+from heldout.models.failures import EXPECTED_FAILURES, reporting_failures
 from heldout.models.model import Model
 from heldout.repair.budget import needed_work, optional_work
 from heldout.repair.checks import bounding_units, check_density_fits_draws
-from heldout.repair.methods import describe_failure
 from heldout.repair.omission import Omissions
 from heldout.repair.policy import shifting_mode
 from heldout.results.finding import Finding
@@ -36,6 +36,9 @@ _AIMED_ERRORS = 0.03, 0.15
 _JOB_WORK, _JOB_VALUES, _JOBS_AHEAD = 1e7, 2**19, 32
 _STRAY_FAILURES, _FAR_MASS, _STRAY_MASS = 5, 0.01, 1e-4
 _MOST_DOUBTED = 20
+
+INTEGRATION_FAILURES = (*EXPECTED_FAILURES, InputError)
+"""An integral that fails gives NaN, which the scorer refuses as it would bad input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +69,13 @@ class Integration:
         return min(math.ceil(self.data.loglik.n_draws / self.affordable_points), self.widest_stride)
 
     def marginal(self, stride: int) -> Model:
-        return marginal_model(self.integrator, stride, self.data.source)
+        """Return the model with its effects integrated out, at every `stride`-th draw."""
+        multimodal = bool(self._original.modes)
+        return marginal_model(self.integrator, stride, self.data.source, multimodal=multimodal)
 
     def at_draws(self, stride: int) -> Prepared:
         """Compute every unit's terms at every `stride`-th draw."""
-        model, marginal = self.integrator.model, self.marginal(stride)
+        model, marginal = self._original, self.marginal(stride)
         sharing = self.data.options.sharing_cores(len(marginal.flat_points))
         with sharing, Spill(self.data.n_units).filling() as terms:
             for band in self._bands(marginal.flat_points, with_density=False):
@@ -114,6 +119,11 @@ class Integration:
             where += f", with an error of about {self.error:.2f} in the total"
         message = f"The model's {self.integrator.description} were integrated out at {where}."
         return Finding("integrated", f"{message} {remark}".rstrip())
+
+    @property
+    def _original(self) -> Model:
+        assert self.data.model is not None
+        return self.data.model
 
     def _bands(self, points: Floats, *, with_density: bool) -> Iterator[Floats]:
         """Integrate on threads or on the executor, and yield the results in order."""
@@ -174,11 +184,11 @@ def _planned(
         if checked is None or len(bounding_units(data.omissions)):
             return None, None
         integration = Integration(data, *checked)
-        if model.modes and _modes_matter(replace(data.omissions, model=integration.marginal(1))):
+        if _modes_matter(replace(data.omissions, model=integration.marginal(1))):
             raise NotIntegrated("the posterior has several modes")
         thinned = model.points[:, :: max(data.loglik.n_draws // 250, 1)]
         check_density_fits_draws(model, thinned, np.random.default_rng(0))
-    except Exception as error:  # The model's own code may raise anything.
+    except INTEGRATION_FAILURES as error:
         return None, failure(error)
     return integration, None
 
@@ -209,7 +219,9 @@ def _integrable(data: Prepared) -> bool:
 
 def _structure(data: Prepared) -> Structure:
     assert data.model is not None
-    return Structure(data.model, None if data.groups is None else data.groups.codes)
+    return Structure(
+        reporting_failures(data.model), None if data.groups is None else data.groups.codes
+    )
 
 
 def _units(data: Prepared) -> Sets:
@@ -217,8 +229,8 @@ def _units(data: Prepared) -> Sets:
 
 
 def failure(error: Exception) -> Finding:
-    """Say why the effects stay. The scorer refuses a failed integral as it would bad input."""
-    reason = str(error) if isinstance(error, NotIntegrated) else describe_failure(error)
+    """Word one of the `INTEGRATION_FAILURES` as the finding that the effects were left in."""
+    reason = str(error)
     if isinstance(error, InputError):
         reason = "an integral or its check failed at some draw"
     message = f"The model's local effects were not integrated out: {reason}."
