@@ -6,17 +6,18 @@ import numpy as np
 
 from heldout.core.types import Array, Floats
 
+# This many doubles take 32 MB.
 _BATCH_VALUES = 2**22
 
 
 def probed(points: Floats, count: int = 4) -> Floats:
-    """Pick a few of the (chain, draw, ...) draws, at which to find out what a model's terms are."""
+    """Return `count` evenly spaced draws of (chain, draw, ...), at which to examine a model."""
     flat = points.reshape(-1, *points.shape[2:])
     return flat[np.linspace(0, len(flat) - 1, count, dtype=np.intp)]
 
 
 def in_batches(evaluate: Callable[[Floats], Array], points: Floats, width: int) -> Floats:
-    """Evaluate as many points at a time as memory allows, when each takes `width` values."""
+    """Evaluate points in batches of bounded memory, when each point needs `width` values."""
     size = max(_BATCH_VALUES // width, 1)
     results = [evaluate(points[start : start + size]) for start in range(0, len(points), size)]
     return np.concatenate(results, dtype=np.float64)

@@ -35,6 +35,7 @@ class Simulator:
         self.predictors, self.draws_are_censored = tuple(predictors), draws_are_censored
 
     def simulate(self, points: Floats, indices: Indices, rng: np.random.Generator) -> Floats:
+        """Draw a new value of these observations at each point, as (n, len(indices))."""
         try:
             return self.draw(points, int(rng.integers(2**31)))[:, indices]
         except Exception as error:  # The model's own code may raise anything.
@@ -45,8 +46,10 @@ class Simulator:
             ) from error
 
     def expected(self, points: Floats, indices: Indices) -> None:
+        """Return None, so that the mean is estimated from draws. Refuse if y is only a bound."""
         if self.censoring is not None and not self.draws_are_censored:
             raise InputError("A censored outcome is only a bound, so it has no error.")
 
     def cdf(self, points: Floats, indices: Indices) -> None:
+        """Return None, so that probabilities are estimated from draws."""
         return None

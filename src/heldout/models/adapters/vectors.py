@@ -1,4 +1,7 @@
-"""Normal and Student-t vectors with some elements unseen, in a sampler's own symbolic arrays."""
+"""Marginal and conditional densities of multivariate normal and Student-t observations.
+
+They are written in a sampler's own symbolic arrays, so that it can compile and differentiate them.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,24 +11,25 @@ from heldout.models.correlated import log_conditional
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
-    """This is one multivariate observation, or a stack of them.
+    """One multivariate normal or Student-t observation, or a stack of them.
 
     The methods take `seen`, which is 1 for an element that counts and 0 for one that is
     integrated out. It may be symbolic, so one compiled function serves every choice.
     """
 
     xp: Any
-    """The array library is pytensor.tensor or jax.numpy."""
+    """The array library: pytensor.tensor or jax.numpy."""
     gammaln: Any
+    """That library's log gamma function."""
     residual: Any
-    """These are the values less their mean, as (..., n)."""
+    """The observed values less their mean, as (..., n)."""
     scale: Any
-    """This is the covariance, or the Student-t's scale matrix, as (..., n, n)."""
+    """The covariance, or the Student-t's scale matrix, as (..., n, n)."""
     df: Any = None
-    """The Student-t has these degrees of freedom. They are None for the normal."""
+    """The Student-t's degrees of freedom, or None for the normal."""
 
     def single(self, size: int) -> "Vectors":
-        """Return a stack that holds one vector of this size as that vector."""
+        """Drop the leading axes of a stack that holds just one vector, of this size."""
         df = None if self.df is None else self.xp.sum(self.df)
         scale = self.scale.reshape((size, size))
         return replace(self, residual=self.residual.ravel(), scale=scale, df=df)
@@ -50,7 +54,10 @@ class Vectors:
         return log_conditional(xp, self.gammaln, own, xp.log(diagonal), 1, student)
 
     def _restricted(self, seen: Any) -> tuple[Any, Any]:
-        """An unseen element gets residual 0, variance 1 and no covariance, and so adds nothing."""
+        """Return the residual and the scale with the unseen elements made to add nothing.
+
+        Each gets residual 0, variance 1 and no covariance, so the arrays keep their shapes.
+        """
         both = seen[..., :, None] * seen[..., None, :]
         identity = self.xp.eye(seen.shape[-1])
         return self.residual * seen, self.scale * both + identity * (1 - both)

@@ -202,6 +202,33 @@ def test_a_failure_is_traced_to_its_line(blocks, data, reason):
         ho.from_stan(program(**blocks), DATA | data)
 
 
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"program": program(parameters="unit_vector[2] u;")}, r"'u' \(line 4\).*unit_vector"),
+        ({"program": program(parameters="complex z;")}, r"'z' \(line 4\).*complex"),
+        ({"program": program(made="real z = normal_rng(0, 1);")}, "transformed data are random"),
+        ({"program": program(made="real m = 0;").replace("{ real m;", "{")}, "no parameters"),
+        ({"program": 3}, "program must be a .stan file"),
+        ({"data": [1, 2]}, "data must be a dict or a JSON file"),
+        ({"draws": {"m": m, "lp__": m[:, :3]}}, "lp__ has 3 values for 8 draws"),
+        (
+            {"program": program(parameters="real s;"), "draws": {"m": m, "s": m[:, :3]}},
+            "differ in their numbers of chains or draws",
+        ),
+        ({"program": program('if (m > -9) reject("far");')}, r"draw 1 of chain 1: far \(line 6\)"),
+    ],
+)
+def test_what_cannot_be_loaded(change, reason):
+    with pytest.raises(ho.InputError, match=reason):
+        ho.from_stan(**{"program": program(), "data": DATA, "draws": {"m": m}} | change)
+
+
+def test_a_file_of_data_must_hold_an_object(tmp_path):
+    with pytest.raises(ho.InputError, match="must be a JSON object"):
+        ho.from_stan(program(), write(tmp_path / "data.json", "[1, 2]"))
+
+
 def test_bridgestan_downloads_nothing_on_windows(monkeypatch):
     from bridgestan import compile as compiling
 

@@ -9,6 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer import NUTS
+from numpyro.infer.barker import BarkerMHState
+from numpyro.infer.hmc import HMCState
+from numpyro.infer.sa import SAState
 
 from heldout.core.types import Floats, Indices
 from heldout.models.adapters.compiled import Compiled, other_density
@@ -19,11 +22,14 @@ from heldout.models.adapters.simulator import Simulator
 from heldout.models.diverged import marked
 from heldout.sources.sampler_findings import divergence_finding
 
-# Batches are padded to one size, so that JAX compiles each function once.
+# Batches are padded to one size, so that JAX compiles each function once. Repairs ask for a few
+# points at a time, so the padding is kept small: 128 points, or half a megabyte of doubles.
 _LARGEST_BATCH, _BATCH_VALUES = 128, 2**16
 
 
 class _Functions(NamedTuple):
+    """The compiled functions. Each takes a batch of points, except `chain`, which runs NUTS."""
+
     log_density: Any
     log_lik: Any
     removed: Any
@@ -33,7 +39,10 @@ class _Functions(NamedTuple):
 
 
 class CompiledNumpyro(Compiled):
-    """JAX's functions cannot be pickled, so another process compiles them again."""
+    """The functions of `Compiled`, for a finished run of NumPyro. See `from_numpyro` for the rest.
+
+    JAX's compiled functions cannot be pickled, so another process compiles them again.
+    """
 
     def __init__(
         self,
@@ -43,6 +52,7 @@ class CompiledNumpyro(Compiled):
         var: str | Sequence[str] | None,
         prior_terms: str | Sequence[str],
     ) -> None:
+        # Stan's windowed adaptation, which NumPyro follows, needs 150 iterations to run in full.
         self.n_warmup = max(mcmc.num_warmup, 200)
         samples = {name: np.asarray(v) for name, v in mcmc.get_samples(group_by_chain=True).items()}
         self.program = program = NumpyroProgram(mcmc.sampler.model, args, kwargs, samples)
@@ -142,6 +152,7 @@ class CompiledNumpyro(Compiled):
     def _evaluated(
         self, function: Callable[[Floats], Any], points: Floats, part: Any = slice(None)
     ) -> Floats:
+        """Apply a compiled function to the points, a batch at a time, and keep `part` of each."""
         results = []
         with self.program.precision():
             for start in range(0, len(points), self.batch):
@@ -151,23 +162,28 @@ class CompiledNumpyro(Compiled):
         return np.concatenate(results, dtype=np.float64)
 
     def _check_density(self, state: Any) -> None:
-        """Refuse other data than the run had, which each chain's last energy shows up."""
+        """Refuse arguments or data that differ from the run's.
+
+        Most samplers record the potential energy, or minus the log density, of each chain's last
+        state. Ours must be the same there.
+        """
         names = self.program.shapes.keys()
-        if not hasattr(state, "potential_energy") or state.z.keys() != names:
+        if not isinstance(state, HMCState | BarkerMHState | SAState) or state.z.keys() != names:
             return
         recorded = np.ravel(state.potential_energy)
         last = np.hstack([np.reshape(state.z[name], (len(recorded), -1)) for name in names])
         exact = self.log_density(last.astype(np.float64))
+        # NumPyro samples in single precision, which keeps about five digits of a long sum.
         allowed = 0.01 + 1e-5 * np.abs(recorded)
         if (np.abs(exact + recorded) <= allowed).all():
             return
-        # Where large terms cancel, single precision alone can be far off.
+        # Where large terms cancel it keeps fewer, so measure how far off it is here.
         rounded = np.asarray(jax.jit(jax.vmap(self.program.log_density))(last))
         if not (np.abs(exact + recorded) <= allowed + 10 * np.abs(rounded - exact).max()).all():
             raise other_density(SAME_ARGUMENTS)
 
     def _chain(self, density: Any, removed: Any, key: Any, start: Any, omitted: Any) -> Any:
-        """Run NumPyro's NUTS without the omitted observations, and keep the warm-up too."""
+        """Run one chain without the omitted observations. Return all its states and divergences."""
 
         def potential(point: Any) -> Any:
             return removed(point, omitted) - density(point)
@@ -182,7 +198,10 @@ class CompiledNumpyro(Compiled):
 
 
 def _traced(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
-    """Return the same function on copies of its data, so that it no longer calls the model."""
+    """Record a function's operations at example inputs, and return a function that replays them.
+
+    It has copies of the data, so a later change to the user's arrays or model cannot affect it.
+    """
     traced = jax.make_jaxpr(function)(*examples)
     copied = traced.replace(consts=[np.array(constant) for constant in traced.consts])
     return lambda *inputs: jax.core.eval_jaxpr(copied.jaxpr, copied.consts, *inputs)[0]

@@ -1,4 +1,4 @@
-"""A NumPyro model read as a way to generate data: its prior, new outcomes, and their wording."""
+"""A NumPyro model's prior density, its draws of new outcomes, and its description in words."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,10 @@ from heldout.results.description import Description, stated_likelihood
 
 
 class NumpyroGenerative:
-    """Make and use it while the program is `running`."""
+    """What prior sensitivity, predictions and reports need of a model.
+
+    It calls the user's function, so make and use it within `NumpyroProgram.running`.
+    """
 
     def __init__(self, terms: NumpyroTerms) -> None:
         self.program, self.likelihood = terms.program, terms.likelihood
@@ -33,6 +36,7 @@ class NumpyroGenerative:
         return jnp.stack([(one["fn"].log_prob(one["value"]) * _scale(one)).sum() for one in sites])
 
     def draw(self, point: Any, seed: Any) -> Any:
+        """Draw a new value of every scored observation, at one unconstrained point."""
         sites = self.program.sites(self.program.constrained(point))
         variables = self.likelihood.variables
         keys = jax.random.split(jax.random.key(seed), len(variables))
@@ -50,6 +54,7 @@ class NumpyroGenerative:
         )
 
     def _censoring(self, sites: Mapping[str, Any]) -> Censoring | None:
+        """Mark the observations that their distribution declares left- or right-censored."""
         if not self.likelihood.is_drawable:
             return None
 
@@ -70,6 +75,7 @@ class NumpyroGenerative:
 
 
 def _is_drawable(law: Any) -> bool:
+    """Tell whether a distribution's draws can be compared with its observations, one by one."""
     # NumPyro takes a right-censored count to be above y, where `Censoring` says at least y.
     if isinstance(law, dist.RightCensoredDistribution) and law.base_dist.support.is_discrete:
         return False
@@ -81,7 +87,10 @@ def _scale(site: Mapping[str, Any]) -> Any:
 
 
 def _statement(site: Mapping[str, Any], again: Mapping[str, Any]) -> str:
-    """Word a site's distribution, with '...' for an argument that is not one fixed number."""
+    """Write a site as in `b ~ Normal(loc=0, ...)`, given its state at two draws.
+
+    An argument is shown only if it is one number, and the same at both.
+    """
     law = law_of(site)
 
     def argument(name: str) -> str:

@@ -20,9 +20,10 @@ SAME_ARGUMENTS = "After mcmc, pass the same data and arguments that run passed t
 
 
 class NumpyroProgram:
-    """A point is the latent sites' unconstrained values, each flattened, one after another.
+    """A model function with its arguments, and a run's draws as unconstrained `points`.
 
-    It runs in double precision, unless the model's own code insists on single precision.
+    A point is the latent sites' unconstrained values, each flattened, one after another. The model
+    runs in double precision, unless its own code insists on single precision.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class NumpyroProgram:
         self.names = element_names({name: samples[name].shape[2:] for name in self.shapes})
 
     def precision(self) -> Any:
-        """Set the precision in a context, so that the user's own JAX code keeps its own."""
+        """Return a context with the model's precision. The user's other JAX code is unaffected."""
         return jax.enable_x64(True) if self.double else nullcontext()
 
     @contextmanager
@@ -66,9 +67,11 @@ class NumpyroProgram:
         ]
 
     def log_density(self, point: Any) -> Any:
+        """Return the log posterior at one point, with the Jacobian."""
         return -potential_energy(self._seeded(), self.args, self.kwargs, self._by_site(point))
 
     def constrained(self, point: Any) -> dict[str, Any]:
+        """Return each latent site's value at one point."""
         return constrain_fn(self._seeded(), self.args, self.kwargs, self._by_site(point))
 
     def sites(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,7 +81,7 @@ class NumpyroProgram:
         return {name: site for name, site in trace.items() if site["type"] == "sample"}
 
     def _seeded(self) -> Any:
-        """Nothing is drawn, but NumPyro's scan wants a key for its latent sites."""
+        """Return the model with a random key. Nothing is drawn, but NumPyro's scan wants one."""
         return handlers.seed(self.model, 0)
 
     def _by_site(self, point: Any) -> dict[str, Any]:
@@ -91,6 +94,8 @@ class NumpyroProgram:
     def _unconstrained(
         self, samples: Mapping[str, Array]
     ) -> tuple[Floats, dict[str, tuple[int, ...]]]:
+        """Return the draws as (chain, draw, dim) points, and each site's unconstrained shape."""
+
         def one(values: dict[str, Any]) -> dict[str, Any]:
             sites = self.sites(values)
             return {name: biject_to(sites[name]["fn"].support).inv(values[name]) for name in values}
@@ -108,6 +113,7 @@ class NumpyroProgram:
         return points, {name: free[name].shape[2:] for name in latent}
 
     def _latent_names(self, samples: Mapping[str, Array]) -> list[str]:
+        """Name the latent sites, or refuse the run if one is discrete or has no draws."""
         try:
             sites = self.sites({name: jax.device_put(v[0, 0]) for name, v in samples.items()})
         except Exception as error:  # The model's own code may raise anything.
@@ -126,4 +132,5 @@ class NumpyroProgram:
 
 
 def model_failure(error: Exception) -> InputError:
+    """Word an error that the user's model raised, most often for want of its arguments."""
     return InputError(f"The model raised {type(error).__name__}: {error}. {SAME_ARGUMENTS}")

@@ -39,6 +39,8 @@ def sampled_on_all_data(model: Callable[..., Any], args: Any, kwargs: Any) -> An
 
 
 def _with_all_data(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run the model with every plate's subsample replaced by all of its indices."""
+
     def every_row(site: Any) -> Any:
         return jnp.arange(site["args"][0]) if site["type"] == "plate" else None
 

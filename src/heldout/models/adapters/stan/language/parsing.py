@@ -1,4 +1,7 @@
-"""Reading a program that Stan's own compiler has already accepted."""
+"""Parsing a program into blocks, statements and expressions.
+
+Stan's own compiler has already accepted the program, so the parser checks almost nothing.
+"""
 
 import re
 from collections.abc import Iterator
@@ -19,12 +22,15 @@ from heldout.models.adapters.stan.language.syntax import (
 from heldout.models.adapters.stan.language.tokens import ASSIGNMENTS, CLOSING, TOKEN, TYPE
 from heldout.support.errors import InputError
 
+# Stan's binary operators, from the loosest to the tightest. Powers bind tighter still.
 _LEVELS = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / % .* ./", "\\ %/%")
 _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
 
 
 @dataclass(frozen=True)
 class Function:
+    """A function that the user defines. One that is only declared has an empty body."""
+
     name: str
     returns_scalar: bool
     arguments: tuple[str, ...]
@@ -34,14 +40,16 @@ class Function:
 
     @property
     def exprs(self) -> list[Expr]:
-        """These are the expressions of its statements, at any depth."""
+        """The expressions of all its statements, those within loops and branches included."""
         return [expr for statement, _ in located(self.body) for expr in statement.exprs]
 
 
 @dataclass(frozen=True)
 class Block:
+    """One of a program's blocks. Only `functions` has functions, and it has no statements."""
+
     text: str = ""
-    """This is what stands between its braces."""
+    """The code between its braces."""
     statements: tuple[Statement, ...] = ()
     functions: tuple[Function, ...] = ()
 
@@ -80,6 +88,8 @@ def _argument_type(words: list[str]) -> Type:
 
 
 class _Parser:
+    """A recursive-descent parser. Each method takes the tokens of the construct that it names."""
+
     def __init__(self, code: str) -> None:
         self.code, self.at = code, 0
         self.tokens = list(TOKEN.finditer(code))
@@ -107,6 +117,7 @@ class _Parser:
         return self.code.count("\n", 0, self.tokens[min(self.at, len(self.tokens) - 1)].start()) + 1
 
     def take(self, expected: str | None = None) -> str:
+        """Return the next token and move past it. It must be `expected`, if that is given."""
         token = self.peek()
         if not token or expected not in (None, token):
             raise InputError(
@@ -117,6 +128,7 @@ class _Parser:
         return token
 
     def skip(self, token: str) -> bool:
+        """Take the next token if it is this one, and tell whether it was."""
         return self.peek() == token and bool(self.take())
 
     def blocks(self) -> dict[str, Block]:
@@ -149,7 +161,7 @@ class _Parser:
         return Function(function, returns_scalar, names, self.statement(), tuple(types))
 
     def words_before(self, *ends: str) -> list[str]:
-        """Return the tokens up to one of these, passing over the insides of a type."""
+        """Take the tokens up to the first of `ends` that is outside any brackets."""
         words: list[str] = []
         while self.peek() not in ends or words[-1:] == ["tuple"]:
             words.append(self.take())
@@ -158,6 +170,7 @@ class _Parser:
         return words
 
     def statement(self) -> tuple[Statement, ...]:
+        """Return one statement: none for a lone semicolon, and several for `real a, b;`."""
         line, word = self.line, self.peek()
         if self.skip(";"):
             return ()
@@ -185,6 +198,7 @@ class _Parser:
         return (simple,)
 
     def branch(self) -> tuple[Statement, ...]:
+        """Return the statements that a loop or a condition governs, without their braces."""
         found = self.statement()
         return found[0].body if found and found[0].kind == "block" else found
 
@@ -251,12 +265,14 @@ class _Parser:
         return Expr("ternary", parts=(condition, then, otherwise))
 
     def operation(self, lowest: int) -> Expr:
+        """Return an expression whose binary operators have at least this precedence."""
         left = self.signed()
         while (level := _PRECEDENCE.get(self.peek(), -1)) >= lowest:
             left = Expr("binary", self.take(), (left, self.operation(level + 1)))
         return left
 
     def signed(self) -> Expr:
+        """Return an operand, with any sign, indices, transpose and power."""
         if self.peek() in ("-", "+", "!"):
             return Expr("prefix", self.take(), (self.signed(),))
         value = self.primary()
@@ -271,12 +287,13 @@ class _Parser:
         return value
 
     def primary(self) -> Expr:
+        """Return a name, a literal, a call, or something in brackets."""
         token = self.take()
         if token in CLOSING:
             return Expr("bracket", token + CLOSING[token], self.listed(token))
         if not token[0].isalpha():
             return literal(token)
-        # The forms that drop constants are read as those that keep them.
+        # A score needs the constants, so `_lupdf` and `_lupmf` are read as `_lpdf` and `_lpmf`.
         token = re.sub(r"_lu(p[dm]f)$", r"_l\1", token)
         if self.peek() == "(":
             return call(token, *self.listed(self.take()))
@@ -293,6 +310,7 @@ class _Parser:
         return tuple(items)
 
     def subscript(self) -> Expr:
+        """Return an expression or a range, such as `2:N`, whose ends may be left out."""
         if self.peek() in (",", "]"):
             return EVERYTHING
         first = NOTHING if self.peek() == ":" else self.expr()

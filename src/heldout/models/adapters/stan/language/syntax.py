@@ -7,18 +7,19 @@ from operator import attrgetter
 from typing import Any
 
 CONDITIONAL = re.compile(r"(\w+?)_(lpdf|lpmf|lcdf|lccdf|cdf)")
-"""These functions have a first argument that is set off by a bar."""
+"""Matches a probability function, whose first argument is set off by a bar: `f_lpdf(y | m)`."""
 PRODUCTS = ("*", ".*", "/", "./", "dot_product")
+"""The operators and functions that multiply or divide."""
 
 
 @dataclass(frozen=True)
 class Expr:
-    """An expression is a tree of these nodes."""
+    """An expression, as a tree whose `parts` are its operands. `str` gives it as Stan code."""
 
     kind: str
-    """It is name, literal, call, index, range, binary, prefix, postfix, ternary or bracket."""
+    """One of name, literal, call, index, range, binary, prefix, postfix, ternary or bracket."""
     text: str = ""
-    """This is the name, the literal, the function, the operator or the pair of brackets."""
+    """The name, the literal, the function, the operator or the pair of brackets."""
     parts: tuple["Expr", ...] = ()
 
     def __str__(self) -> str:
@@ -45,12 +46,14 @@ class Expr:
         return self.text
 
     def walk(self, parts: "Parts" = attrgetter("parts")) -> Iterator["Expr"]:
+        """Yield this expression and all within it. `parts` says which operands to enter."""
         yield self
         for part in parts(self):
             yield from part.walk(parts)
 
     @property
     def names(self) -> set[str]:
+        """The variables that it mentions."""
         return {node.text for node in self.walk() if node.kind == "name"}
 
     @property
@@ -59,17 +62,19 @@ class Expr:
         return self.parts[0].bare if self.text == "()" and len(self.parts) == 1 else self
 
     def substitute(self, values: Mapping[str, "Expr"]) -> "Expr":
+        """Return the expression with these variables replaced. No parentheses are added."""
         if self.kind == "name":
             return values.get(self.text, self)
         return replace(self, parts=tuple(part.substitute(values) for part in self.parts))
 
 
 Parts = Callable[[Expr], Iterable[Expr]]
-"""Such a function says which parts of an expression a search goes on into."""
+"""A function that returns the operands of an expression that a walk through it should enter."""
 
 NOTHING = Expr("literal")
-"""This stands for a bound that is left out, as in `y[2:]` and `T[0, ]`."""
+"""Stands for a bound that is left out, as in `y[2:]` and `T[0, ]`."""
 EVERYTHING = Expr("range", parts=(NOTHING, NOTHING))
+"""The index `:`, which selects all."""
 
 
 def name(text: str) -> Expr:
@@ -97,14 +102,17 @@ def binary(left: Expr, operator: str, right: Expr) -> Expr:
 
 
 def grouped(expr: Expr) -> Expr:
+    """Put an expression in parentheses, if it needs them to serve as an operand."""
     is_loose = expr.kind in ("binary", "prefix", "ternary")
     return Expr("bracket", "()", (expr,)) if is_loose else expr
 
 
 @dataclass(frozen=True)
 class Type:
+    """A declared type, such as `array[N] vector<lower=0>[K]`."""
+
     base: str
-    """It is as declared, such as `int` or `simplex`. That of a tuple is its whole text."""
+    """The type of an array's elements, such as `int` or `simplex`. For a tuple, its whole text."""
     array_sizes: tuple[Expr, ...] = ()
     base_sizes: tuple[Expr, ...] = ()
     bounds: tuple[Expr, ...] = ()
@@ -113,7 +121,7 @@ class Type:
 
     @property
     def plain(self) -> str:
-        """Return the base without its constraint."""
+        """The base without its constraint: `vector` for a simplex, `matrix` for a `cov_matrix`."""
         if "matrix" in self.base or "cholesky" in self.base:
             return "complex_matrix" if "complex" in self.base else "matrix"
         is_plain = not self.base_sizes or self.base.startswith(("row_", "complex_"))
@@ -121,6 +129,7 @@ class Type:
 
     @property
     def sizes(self) -> tuple[Expr, ...]:
+        """A size for each index that the variable takes, so two for `cov_matrix[K]`."""
         is_square = self.plain == "matrix" and len(self.base_sizes) == 1
         return self.array_sizes + self.base_sizes * (2 if is_square else 1)
 
@@ -132,12 +141,12 @@ class Type:
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """What a statement holds in `exprs` depends on its kind.
+    """A statement, with the line on which it starts. What `exprs` holds depends on its `kind`.
 
     - declare: the name, and any value
-    - assign: the place and the value
-    - target: what is added
-    - tilde: the call that it stands for, and any bounds of truncation
+    - assign: the left side and the value
+    - target: the value in `target +=`
+    - tilde: `f(y, m)` for `y ~ f(m)`, and any bounds of truncation
     - for: the counter and its range
     - if, while: the condition
     - call: the call
@@ -149,7 +158,7 @@ class Statement:
     line: int
     exprs: tuple[Expr, ...] = ()
     text: str = ""
-    """This is an assignment's operator, or the word of a jump."""
+    """An assignment's operator, or the word of a jump: `break`, `continue` or `return`."""
     type: Type = Type("int")
     body: tuple["Statement", ...] = ()
     otherwise: tuple["Statement", ...] = ()
@@ -164,6 +173,8 @@ class Statement:
         return self.kind in ("declare", "assign")
 
     def substitute(self, values: Mapping[str, Expr]) -> "Statement":
+        """Return the statement with these variables replaced. A declaration loses its bounds."""
+
         def each(parts: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple(part.substitute(values) for part in parts)
 
@@ -172,7 +183,7 @@ class Statement:
         return Statement(self.kind, self.line, each(self.exprs), self.text, sized, *branches)
 
     def written(self, body: list[str], otherwise: list[str]) -> list[str]:
-        """Return the lines of this statement, given those of its branches."""
+        """Return the statement as lines of Stan code, given the lines of its branches."""
         exprs = [str(expr) for expr in self.exprs]
         match self.kind:
             case "declare":
@@ -192,7 +203,7 @@ class Statement:
 
 
 Context = tuple[Statement, ...]
-"""A context is the loops, branches and blocks around a statement, from the outermost in."""
+"""The loops, branches and blocks around a statement, from the outermost in."""
 
 
 def located(
@@ -205,6 +216,7 @@ def located(
 
 
 def braced(header: str, lines: Iterable[str]) -> list[str]:
+    """Return the lines indented within braces, after a header such as `for (n in 1:N)`."""
     return [f"{header} {{".lstrip(), *(f"  {line}" for line in lines), "}"]
 
 

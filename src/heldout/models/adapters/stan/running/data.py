@@ -17,7 +17,7 @@ from heldout.support.wording import listing
 
 
 def read_data(given: Any) -> Data:
-    """Return a dict, a file's path or the JSON itself, as a dict."""
+    """Return the data by name, from a dict, the path of a JSON file, or JSON text."""
     if given is None:
         return {}
     if isinstance(given, Mapping):
@@ -54,6 +54,7 @@ def declared_data(program: Program, given: Data) -> Data:
 
 
 def _numbers(program: Program, variable: str, given: Any) -> Any:
+    """Return a variable's values as an array: of integers if they are declared so and are whole."""
     try:
         values = np.array(given, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -62,6 +63,7 @@ def _numbers(program: Program, variable: str, given: Any) -> Any:
             f"in rows of equal length: {error}."
         ) from None
     values[np.ma.getmask(given)] = np.nan
+    # Stan's integers have 32 bits. Stan itself refuses other values for an `int`.
     is_whole = (np.abs(values) < 2**31).all() and (values == np.round(values)).all()
     return (
         values.astype(np.int64) if program.type_of(variable).base == "int" and is_whole else values
@@ -97,6 +99,7 @@ def data_values(program: Program, data: Data, variable: str) -> Array:
 
 
 def shape_of(program: Program, data: Data, declared: Type) -> tuple[int, ...]:
+    """Return the shape that a declared type has under these data."""
     return _evaluated(program, data, declared.sizes)
 
 
@@ -106,7 +109,7 @@ def _evaluated(program: Program, data: Data, sizes: Sequence[Expr]) -> tuple[int
 
 
 def _computed(program: Program, data: Data, declarations: list[str]) -> Floats:
-    """Return the values of variables that depend on the data alone."""
+    """Run declarations that depend on the data alone, and return their values in Stan's order."""
     emptied = {"parameters": ["real heldout_any;"], "transformed parameters": [], "model": []}
     code = program.rewritten({"generated quantities": declarations}, emptied)
     return Engine(code, data).generated(np.zeros((1, 1)))[0]

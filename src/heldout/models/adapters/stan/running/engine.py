@@ -63,7 +63,7 @@ def stan_errors() -> Iterator[None]:
 
 @contextmanager
 def _without_compiler_libraries() -> Iterator[None]:
-    """Keep bridgestan from looking for the libraries of a compiled model, which stanli needs not.
+    """Keep bridgestan from looking for a compiled model's libraries. stanli needs none of them.
 
     On Windows it would download its own sources to find them. It does so unless this flag is set.
     """
@@ -85,13 +85,17 @@ def _silenced() -> Iterator[io.StringIO]:
 
 @lru_cache(maxsize=16)
 def translated(code: str) -> str:
-    """Return the program as Stan's compiler hands it to the interpreter."""
+    """Compile a program to the form that stanli interprets, or raise StanError."""
     with _GLOBAL_STATE, stan_errors():
         return str(_stanli().stan_to_mir(escaped(code)))
 
 
 class Engine:
-    """An engine runs a program with its data. A point that Stan rejects has zero density.
+    """A program with its data. It is loaded on first use, which may raise StanError.
+
+    The methods take unconstrained points shaped (n, dim), and return a row for each. Where Stan
+    rejects a point, the density and gradient are zero, and other results are NaN. `compiled` is a
+    user's own BridgeStan model, which then stands in for the code.
 
     The calls go straight to BridgeStan's C functions, because the checks that its Python class
     makes on each one take longer than a small model does.
@@ -110,6 +114,7 @@ class Engine:
 
     @cached_property
     def stan(self) -> Any:
+        """The program as a `bridgestan.StanModel`."""
         if self._compiled is not None:
             return self._compiled
         mir = translated(self.code)
@@ -146,6 +151,7 @@ class Engine:
             return _stanli().Model(mir=mir, data=_as_json(self.code, self.data))
 
     def log_density(self, points: Floats) -> Floats:
+        """Return the log posterior, with the Jacobian and without the constants that `~` drops."""
         values = self._each("bs_log_density", (True, True), points, 1)[0][:, 0]
         return np.where(np.isnan(values), -np.inf, values)
 
@@ -155,15 +161,21 @@ class Engine:
         )
 
     def constrain(self, points: Floats) -> Floats:
+        """Return the parameters' values, in the order of `names`."""
         return self._each(
             "bs_param_constrain", (False, False), points, self.stan.param_num(), extra=(None,)
         )[0]
 
     def unconstrain(self, values: Floats) -> Floats:
+        """Invert `constrain`. Values on a bound give infinity, and values beyond it NaN."""
         return self._each("bs_param_unconstrain", (), values, self.dim)[0]
 
     def generated(self, points: Floats, seed: int | None = None) -> Floats:
-        """Return the generated quantities, after a compiled model's transformed parameters."""
+        """Return the generated quantities, drawn with this seed if any are random.
+
+        For a user's compiled model, the transformed parameters come first, since its `log_lik` may
+        be one of them.
+        """
         transformed = self._compiled is not None
         width = self.stan.param_num(include_tp=transformed, include_gq=True)
         if width == self.stan.param_num():
@@ -202,7 +214,11 @@ class Engine:
         *widths: int,
         extra: tuple[Any, ...] = (),
     ) -> list[Floats]:
-        """Call a function on each row, for results of these widths. A rejected row gives NaN."""
+        """Call one of BridgeStan's C functions on each row, and return an array for each output.
+
+        Its arguments are the model, the `flags`, the row, an output of each of the `widths`, and
+        the `extra` pointers. A row that Stan rejects gives NaN.
+        """
         stan, points = self.stan, np.ascontiguousarray(points, dtype=np.float64)
         results = [np.empty((len(points), width)) for width in widths]
         n_pointers = 2 + len(widths) + len(extra)
@@ -226,5 +242,6 @@ class Engine:
 
 
 def _reopened(library: str, data: str, seed: int) -> Engine:
+    """Load a user's compiled model again, in another process."""
     bridgestan = require("bridgestan", extra="stan", purpose="Running a Stan program")
     return Engine("", {}, bridgestan.StanModel(library, data or None, seed=seed, warn=False))

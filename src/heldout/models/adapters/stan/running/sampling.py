@@ -13,15 +13,17 @@ from heldout.results.finding import Finding
 from heldout.sources.sampler_findings import divergence_finding
 from heldout.support.progress import tracking
 
+# These are the defaults of Stan's interfaces, and then the usual answer to divergences.
 _CHAINS, _WARM_UP, _DRAWS = 4, 1000, 1000
 _ADAPT_DELTAS = (0.8, 0.99)
+# The progress bar moves after this many iterations of a chain.
 _REPORT_EVERY = 50
 
 
 def sample(engine: Engine, seed: int, *, title: str = "") -> tuple[Floats, Finding | None]:
     """Run Stan's NUTS, and again with smaller steps if divergences put the draws in doubt.
 
-    Return the unconstrained draws as (chain, draw, dim), and what to say of divergences. With a
+    Return the unconstrained draws as (chain, draw, dim), and a finding if any diverged. With a
     title, a terminal shows a progress bar.
     """
     options = {"chains": _CHAINS, "warmup": _WARM_UP, "samples": _DRAWS, "seed": seed % 2**32}
@@ -47,7 +49,7 @@ def _progress_bar(title: str) -> Iterator[None]:
 
 
 class _Progress(io.StringIO):
-    """This turns the lines that the sampler prints into steps of a progress bar."""
+    """A stream that turns the lines that the sampler prints into steps of a progress bar."""
 
     def __init__(self, advance: Callable[[int], None]) -> None:
         super().__init__()
