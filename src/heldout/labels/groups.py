@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Array, Floats, Indices
+from heldout.labels.identity import one_spelling, refuse_rounded
 from heldout.labels.layout import Layout, as_coords
 from heldout.labels.observations import Observations
 from heldout.labels.options import per_observation
@@ -38,13 +39,25 @@ class Groups:
                 f"{option} has no label for observation {layout.listing(missing)}. "
                 "Give every observation one."
             )
-        groups = cls(*np.unique(as_coords(values), return_inverse=True))
+        refuse_rounded(values, option)
+        groups = cls.of_labels(values)
         if len(groups) < fewest:
             raise InputError(
                 f"{option} puts every observation in a single group, so no other group is left "
                 "to learn from. Give labels with two groups or more."
             )
         return groups
+
+    @classmethod
+    def of_labels(cls, values: Array) -> "Groups":
+        """Group observations by their labels, however each label is spelt."""
+        labels, codes = np.unique(as_coords(values), return_inverse=True)
+        if labels.dtype.kind in "fO":
+            labels, merged = np.unique(
+                np.array(one_spelling(labels.tolist()), labels.dtype), return_inverse=True
+            )
+            codes = merged[codes]
+        return cls(labels, codes)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Array, Indices
+from heldout.labels.identity import beyond_floats
 from heldout.support.wording import listing
 
 
@@ -174,7 +175,9 @@ def as_coords(labels: Any) -> Array:
     if values.dtype.kind == "O":
         items = values.tolist()
         if all(isinstance(item, int | float | np.number) for item in items):
-            values = np.array(items)
+            numbers = np.array(items)
+            # Long ids that NumPy can hold only as floats would be rounded, so they become text.
+            values = values if beyond_floats(numbers).any() else numbers
     if values.dtype.kind in "iuf":
         return values.copy()
     if values.dtype.kind == "M":

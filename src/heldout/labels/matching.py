@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heldout.core.types import Array, Indices
+from heldout.labels.identity import positions
 from heldout.labels.layout import Axis, Layout, Variable
 from heldout.support.errors import InputError
 
@@ -117,26 +118,33 @@ class _Keys(NamedTuple):
 def _keys(ours: Axis, theirs: Axis) -> _Keys:
     a, b = _labels(ours), _labels(theirs)
     if a is not None and b is not None:
-        same_kind = (a.dtype.kind == "O") == (b.dtype.kind == "O")
-        return _Keys(a, b) if same_kind else _Keys(a.astype(str), b.astype(str))
+        return _keys_of_labels(a, b)
     if b is not None:
         keys = _keys(theirs, ours)
         return keys._replace(ours=keys.theirs, theirs=keys.ours)
-    positions = np.arange(theirs.size)
+    count = np.arange(theirs.size)
     if a is None:
-        return _Keys(np.arange(ours.size), positions)
+        return _Keys(np.arange(ours.size), count)
 
     if a.dtype.kind != "O":
         # A pandas index, or the same dimension, counts 0, 1, 2, ... as labels too.
         if theirs.coords is not None and theirs.name in (None, ours.name):
-            return _Keys(a, positions)
+            return _Keys(a, count)
         # A table that lost some rows keeps the numbers that they had in the whole.
-        if theirs.size > ours.size and np.isin(a, positions).all():
-            return _Keys(a, positions)
+        if theirs.size > ours.size and np.isin(a, count).all():
+            return _Keys(a, count)
         index = a - a.min()
-        if a.min() in (0, 1) and np.array_equal(np.sort(index), positions):
-            return _Keys(index, positions, contested=not np.array_equal(index, positions))
-    return _Keys(np.arange(ours.size), positions, guessed=True)
+        if a.min() in (0, 1) and np.array_equal(np.sort(index), count):
+            return _Keys(index, count, contested=not np.array_equal(index, count))
+    return _Keys(np.arange(ours.size), count, guessed=True)
+
+
+def _keys_of_labels(ours: Array, theirs: Array) -> _Keys:
+    """Give equal keys to the same label on two axes, whatever its type or spelling on each."""
+    if ours.dtype == theirs.dtype and (ours.dtype.kind != "O" or set(ours) <= set(theirs)):
+        return _Keys(ours, theirs)
+    known, their_keys = np.unique(theirs, return_inverse=True)
+    return _Keys(positions(ours.tolist(), known.tolist()), their_keys)
 
 
 def _labels(axis: Axis) -> Array | None:

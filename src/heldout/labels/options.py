@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Array
+from heldout.labels.identity import beyond_floats
 from heldout.labels.layout import Layout, layout_of
 from heldout.labels.matching import Mismatch, has_coordinates, is_numbered, match_labels
 from heldout.labels.observations import Observations, agree
@@ -75,8 +76,15 @@ def _named(name: str, observations: Observations, option: str) -> Array:
 
 def _as_array(given: Any) -> Array:
     values = np.asanyarray(given)
-    # Beside text, NumPy would turn a missing label into the word 'nan'.
-    return np.asarray(given, dtype=object) if values.dtype.kind == "U" else values
+    # Beside text, NumPy would turn a missing label into the word 'nan'. Beside a missing label,
+    # it would turn long ids into floats, and round them.
+    if values.dtype.kind == "U":
+        return np.asarray(given, dtype=object)
+    if beyond_floats(values).any():
+        as_given = np.asarray(given, dtype=object)
+        if any(isinstance(item, int | np.integer) for item in as_given.flat):
+            return as_given
+    return values
 
 
 def _shapes(layout: Layout) -> list[tuple[int, ...]]:

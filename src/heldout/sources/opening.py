@@ -70,10 +70,7 @@ def open_bytes(path: Path, *, ahead: int = 2 * limits.FREE_EXPANSION_BYTES) -> I
     """Open a file, decompressing `ahead` of the parser so that a bomb is refused first."""
     try:
         with path.open("rb", buffering=min(ahead, 2**20)) as file:
-            start = file.read(8)
-            file.seek(0)
-            codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
-            if codec is None:
+            if (codec := _codec_of(file)) is None:
                 yield file
             else:
                 expanded = io.BufferedReader(_Expanding(path, file, codec), ahead)
@@ -81,6 +78,17 @@ def open_bytes(path: Path, *, ahead: int = 2 * limits.FREE_EXPANSION_BYTES) -> I
                 yield expanded
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _codec_of(file) is not None
+
+
+def _codec_of(file: IO[bytes]) -> str | None:
+    start = file.read(8)
+    file.seek(0)
+    return next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
 
 
 def first_bytes(path: Path) -> bytes:

@@ -1,12 +1,12 @@
 """The cells of a text file or a sheet, and the one rule that finds their header."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heldout.labels.identity import cleaned
 from heldout.sources.tables.request import Uses
 from heldout.sources.text.delimited import repeated_header
 from heldout.sources.text.numerals import is_number
@@ -56,11 +56,6 @@ class TextCells:
 def cell_place(prefix: str, numbers: Sequence[int], column: str, row: int) -> str:
     """Say where a cell is. `numbers` are those by which the user knows the rows."""
     return f"{prefix} {numbers[row]}, column {column!r}"
-
-
-def cleaned(text: str) -> str:
-    """Make texts that look the same equal, however an accent or a space was typed."""
-    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 
 def columns_held(fields: Iterable[str], uses: Uses) -> tuple[int, int]:

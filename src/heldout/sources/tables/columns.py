@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heldout.sources.tables.cells import TextCells, cell_place, cleaned
-from heldout.sources.tables.dates import as_dates
+from heldout.labels.identity import beyond_floats, cleaned
+from heldout.sources.tables.cells import TextCells, cell_place
+from heldout.sources.tables.dates import as_dates, as_times
 from heldout.sources.tables.numbers import Decimals, decimals_of, matching, plain_numbers
 from heldout.sources.tables.request import Hints, Use, Uses, use_of
 from heldout.sources.text.numerals import MISSING
@@ -79,21 +80,28 @@ def _values(
     if {c.lower() for c in pc.unique(filled).drop_null()[:9].to_pylist()} <= {"true", "false"}:
         truth = pc.equal(pc.utf8_lower(filled), "true")
         return (truth.cast(pa.float64()) if truth.null_count else truth).to_numpy(False, True)
-    dates = as_dates(_labels(filled, name), place, date_format) if may_be_dates else None
-    return _labels(cells) if dates is None else dates
+    times = as_times(_labels(filled, name), place, date_format) if may_be_dates else None
+    return _labels(cells) if times is None else times
 
 
 def _numbers(cells: pa.Array, filled: pa.Array, plain: pa.Array, use: Use) -> Any:
     """Labels stay text if numbers would merge two of them, as 1.1 and 1.10, or round a long one."""
     numbers = plain.cast(pa.float64())
     values = numbers.to_numpy(zero_copy_only=False, writable=True)
-    if (values == np.floor(values)).all() and matching(plain, r"-?\d{1,18}").all():
-        numbers = plain.cast(pa.int64())
-        values = numbers.to_numpy(zero_copy_only=False, writable=True)
+    whole = (
+        pc.replace_substring_regex(plain, r"^(-?\d+)\.0+$", r"\1") if Use.LABEL in use else plain
+    )
+    is_whole = np.isnan(values) | (values == np.floor(values))
+    if is_whole.all() and (matching(whole, r"-?\d{1,18}") | np.isnan(values)).all():
+        numbers = whole.cast(pa.int64())
+        if not numbers.null_count:
+            values = numbers.to_numpy(zero_copy_only=False, writable=True)
+        elif beyond_floats(values).any():
+            values = pd.array(numbers.to_pylist())
     # Months may be written 01 or 1, but 01 beside 1 and 1.1 is a code.
-    coded = matching(filled, r"0\d+").any() and (values > np.floor(values)).any()
+    coded = not is_whole.all() and matching(filled, r"0\d+").any()
     if Use.LABEL in use or coded:
-        merged = pc.count_distinct(filled).as_py() > pc.count_distinct(numbers).as_py()
+        merged = pc.count_distinct(whole).as_py() > pc.count_distinct(numbers).as_py()
         rounded = values.dtype.kind == "f" and matching(filled, r"\d{16,}").any()
         if merged or (rounded and use == Use.LABEL):
             return _labels(cells).astype("category") if coded else _labels(cells)

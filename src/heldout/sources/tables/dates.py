@@ -1,11 +1,13 @@
-"""Dates and times that are written as text."""
+"""Dates and durations that are written as text."""
 
 import re
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import pandas as pd
 
+from heldout.labels.identity import duration_in, name_of
 from heldout.sources.tables.request import overriding
 from heldout.support.errors import InputError
 
@@ -28,6 +30,45 @@ _SHORT_YEAR = re.compile(
     rf"(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.|\d\d?[a-z]*[- ]?({_MONTH})[a-z]*[- ]?)\d\d([t, ].*:.*)?$"
 )
 _SAMPLE = 200
+
+
+def as_times(
+    column: pd.Series, place: Callable[[int], str], date_format: str | None = None
+) -> pd.Series | None:
+    """Read a text column as dates or as durations, if it is mostly one of those."""
+    dates = as_dates(column, place, date_format)
+    return _as_durations(column, place) if dates is None else dates
+
+
+def readings_as_dates(labels: list[Any]) -> dict[int, list[Any]]:
+    """Return the labels as dates, under each order of day, month and year that fits them best.
+
+    The keys number the orders. Labels that are no dates stay as they are.
+    """
+    text = pd.Series([name_of(label) for label in labels], dtype=object)
+    readings = _readings(text, None)
+    most = max((dates.count() for dates in readings), default=0)
+    return {
+        order: dates.astype(object).where(dates.notna(), text).tolist()
+        for order, dates in enumerate(readings)
+        if dates.count() == most > 0
+    }
+
+
+def _as_durations(column: pd.Series, place: Callable[[int], str]) -> pd.Series | None:
+    codes, distinct = pd.factorize(column)
+    sample = [duration_in(text.strip()) is not None for text in distinct[:_SAMPLE]]
+    if 2 * sum(sample) <= len(sample):
+        return None
+    durations = pd.to_timedelta([duration_in(text.strip()) for text in distinct])
+    if durations.isna().any():
+        at = durations.isna().argmax()
+        raise InputError(
+            f"{place(int((codes == at).argmax()))}: {distinct[at]!r} is not a duration like the "
+            f"others in column {column.name!r}. Write it as h:mm:ss or leave it empty; for labels, "
+            f"write factor({column.name})."
+        )
+    return pd.Series(durations.array.take(codes, allow_fill=True), column.index, name=column.name)
 
 
 def as_dates(

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from heldout.core.types import Array, Flags, Floats, Indices
+from heldout.labels.identity import cleaned
 from heldout.labels.layout import Axis, Layout, Variable, as_coords
 from heldout.sources.tables.columns import column_of
 from heldout.sources.tables.dates import MONTHS
@@ -46,6 +47,11 @@ class Rows:
     def origin(self) -> str:
         return self.table.attrs.get("origin") or "the table"
 
+    @property
+    def counts_column(self) -> str | None:
+        """This is the name of the column that says how often each row repeats, if one does."""
+        return self.table.attrs.get("counts")
+
     def column(self, name: str) -> pd.Series:
         names = self.names
         if name not in names:
@@ -61,6 +67,10 @@ class Rows:
         """Return a copy of a column, on these rows."""
         return self.column(name).to_numpy(copy=True)
 
+    def codes(self, name: object) -> dict[str, Any]:
+        """Return the code of each label of a Stata or SPSS variable. Other columns have none."""
+        return self.table.attrs.get("codes", {}).get(cleaned(str(name)), {})
+
     def complete(self, names: Iterable[str]) -> "Rows":
         """Keep the rows with a value in each of these columns."""
         missing = np.zeros(len(self), dtype=bool)
@@ -71,20 +81,23 @@ class Rows:
     def numbers(self, column: pd.Series) -> Floats:
         """Return a column as floats, so that no power or product of integers overflows.
 
-        Dates are days since 1970, as in R, and durations are days.
+        Dates are days since 1970, as in R, and durations are days. A labelled variable of Stata
+        or SPSS gives its codes. A missing value is NaN.
         """
+        if codes := self.codes(column.name):
+            column = column.astype(object).map(lambda label: codes.get(label, label))
         if column.dtype == object:
             column = column.infer_objects()
         if column.dtype.kind in "biuf":
-            return column.to_numpy(dtype=np.float64)
+            return column.to_numpy(np.float64, na_value=np.nan)
         if column.dtype.kind == "M":
             column = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
         if column.dtype.kind == "m":
-            return (column / pd.Timedelta(days=1)).to_numpy(dtype=np.float64)
+            return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
         values = pd.to_numeric(column.astype(object), errors="coerce")
         if values.dtype.kind == "c":
             raise InputError(f"Column {column.name!r} of {self.origin} holds complex numbers.")
-        strays = values.isna().to_numpy()
+        strays = (values.isna() & column.notna()).to_numpy()
         if strays.any():
             # In a file with decimal commas, the numbers beside a stray word are text as well.
             words = strays & ~looks_numeric(column)
@@ -136,7 +149,7 @@ def looks_numeric(column: pd.Series) -> Flags:
     """Say which cells of a text column are numbers, with a decimal point or comma."""
     codes, distinct = pd.factorize(column.astype(object))
     text = pd.Series(distinct, dtype=object).map(str).str.replace(",", ".")
-    return pd.to_numeric(text, errors="coerce").notna().to_numpy()[codes]
+    return np.append(pd.to_numeric(text, errors="coerce").notna(), False)[codes]
 
 
 def looks_measured(column: pd.Series) -> bool:

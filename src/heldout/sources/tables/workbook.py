@@ -3,21 +3,25 @@
 import re
 import zipfile
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.utils import range_boundaries
 
+from heldout.labels.identity import cleaned, name_of
 from heldout.sources.blocks import limits
 from heldout.sources.opening import refusing_damage
-from heldout.sources.tables.cells import HEAD, TextCells, chosen_sheet, cleaned, columns_held
+from heldout.sources.tables.cells import HEAD, TextCells, chosen_sheet, columns_held
 from heldout.sources.tables.request import Hints, Uses
 from heldout.sources.text.numerals import is_number
 
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+# In a cell's format, quoted or escaped text and a [colour] or [$locale] are no part of a date.
+_DECORATION = re.compile(r'"[^"]*"|\\.|\[[^]]*]')
 
 
 def read_workbook(path: Path, origin: str, uses: Uses, hints: Hints) -> TextCells:
@@ -26,6 +30,7 @@ def read_workbook(path: Path, origin: str, uses: Uses, hints: Hints) -> TextCell
         expanded = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
         limits.check_expansion(origin, path.stat().st_size, expanded)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        _read_clocks_as_durations(book)
         headers = {
             sheet.title: _find_header(list(islice(_rows(sheet, decimal), HEAD)), uses)
             for sheet in book.worksheets
@@ -37,6 +42,18 @@ def read_workbook(path: Path, origin: str, uses: Uses, hints: Hints) -> TextCell
     used = sorted({at for _, row in rows for at, cell in enumerate(row) if cell})
     (_, header), *rows = ((n, [row[at] if at < len(row) else "" for at in used]) for n, row in rows)
     return TextCells.of(origin, header, rows, ",")
+
+
+def _read_clocks_as_durations(book: Any) -> None:
+    """Make openpyxl give a duration for a format such as h:mm, which shows no day or year.
+
+    It does so for [h]:mm alone, and would make 25 hours a moment in January 1900.
+    """
+    for style in book._date_formats:
+        cell = ReadOnlyCell(book.worksheets[0], 1, 1, None, style_id=style)
+        letters = set(_DECORATION.sub("", cell.number_format).lower())
+        if letters & set("hs") and not letters & set("dy"):
+            book._timedelta_formats.add(style)
 
 
 def _find_header(rows: list[tuple[int, list[str]]], uses: Uses) -> tuple[int, tuple[int, ...]]:
@@ -75,6 +92,8 @@ def _rows(sheet: Any, decimal: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _as_text(value: object, decimal: str) -> str:
+    if isinstance(value, timedelta):
+        return name_of(value)
     text = "" if value is None else str(value).strip()
     if isinstance(value, float):
         # A fourth decimal keeps a true 1.234 from being taken for a number in the thousands.

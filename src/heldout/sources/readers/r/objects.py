@@ -62,14 +62,21 @@ class RValue:
 
     @cached_property
     def strings(self) -> list[str]:
+        """Return the values of a character vector, with NA as empty text."""
+        return [text or "" for text in self.strings_or_none]
+
+    @cached_property
+    def strings_or_none(self) -> list[str | None]:
         if self._compact == "deferred_string":
             numbers = RValue(self._node).numbers
-            return [] if numbers is None else [f"{number:.15g}" for number in numbers.tolist()]
+            values = [] if numbers is None else numbers.tolist()
+            return [None if math.isnan(number) else f"{number:.15g}" for number in values]
         if self._compact:
-            return RValue(self._node).strings if self._compact.startswith("wrap") else []
+            return RValue(self._node).strings_or_none if self._compact.startswith("wrap") else []
         if self._node.info.type.name != "STR":
             return []
-        return [(item.value or b"").decode(errors="backslashreplace") for item in self._node.value]
+        stored = (item.value for item in self._node.value)
+        return [None if one is None else one.decode(errors="backslashreplace") for one in stored]
 
     @cached_property
     def items(self) -> list[tuple[str, "RValue"]]:

@@ -1,9 +1,11 @@
 """An extension of rdata's parser that gets past the program code in a fitted model."""
 
+import codecs
 import re
+from contextlib import suppress
 from typing import Any
 
-from rdata.parser import parse_data
+from rdata.parser import CharFlags, parse_data
 from rdata.parser._xdr import ParserXDR
 
 _XDR = re.compile(rb"(RDX[23]\n)?X\n")
@@ -28,12 +30,29 @@ def tree_of(content: bytearray) -> Any:
 
 
 class _CodeParser(ParserXDR):
+    """This parser skips byte code, and gives all text in UTF-8."""
+
+    _native_encoding = "utf-8"
+
+    def parse_extra_info(self, versions: Any) -> Any:
+        """Note the encoding of the session that saved the file, which its unmarked text has."""
+        info = super().parse_extra_info(versions)
+        with suppress(LookupError):
+            self._native_encoding = codecs.lookup(info.encoding or "utf-8").name
+        return info
+
     def parse_R_object(self, reference_list: Any = None, *_: Any, **__: Any) -> Any:
         # The type is the last of the four bytes that start an object.
         at = self.file.tell() + 3
         with self.file.getbuffer() as stored:
             stored[at] = _STORED_LIKE.get(stored[at], stored[at])
-        return super().parse_R_object(reference_list)
+        node = super().parse_R_object(reference_list)
+        if isinstance(node.value, bytes) and not node.info.gp & (CharFlags.UTF8 | CharFlags.ASCII):
+            # What R calls latin1 is Windows-1252.
+            encoding = "cp1252" if node.info.gp & CharFlags.LATIN1 else self._native_encoding
+            with suppress(UnicodeError, LookupError):
+                node.value = node.value.decode(encoding).encode()
+        return node
 
     def _parse_bytecode(self, reference_list: Any, *_: Any, **__: Any) -> Any:
         """Pass over byte code, keeping only the symbols to which later objects refer."""
