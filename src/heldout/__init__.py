@@ -17,6 +17,7 @@ _HOMES = {
     "InputError": "support.errors",
     "LogLik": "sources.loglik",
     "Model": "models.model",
+    "NewGroupsWarning": "support.errors",
     "Predictions": "results.predictions",
     "Score": "results.score",
     "SearchPath": "results.search",
@@ -94,6 +95,7 @@ if TYPE_CHECKING:
     from heldout.sources.read import read as read
     from heldout.support.errors import HeldoutWarning as HeldoutWarning
     from heldout.support.errors import InputError as InputError
+    from heldout.support.errors import NewGroupsWarning as NewGroupsWarning
 
 
 def __getattr__(name: str) -> Any:

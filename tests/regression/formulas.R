@@ -1,9 +1,10 @@
 # Writes formulas.json: what R's terms and model.matrix make of generated and chosen formulas.
-#   Rscript tests/models/formulas.R [how many to generate] [file]      (needs jsonlite)
+#   Rscript tests/regression/formulas.R [how many to generate] [file]      (needs jsonlite)
 # A design is kept as its rank and the squared length of `real` projected on it, which pin its space.
 suppressMessages({library(splines); library(jsonlite)})
 arguments <- commandArgs(TRUE)
 n_generated <- if (length(arguments)) as.integer(arguments[1]) else 300
+icuSetCollate(locale = "en_US")
 set.seed(11)
 d <- expand.grid(a = c("p", "q", "r"), b = c("s", "t"), f = c("u", "v"), stringsAsFactors = FALSE)
 d <- d[rep(1:12, 9), ]
@@ -55,7 +56,18 @@ helpers <- c(
   "0 + ns(x, 3, intercept = TRUE)", "ns(df = 2, x = z)", "bs(z, knots = seq(0, 2, by = 1))",
   "0 + scale(x, 2, 3)", "0 + scale(z, center = FALSE)", "round(x, 1)", "round(k * 5, digits = -1)",
   "round(k / 2)", "floor(log(10^k, 10))", "log(k, base = 3)", "sign(x) + trunc(z) + tan(x)",
-  "as.integer(3 * x)", "0 + I(x / var(x) + k / sum(k))"
+  "as.integer(3 * x)", "0 + I(x / var(x) + k / sum(k))", "(k == 1)", "z * (a != 'p')",
+  "(x > 0 & z < 1) + (!(k > 2))", "(k %% 2) + (k %/% 3):z", "plogis(x)", "plogis(x, 1, scale = 2)",
+  "as.character(k)", "as.numeric(as.character(factor(k)))", "droplevels(factor(k, 1:5))",
+  "atan(x) + tanh(z) + acos(x / 9)", "as.logical(k - 1) + as.double(k) + as.ordered(b)",
+  "I(ifelse(b == 's', 'Zoo', 'ant') < 'm')", "I(ordered(k, levels = 4:1) > '2')"
+)
+# These keep rows in which a column is missing.
+gaps <- c(
+  "is.na(x)", "is.na(x) + ifelse(is.na(x), 0, x)", "ifelse(is.na(a), 'none', a)", "z + (!is.na(a))",
+  "ifelse(is.na(x), z, x)", "I(is.na(a) | a == 'p')",
+  "I(!is.na(x) & z > 1)", "log(ifelse(is.na(z), 1, z) + 9) * b", "is.na(x) + z * b",
+  "ifelse(is.na(a), x, a == 'q')", "factor(ifelse(is.na(x), a, b))"
 )
 
 case <- function(right, table) {
@@ -63,7 +75,7 @@ case <- function(right, table) {
   terms <- terms(formula, data = table, simplify = FALSE)
   labels <- attr(terms, "term.labels")
   # R also drops rows for a variable that was subtracted again, which heldout leaves out of account.
-  kept <- reformulate(c(labels, attr(terms, "intercept")))
+  kept <- reformulate(c(sprintf("(%s)", labels), attr(terms, "intercept")))
   table <- table[complete.cases(table[c("real", all.vars(kept))]), ]
   frame <- suppressWarnings(model.frame(terms, table, na.action = na.pass))
   decomposed <- qr(model.matrix(terms, frame))
@@ -71,14 +83,19 @@ case <- function(right, table) {
   explained <- qr.qty(decomposed, table$real - offset)[seq_len(decomposed$rank)]
   list(right, paste(labels, collapse = " + "), nrow(table), decomposed$rank, sum(explained^2))
 }
-lines <- function(formulas, table) {
-  cases <- lapply(unique(formulas), case, table)
+gap_case <- function(right, table) {
+  model <- lm(as.formula(paste("real ~", right)), table)
+  list(right, nobs(model), model$rank, sum(fitted(model)^2))
+}
+lines <- function(formulas, table, describe = case) {
+  cases <- lapply(unique(formulas), describe, table)
   paste(sapply(cases, toJSON, auto_unbox = TRUE, digits = I(9)), collapse = ",\n")
 }
 writeLines(
   sprintf(
-    '{"table": %s,\n"algebra": [\n%s],\n"helpers": [\n%s]}',
-    toJSON(as.list(cbind(d, k)), na = "null"), lines(algebra, d), lines(helpers, cbind(d, k))
+    '{"table": %s,\n"algebra": [\n%s],\n"helpers": [\n%s],\n"gaps": [\n%s]}',
+    toJSON(as.list(cbind(d, k)), na = "null"), lines(algebra, d), lines(helpers, cbind(d, k)),
+    lines(gaps, d, gap_case)
   ),
-  if (length(arguments) > 1) arguments[2] else "tests/models/formulas.json"
+  if (length(arguments) > 1) arguments[2] else "tests/regression/formulas.json"
 )

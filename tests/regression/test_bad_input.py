@@ -212,7 +212,7 @@ def test_numbers_with_a_unit_are_not_silently_a_factor(form):
 
 
 @pytest.mark.parametrize("formula", ["y ~ site", "y ~ (1|site)", "y ~ I(site == 'b')"])
-@pytest.mark.parametrize("label", ["B ", "b.", "\uff42"])
+@pytest.mark.parametrize("label", ["B", "b.", "\uff42"])
 def test_lookalike_labels_are_pointed_out(formula, label):
     (finding,) = ho.fit(formula, with_cell("site", label), sigma=1, seed=1).findings
     assert finding.code == "similar_levels"

@@ -55,6 +55,31 @@ def test_helpers_are_r_s(case):
     check_space(case[0], TABLE, *case[2:])
 
 
+@pytest.mark.parametrize("case", R["gaps"], ids=lambda case: case[0])
+def test_rows_whose_gaps_the_formula_fills_are_kept_as_in_r(case):
+    right, n_rows, rank, explained = case
+    fit = ho.fit(f"real ~ {right}", TABLE, seed=1, draws=200)
+    matrix = fit.regression.data.matrices["eta"]
+    assert matrix.shape == (n_rows, rank)
+    assert np.square(np.linalg.qr(matrix).Q.T @ fit.y).sum() == pytest.approx(explained, rel=1e-6)
+    # Each row means the same alone, when a column may hold nothing but a gap.
+    together = ho.lppd(fit, data=TABLE).pointwise.elpd
+    for place in np.flatnonzero(TABLE.iloc[fit.regression.rows.used].isna().any(axis=1)):
+        row = TABLE.iloc[[fit.regression.rows.used[place]]]
+        alone = {name: [None if pd.isna(one) else one] for name, (one,) in row.items()}
+        assert ho.lppd(fit, data=alone).elpd == pytest.approx(together[place])
+        assert fit.predict(alone).shape[-1] == 1
+
+
+def test_mgcv_s_defaults_may_be_spelt_out():
+    plain, spelt = (
+        FormulaDesign(parse(f"real ~ {right}", [])).formula.smooths[0]
+        for right in ("s(x)", "s(x, bs = 'tp', k = -1, fx = FALSE, m = 2)")
+    )
+    assert (spelt.variable.label, spelt.k) == (plain.variable.label, plain.k)
+    assert parse("real ~ s(x, bs = 'tp', k = 5)", []).smooths[0].k == 5
+
+
 @pytest.mark.parametrize(
     ("right", "names"),
     [
@@ -78,6 +103,9 @@ def test_coefficients_are_named_by_their_levels(right, names):
         ("I(z > 1 | log(x) > 0)", "must be finite"),
         ("I(!log(x))", "must be finite"),
         ("I(x > 0 | x < 0 & log(x))", "must be finite"),
+        ("z + k == 1", r"inside I\(\)"),
+        ("s(x, bs = 'cr')", "thin plate"),
+        ("s(x, fx = TRUE)", "thin plate"),
         ("I(0 < x < 1)", "with &"),
         ("I(a:b)", "must hold numbers"),
         ("I(x:z)", "between two numbers"),

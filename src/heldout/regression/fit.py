@@ -21,13 +21,13 @@ from heldout.models.capabilities import (
 from heldout.models.diverged import Diverged
 from heldout.models.model import Model
 from heldout.regression import refitting
+from heldout.regression.new_rows import rows_to_score, warn_of_new_groups
 from heldout.regression.outputs.description import described
 from heldout.regression.outputs.export import to_arviz
 from heldout.regression.outputs.presentation import Presentation
 from heldout.regression.outputs.storage import Sampled, write_fit
 from heldout.regression.outputs.summary import FitSummary, moments
 from heldout.regression.predictive import PredictiveDistribution
-from heldout.regression.reading import complete_rows
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.convergence import divergences, missed_modes, mixing, unconverged
 from heldout.regression.samplers.maximum import maximum_of
@@ -170,7 +170,8 @@ class Fit(Model):
 
         Args:
             new_data: a table of predictors, with no missing values; by default the fitted rows.
-                A group that was not fitted gets new effects at each draw.
+                A group that was not fitted gets new effects at each draw, and a
+                `NewGroupsWarning` says how many there are. Any column of counts is ignored.
             sheet: as for `heldout.fit`.
             seed: by default the fit's own.
         """
@@ -178,8 +179,9 @@ class Fit(Model):
         rng = np.random.default_rng([settled_seed(self.seed if seed is None else seed), 1])
         regression, data = self.regression, self.regression.data
         if new_data is not None:
-            table = regression.read(new_data, observed=False, sheet=sheet)
-            data = regression.predictors_of(Rows.of(table))
+            rows = Rows.of(regression.read(new_data, observed=False, sheet=sheet))
+            data = regression.predictors_of(rows)
+            warn_of_new_groups(regression, rows)
         draws = self._predictive.predict(self.true_points(), data, rng)
         return draws.reshape(*self.points.shape[:2], -1)
 
@@ -195,10 +197,14 @@ class Fit(Model):
         return draws.reshape(self.flat_points.shape)
 
     def log_lik_of(self, new_data: Any, *, sheet: str | None = None) -> LogLik:
-        """Return a separate table's log-likelihood given the fitted rows, for `heldout.lppd`."""
+        """Return a separate table's log-likelihood given the fitted rows, for `heldout.lppd`.
+
+        If the fit had a column of counts, this table's column of that name repeats its rows too.
+        Findings say how many of its groups are new.
+        """
         regression = self.regression
         table = regression.read(new_data, observed=True, sheet=sheet)
-        rows, findings = complete_rows(table, regression.columns(), "The others are scored.")
+        rows, findings = rows_to_score(regression, table)
         data, y = regression.observations_of(rows)
         return replace(
             self._predictive.log_lik_of(self.to_loglik(), self.flat_points, data),

@@ -6,7 +6,9 @@ from itertools import cycle
 from typing import Any
 
 from heldout.regression.fit import Fit
-from heldout.regression.reading import complete_rows, repeated, uses_in_all
+from heldout.regression.formula.evaluation import Evaluator
+from heldout.regression.formula.gaps import Gaps
+from heldout.regression.reading import column_of_counts, complete_rows, repeated, uses_in_all
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
 from heldout.regression.specification import Specification, formulas_in
@@ -139,18 +141,24 @@ def learn_all(
         with naming(text):
             formulas += formulas_in(text, ["."])
     table = read_table(data, uses_in_all(formulas, sigma, counts), **hints)
-    everything, columns = Rows.of(table), [counts] * isinstance(counts, str)
+    everything = Rows.of(table)
+    gaps: Gaps = {}
+    if isinstance(counts, str):
+        gaps[counts] = everything.column(counts).isna().to_numpy()
     # No dot stands for the counts.
-    names = [name for name in everything.names if name not in columns]
+    names = [name for name in everything.names if name not in gaps]
     for text, family, link in models:
         with naming(text):
             specifications.append(Specification.of(text, everything, names, family, link, sigma))
-            # An unknown column is refused here, where its formula can be named.
-            columns += (own := specifications[-1].columns(everything))
-            everything.complete(own)
-    rows, findings = complete_rows(table, columns, remark)
-    rows = rows if counts is None else repeated(rows, counts)
+            specifications[-1].check_sides(everything)
+            for name, lost in specifications[-1].gaps(Evaluator(everything, {})).items():
+                gaps[name] = lost | gaps.get(name, False)
+    rows, findings = complete_rows(table, gaps, remark)
+    if counts is not None:
+        rows = repeated(rows, counts)
+        table.attrs["counts"] = counts if isinstance(counts, str) else column_of_counts(rows, gaps)
     for specification in specifications:
         with naming(specification.text):
             regressions.append(Regression.learn(specification, rows, findings, shrinkage=shrinkage))
+            specification.check_trials(regressions[-1].response, rows)
     return regressions

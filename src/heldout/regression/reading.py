@@ -1,7 +1,8 @@
 """Reading a table as some formulas need it, and choosing its rows."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -11,14 +12,17 @@ import pandas as pd
 from heldout.families.family import is_count
 from heldout.labels.observations import Observations
 from heldout.labels.options import per_observation
+from heldout.regression.formula.evaluation import AS_FACTOR, AS_ORDERED
+from heldout.regression.formula.gaps import Gaps
 from heldout.regression.formula.parsing import Formula, function_of
 from heldout.results.finding import Finding
+from heldout.sources.tables.new_rows import quantity_in
 from heldout.sources.tables.request import Use, Uses, use_of
 from heldout.sources.tables.rows import Rows, lookalikes
 from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
 
-_OF_LABELS = ("factor", "as.factor", "C", "ordered", "interaction", "relevel")
+_OF_LABELS = (*AS_FACTOR, *AS_ORDERED, "as.character", "interaction", "relevel")
 _MOST_COUNTED = 2_000_000
 
 
@@ -33,15 +37,14 @@ def uses_in_all(formulas: Iterable[Formula], *options: Any) -> Uses:
 
 
 def uses_like(fitted: Rows, columns: list[str], formulas: Iterable[Formula]) -> Uses:
-    """Return the uses that give new rows text and dates where the fitted rows had them."""
+    """Return how to read these columns of a new table, so that they match the fitted ones."""
     uses, own = {}, uses_in_all(formulas)
-    for column in map(fitted.column, columns):
-        if isinstance(column.iloc[0], str):
-            uses[column.name] = Use.TEXT
-        elif column.dtype.kind == "M":
-            uses[column.name] = Use.QUANTITY
+    for name in columns:
+        column, use = fitted.column(name), own.get(name) or Use.QUANTITY
+        if quantity_in(column) in ("dates", "durations"):
+            uses[name] = use | Use.QUANTITY
         else:
-            uses[column.name] = own.get(column.name) or Use.QUANTITY
+            uses[name] = use if column.infer_objects().dtype.kind in "biuf" else Use.TEXT
     return uses
 
 
@@ -59,28 +62,41 @@ def repeated(rows: Rows, counts: Any) -> Rows:
     if not 0 < values.sum() <= _MOST_COUNTED:
         raise InputError(
             f"The counts add up to {values.sum():,.0f}, and from 1 to {_MOST_COUNTED:,} "
-            "observations can be fitted. For larger totals, fit a poisson model to the counts, or "
+            "observations can be used. For larger totals, fit a poisson model to the counts, or "
             "a binomial one."
         )
     return Rows(rows.table, np.repeat(rows.used, values.astype(np.intp)), repeats=True)
 
 
-def complete_rows(
-    table: pd.DataFrame, columns: list[str], remark: str
-) -> tuple[Rows, tuple[Finding, ...]]:
-    """Return the rows with a value in all of the columns, and a finding if that leaves some out."""
-    everything = Rows.of(table)
-    rows = everything.complete(columns)
-    if len(rows) == len(table):
+def column_of_counts(rows: Rows, others: Collection[str]) -> str | None:
+    """Name the column that says how often each of these rows is repeated, apart from `others`.
+
+    It finds the column behind counts=table["n"]. Equal counts would match any constant column, so
+    they name none.
+    """
+    used, counts = np.unique(rows.used, return_counts=True)
+    for name in rows.names if len(np.unique(counts)) > 1 else ():
+        # A column that the formula does not use may be unreadable.
+        with suppress(InputError):
+            column = Rows(rows.table, used).column(name)
+            if name not in others and quantity_in(column) and np.array_equal(column, counts):
+                return name
+    return None
+
+
+def complete_rows(table: pd.DataFrame, gaps: Gaps, remark: str) -> tuple[Rows, tuple[Finding, ...]]:
+    """Return the rows that have none of the `gaps`, and a finding if that leaves some out."""
+    lost = np.any([np.zeros(len(table), dtype=bool), *gaps.values()], axis=0)
+    rows, dropped = Rows(table, np.flatnonzero(~lost)), np.flatnonzero(lost)
+    if not lost.any():
         return rows, ()
-    gaps = listing([repr(name) for name in dict.fromkeys(columns) if table[name].isna().any()])
+    names = listing([repr(name) for name, missing in gaps.items() if missing.any()])
     if len(rows) == 0:
-        raise InputError(f"Every row of {rows.origin} lacks a value in {gaps}. Use other columns.")
-    dropped = np.setdiff1d(everything.used, rows.used)
+        raise InputError(f"Every row of {rows.origin} lacks a value in {names}. Use other columns.")
     places = listing((dropped[:8] + 1).tolist(), total=len(dropped))
     message = (
-        f"Left out {counted(len(dropped), 'row')} of {len(table):,} with a missing value in {gaps} "
-        f"(counting from 1: {places}). {remark}"
+        f"Left out {counted(len(dropped), 'row')} of {len(table):,} with a missing value in "
+        f"{names} (counting from 1: {places}). {remark}"
     )
     return rows, (Finding("dropped_rows", message),)
 

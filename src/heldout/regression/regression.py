@@ -15,6 +15,7 @@ from heldout.regression.checks import check_effects, check_estimable
 from heldout.regression.default_priors import learn_priors
 from heldout.regression.formula.design import FormulaDesign
 from heldout.regression.formula.evaluation import Evaluator
+from heldout.regression.formula.gaps import Gaps
 from heldout.regression.formula.parsing import Expression
 from heldout.regression.formula.response import Response
 from heldout.regression.likelihood import Data, Independent
@@ -27,7 +28,9 @@ from heldout.regression.reading import similar_levels, uses_like
 from heldout.regression.specification import Specification, is_positive
 from heldout.regression.terms import ETA, LinearPredictor
 from heldout.results.finding import Finding
+from heldout.sources.tables.new_rows import in_terms_of
 from heldout.sources.tables.read import read_table
+from heldout.sources.tables.request import Use
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
@@ -216,25 +219,47 @@ class Regression:
         return replace(self, prior_sd=prior_sd, priors=named)
 
     def columns(self, *, response: bool = True) -> list[str]:
-        """Return the columns that a row needs. Trials are read from those of the response."""
-        response = response or self.response.failures is not None
-        return self.specification.columns(self.rows, response=response)
+        """Return the columns in use. Without the `response`, those that give its trials remain."""
+        if response or self.response.failures is None:
+            return self.specification.columns(self.rows, response=response)
+        known = [name for name in self.columns() if name not in self.response.unknown]
+        return list(dict.fromkeys([*known, *self.specification.columns(self.rows, response=False)]))
+
+    def gaps(self, rows: Rows, *, observed: bool) -> Gaps:
+        """Mark, for each column in use, the new rows that are lost because its value is missing."""
+        learnt = {key: value for design in self.designs for key, value in design.learnt.items()}
+        gaps = self.specification.gaps(Evaluator(rows, learnt), response=observed)
+        for name in set(self.columns(response=observed)) - gaps.keys():
+            gaps[name] = rows.column(name).isna().to_numpy()
+        return gaps
 
     def read(
-        self, source: Any, *, observed: bool, sheet: str | None, ignored: Collection[str] = ()
+        self,
+        source: Any,
+        *,
+        observed: bool,
+        sheet: str | None = None,
+        ignored: Collection[str] = (),
     ) -> pd.DataFrame:
-        """Read a table of new rows. They need a response only if they are to be `observed`."""
+        """Read new rows, and give their labels the types and spellings of the fitted ones.
+
+        They need a response only if they are to be `observed`.
+        """
         formulas = self.specification.formulas.values()
         needed = [name for name in self.columns(response=observed) if name not in ignored]
         uses = uses_like(self.rows, needed, formulas)
-        return read_table(source, uses, sheet=sheet, keep_totals=not observed)
+        counts = {name: Use.QUANTITY} if (name := self.rows.counts_column) and observed else {}
+        table = read_table(source, {**uses, **counts}, sheet=sheet, keep_totals=not observed)
+        if not observed:
+            self.response.require_trials(Rows.of(table))
+        return in_terms_of(self.rows, table, uses)
 
     def predictors_of(self, rows: Rows, *, observed: bool = False) -> Data:
         """Return other rows without their response. Groups that were not fitted come last."""
-        for column in map(rows.column, self.columns(response=False)):
-            if (missing := column.isna().to_numpy()).any():
-                rule = f"Column {column.name!r} needs a value in every row"
-                rows.refuse(missing, rule, column.to_numpy(), "Fill or drop those rows.")
+        for name, lost in self.gaps(rows, observed=False).items():
+            if lost.any():
+                rule = f"Column {name!r} needs a value in every row"
+                rows.refuse(lost, rule, rows.values(name), "Fill or drop those rows.")
         evaluator = Evaluator(rows, self.predictors[ETA].design.learnt)
         given = _given_parameters(self.specification, self.response, evaluator, observed=observed)
         matrices = {name: one.matrix(rows) for name, one in self.predictors.items()}
@@ -273,7 +298,7 @@ def _given_parameters(
     """Return the family's parameters that the table or the user fixes, with a value per row."""
     family, sigma, rows, given = specification.family, specification.sigma, evaluator.rows, {}
     if "trials" in family.given:
-        given["trials"] = response.trials(evaluator)
+        given["trials"] = response.trials(evaluator, observed=observed)
     if response.status is not None:
         given["event"] = response.status.events(evaluator) if observed else np.ones(len(rows))
     if isinstance(sigma, str):

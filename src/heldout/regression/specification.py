@@ -1,7 +1,8 @@
 """What a user asks for, parsed and checked, before any rows are chosen."""
 
+import ast
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,8 +10,11 @@ from typing import Any
 from heldout.families import family_named
 from heldout.families.family import Family
 from heldout.regression.formula.design import columns_of
+from heldout.regression.formula.evaluation import Evaluator
+from heldout.regression.formula.gaps import Gaps, gaps_in
 from heldout.regression.formula.outcomes import survival_parts
-from heldout.regression.formula.parsing import Formula, parse
+from heldout.regression.formula.parsing import Expression, Formula, function_of, parse
+from heldout.regression.formula.response import Response
 from heldout.regression.formula.syntax import split_formulas
 from heldout.regression.terms import ETA
 from heldout.sources.tables.rows import Rows
@@ -33,7 +37,8 @@ class Specification:
     ) -> "Specification":
         """A dot in the text stands for the columns in `dotted`, less those of the response."""
         main, *others = formulas_in(text, dotted)
-        chosen = family_named(family, link, censored=survival_parts(main.response) is not None)
+        _, event = survival_parts(main.response) or (None, None)
+        chosen = family_named(family, link, censored=event is not None)
         if sigma is not None and not chosen.residual_sd:
             raise InputError(f"The {family} family has no sigma to fix. Leave sigma out.")
         if not (sigma is None or isinstance(sigma, str) or is_positive(sigma)):
@@ -42,16 +47,48 @@ class Specification:
         for formula in others:
             _check_parameter(name := formula.response.label, chosen, formulas, sigma)
             formulas[name] = formula
-        _check_sides(formulas, rows)
         _check_family(main, chosen)
         return cls(text, formulas, chosen, sigma, tuple(dotted))
 
+    @property
+    def predictors(self) -> tuple[Expression, ...]:
+        """These are the expressions on the right of every formula."""
+        return tuple(one for formula in self.formulas.values() for one in formula.predictors)
+
     def columns(self, rows: Rows, *, response: bool = True) -> list[str]:
-        """Return the columns in which a row needs a value."""
-        needed = [self.formulas[ETA].response] if response else []
-        needed += [one for formula in self.formulas.values() for one in formula.predictors]
-        names = columns_of(tuple(needed), rows)
-        return [*names, self.sigma] if isinstance(self.sigma, str) else names
+        """Return the columns in use."""
+        return columns_of(self._expressions(response), rows)
+
+    def gaps(self, evaluator: Evaluator, *, response: bool = True) -> Gaps:
+        """Mark, for each column in use, the rows that are lost because its value is missing."""
+        return gaps_in(self._expressions(response), evaluator)
+
+    def check_sides(self, rows: Rows) -> None:
+        """Refuse predictors that hold all of the response's columns, or any of a survival time."""
+        response = self.formulas[ETA].response
+        own = columns_of((response,), rows)
+        shared = [name for name in own if name in columns_of(self.predictors, rows)]
+        # A response of several columns, such as log(after/before), may share some with its terms.
+        is_whole = len(shared) == len(own) and function_of(response.tree) != "cbind"
+        if shared and (is_whole or survival_parts(response) is not None):
+            raise _on_both_sides(shared[0])
+
+    def check_trials(self, response: Response, rows: Rows) -> None:
+        """Refuse the successes or failures of cbind() as a predictor. The trials may be one."""
+        if response.failures is None:
+            return
+        parts = (response.inner, response.failures)
+        outcomes = response.unknown or columns_of(parts, rows)
+        total = sorted(ast.dump(part.tree) for part in parts)
+        for predictor in self.predictors:
+            for name in _names_outside_sum(predictor.tree, total):
+                if name in outcomes:
+                    raise _on_both_sides(name)
+
+    def _expressions(self, response: bool) -> tuple[Expression, ...]:
+        left = [self.formulas[ETA].response] if response else []
+        sigma = [Expression.of_column(self.sigma)] if isinstance(self.sigma, str) else []
+        return (*left, *self.predictors, *sigma)
 
 
 def formulas_in(text: str, columns: Sequence[str]) -> list[Formula]:
@@ -80,17 +117,23 @@ def _check_parameter(name: str, family: Family, known: Mapping[str, Formula], si
         raise InputError("sigma is both fixed and given a formula. Leave one of them out.")
 
 
-def _check_sides(formulas: Mapping[str, Formula], rows: Rows) -> None:
-    response = formulas[ETA].response
-    predictors = tuple(one for formula in formulas.values() for one in formula.predictors)
-    own = columns_of((response,), rows)
-    # A response of several columns, such as log(after/before), may share some with its terms.
-    if len(own) == 1 or survival_parts(response) is not None:
-        for name in set(own).intersection(columns_of(predictors, rows)):
-            raise InputError(
-                f"Column {name!r} is on both sides of the ~, so each response would help to "
-                "predict itself. Take it off the right side."
-            )
+def _names_outside_sum(node: ast.AST, summands: list[str]) -> Iterator[str]:
+    """Yield the names in a tree, but not those within the sum of these two dumped trees."""
+    match node:
+        case ast.Name(name):
+            yield name
+        case ast.BinOp(left, ast.Add(), right) if sorted(map(ast.dump, (left, right))) == summands:
+            pass
+        case _:
+            for part in ast.iter_child_nodes(node):
+                yield from _names_outside_sum(part, summands)
+
+
+def _on_both_sides(column: str) -> InputError:
+    return InputError(
+        f"Column {column!r} is on both sides of the ~, so each response would help to predict "
+        "itself. Take it off the right side."
+    )
 
 
 def _check_family(main: Formula, family: Family) -> None:

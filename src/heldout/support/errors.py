@@ -20,12 +20,16 @@ class HeldoutWarning(UserWarning):
     """This is issued once per call for a result that is not reliable."""
 
 
-def warn(message: str) -> None:
-    """Issue a HeldoutWarning, attributed to the first line outside this package."""
+class NewGroupsWarning(UserWarning):
+    """This says how many groups of the rows to be predicted were not among the fitted ones."""
+
+
+def warn(message: str, category: type[Warning] = HeldoutWarning) -> None:
+    """Issue a warning, attributed to the first line outside this package."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("heldout."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(plain(message), HeldoutWarning, stacklevel=level)
+    warnings.warn(plain(message), category, stacklevel=level)
 
 
 @contextmanager

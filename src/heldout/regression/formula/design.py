@@ -11,7 +11,7 @@ from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.regression.formula.aliases import Aliases
 from heldout.regression.formula.coding import ColumnBlock, coded, without_overlap
 from heldout.regression.formula.evaluation import Evaluator
-from heldout.regression.formula.factors import combinations_of, level_name
+from heldout.regression.formula.factors import combinations_of, joined_names, level_name
 from heldout.regression.formula.functions import CONSTANTS
 from heldout.regression.formula.parsing import (
     MOST_COEFFICIENTS,
@@ -42,13 +42,11 @@ class GroupingFactor:
 
     @property
     def names(self) -> list[str]:
-        return [":".join(map(level_name, level)) for level in self.levels]
+        """Name each group. Those of a:b have the two labels, joined by a colon."""
+        return joined_names([tuple(map(level_name, level)) for level in self.levels], ":", {})
 
     def codes_in(self, fitted: "GroupingFactor") -> Indices:
-        """Number each row's group as `fitted` does, and other groups after those.
-
-        Labels are matched as text, since one file may give 7 and another "7" or 7.0.
-        """
+        """Number each row's group as `fitted` does, and new groups after those."""
         numbers = {tuple(map(level_name, level)): code for code, level in enumerate(fitted.levels)}
         unseen = itertools.count(len(fitted.levels))
         found = [numbers.get(tuple(map(level_name, level))) for level in self.levels]

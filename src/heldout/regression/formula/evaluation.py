@@ -12,6 +12,8 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from heldout.core.types import Array, Floats
+from heldout.labels.alphabet import alphabetical, casefolded
+from heldout.labels.identity import name_of
 from heldout.regression.formula.arguments import matched
 from heldout.regression.formula.bases import b_splines, natural_splines, polynomials
 from heldout.regression.formula.factors import (
@@ -22,6 +24,7 @@ from heldout.regression.formula.factors import (
     interaction,
     intervals,
     level_name,
+    places_among,
     relabelled,
 )
 from heldout.regression.formula.functions import CONSTANTS, ROW_BY_ROW, SUMMARIES, Scaling, sequence
@@ -62,6 +65,8 @@ _LEARNERS: dict[str, Callable[..., Callable[..., Any]]] = {
     "poly": polynomials,
     "scale": Scaling.learn,
 }
+AS_FACTOR = ("C", "as.factor", "as_factor", "droplevels", "factor")
+AS_ORDERED = ("as.ordered", "ordered")
 _TEXT = ("string", "mixed", "mixed-integer")
 _BINOMIAL = "For successes out of trials, the response is cbind(successes, failures)."
 _SMOOTH = "A smooth is a term of its own, of one variable, as in y ~ s(x) + s(z)."
@@ -80,34 +85,44 @@ class Evaluator:
 
     def __init__(self, rows: Rows, learnt: dict[str, Any]) -> None:
         self.rows, self.learnt = rows, learnt
+        # A fit in saved format 1 keeps the order of text that its draws were made under.
+        in_format_1 = rows.table.attrs.get("level_order") == "casefolded"
+        self._categories = partial(categories, order=casefolded if in_format_1 else alphabetical)
+        self._compared_with_text = partial(
+            compared_with_text, order=str if in_format_1 else alphabetical
+        )
 
     def variable(self, expression: Expression) -> Floats | pd.Categorical:
         """Return finite numbers, as (rows,) or (rows, k), or else a factor."""
-        value = self._checked(expression)
+        value = self.per_row(expression)
         if self._is_category(value):
             if isinstance(value, pd.Series) and looks_measured(value):
                 raise InputError(
                     f"Column {value.name!r} of {self.rows.origin} holds text such as "
                     f"{value.iloc[0]!r}, so each of its {value.nunique():,} values would be a "
-                    "category. For a quantity or a date, give plain numbers with no unit; for "
-                    f"labels, write factor({value.name})."
+                    "category. For a quantity or a date, give plain numbers with no unit, or "
+                    f"for a duration h:mm:ss; for labels, write factor({value.name})."
                 )
             return self.categories(expression)
         return self._finite(expression, value)
 
     def numbers(self, expression: Expression) -> Floats:
         """Return one finite number a row."""
-        values = self._finite(expression, self._checked(expression))
+        values = self._finite(expression, self.per_row(expression))
         if values.ndim != 1:
             raise InputError(f"{expression.label} must be one number a row.")
         return values
 
     def categories(self, expression: Expression) -> pd.Categorical:
-        values = self._checked(expression)
+        values = self.per_row(expression)
         try:
-            return categories(values)
+            return self._categories(values)
         except ValueError as error:
             raise InputError(f"{expression.label} cannot be a factor: {error}.") from None
+
+    def codes(self, node: ast.expr) -> dict[str, Any]:
+        """Return the code of each label, if this is a labelled variable of Stata or SPSS."""
+        return self.rows.codes(node.id) if isinstance(node, ast.Name) else {}
 
     def value(self, node: ast.expr) -> Any:
         match node:
@@ -135,7 +150,6 @@ class Evaluator:
         key, name = ast.dump(node), function_of(node)
         if key not in self.learnt:
             function = (SUMMARIES | _LEARNERS)[name]
-            # No row lacks a value, so na.rm concerns only what the formula leaves undefined.
             skips = [self.value(k.value) for k in node.keywords if k.arg == "na.rm"]
             others = [keyword for keyword in node.keywords if keyword.arg != "na.rm"]
             dots, named = matched(function, ast.Call(node.func, node.args, others))
@@ -154,7 +168,8 @@ class Evaluator:
             self.learnt[key] = function(*columns, **options)
         return self.learnt[key]
 
-    def _checked(self, expression: Expression) -> Any:
+    def per_row(self, expression: Expression) -> Any:
+        """Return an expression's value in each row, of whatever type, and perhaps undefined."""
         try:
             with np.errstate(all="ignore"):
                 value = self.value(expression.tree)
@@ -182,6 +197,9 @@ class Evaluator:
             return True
         if not isinstance(column, pd.Series):
             return np.asarray(column).dtype.kind in "bOU"
+        column = column.dropna()
+        if column.empty:
+            return False
         if (kind := column.infer_objects().dtype.kind) in "biufcmM":
             return bool(kind == "b")
         numeric = looks_numeric(column)
@@ -203,6 +221,8 @@ class Evaluator:
         return value if isinstance(value, bool) else self._as_number(value)
 
     def _as_number(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            value = np.where(pd.isna(value), np.nan, value)
         if isinstance(value, pd.Categorical):
             value = pd.Series(value)
             if self._is_text(value) and not looks_numeric(value).all():
@@ -222,12 +242,19 @@ class Evaluator:
             flipped = relation if of_equality else lambda a, b: relation(b, a)
             return self._compare(node, flipped, right, left)
         if isinstance(right, str):
+            right = self._as_labels(left, right).item()
             if of_equality:
-                occurs = compared_with_text(operator.eq, left, right).any()
+                occurs = (self._compared_with_text(operator.eq, left, right) == 1).any()
                 self._require(node, right, occurs)
-            return compared_with_text(relation, left, right)
-        if of_equality and self._is_text(left) and self._is_text(right):
-            return relation(as_text(left), as_text(right))
+            elif isinstance(left, pd.Categorical):
+                # New rows may lack the level that they are compared with.
+                fitted = self.learnt.setdefault(f"{ast.dump(node)} levels", left.categories)
+                left = left.set_categories(fitted) if left.categories.isin(fitted).all() else left
+            return self._compared_with_text(relation, left, right)
+        are_coded = self._codes_of(left) and self._codes_of(right)
+        if of_equality and self._is_text(left) and self._is_text(right) and not are_coded:
+            left, right = as_text(left), as_text(right)
+            return logical(relation(left, right), pd.isna(left) | pd.isna(right))
         return compared(relation, self._as_number(left), self._as_number(right))
 
     def _among(self, node: ast.Compare, values: Any, choices: Array) -> Array:
@@ -249,12 +276,14 @@ class Evaluator:
             columns = map(self._number, _columns(*matched(_LEARNERS[name], node)))
             return self.learn(node)(*(x for x in columns if x.ndim))
         of_any_values: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(("factor", "as.factor", "C"), partial(self._factor, node)),
+            **dict.fromkeys(AS_FACTOR, partial(self._factor, node)),
+            **dict.fromkeys(AS_ORDERED, partial(self._factor, node, ordered=True)),
             "I": lambda x: x,
+            "as.character": self._as_character,
             "c": combined,
             "ifelse": self._choose,
-            "interaction": interaction,
-            "ordered": partial(self._factor, node, ordered=True),
+            "interaction": partial(self._interaction, node),
+            "is.na": lambda x: np.asarray(pd.isna(x)),
             "relevel": partial(self._relevel, node),
         }
         if function := ROW_BY_ROW.get(name) or of_any_values.get(name):
@@ -270,10 +299,12 @@ class Evaluator:
 
     def _choose(self, test: Any, yes: Any, no: Any) -> Any:
         test = self._as_number(test)
-        if self._is_text(yes) or self._is_text(no):
-            if np.isnan(test).any():
-                raise ValueError("its test is undefined for some rows")
-            return np.where(test, as_text(yes), as_text(no))
+        # Beside a number, a labelled variable of Stata or SPSS gives its codes.
+        texts = [value for value in (yes, no) if self._is_text(value)]
+        if len(texts) == 2 or (texts and not self._codes_of(texts[0])):
+            labels = np.where(test, as_text(yes), as_text(no)).astype(object)
+            labels[np.isnan(test)] = None
+            return labels
         chosen = np.where(test, self._as_number(yes), self._as_number(no))
         if all(infer_dtype(np.ravel(value)) == "boolean" for value in (yes, no)):
             chosen = chosen.astype(bool)
@@ -288,19 +319,52 @@ class Evaluator:
         *,
         ordered: bool | None = None,
     ) -> pd.Categorical:
+        levels = None if levels is None else self._as_labels(x, levels)
         if labels is None:
-            return categories(x, levels, ordered=ordered)
+            return self._categories(x, levels, ordered=ordered)
         if levels is None:
             # New rows may lack some levels, and the others must keep their labels.
-            levels = self.learnt.setdefault(ast.dump(node), categories(x).categories)
-        return relabelled(categories(x, levels, ordered=ordered), levels, labels)
+            levels = self.learnt.setdefault(ast.dump(node), self._categories(x).categories)
+        return relabelled(self._categories(x, levels, ordered=ordered), levels, labels)
 
     def _relevel(self, node: ast.Call, x: Any, ref: Any) -> pd.Categorical:
-        factor, first = categories(x), level_name(ref)
-        self._require(node, first, first in as_text(factor.categories))
-        return factor.reorder_categories(
-            sorted(factor.categories, key=lambda level: level_name(level) != first)
-        )
+        factor, first = self._categories(x), level_name(ref)
+        # In relevel(factor(x), ref = 2), the 2 may be a code of the labelled variable x.
+        for part in ast.walk(node):
+            if isinstance(part, ast.Name) and self.codes(part):
+                first = self._as_labels(self.value(part), ref).item()
+        (place,) = places_among(as_text(factor.categories).tolist(), [first])
+        self._require(node, first, place >= 0)
+        others_last = np.argsort(np.arange(len(factor.categories)) != place, kind="stable")
+        return factor.reorder_categories(factor.categories[others_last])
+
+    def _interaction(
+        self, node: ast.Call, *parts: Any, drop: bool = True, sep: str = "."
+    ) -> pd.Categorical:
+        """Keep only the combinations that occur, whatever `drop` says."""
+        named = self.learnt.setdefault(ast.dump(node), {})
+        return interaction([self._categories(part) for part in parts], str(sep), named)
+
+    def _as_character(self, x: Any) -> Array:
+        """As in R, a labelled variable of Stata or SPSS gives its codes."""
+        codes = self._codes_of(x)
+        return as_text(x, lambda label: name_of(codes.get(label, label)))
+
+    def _codes_of(self, value: Any) -> dict[str, Any]:
+        return self.rows.codes(value.name) if isinstance(value, pd.Series) else {}
+
+    def _as_labels(self, column: Any, stated: Any) -> Array:
+        """Where a formula gives the codes of a labelled variable, put their labels in their place.
+
+        Text that is itself one of the labels is taken as that label.
+        """
+        codes = self._codes_of(column)
+        label_of = {name_of(code): label for label, code in codes.items()}
+
+        def label(one: Any) -> str:
+            return one if one in codes else label_of.get(name_of(one), level_name(one))
+
+        return as_text(stated, label)
 
 
 def _columns(dots: list[ast.expr], named: dict[str, ast.expr]) -> list[ast.expr]:

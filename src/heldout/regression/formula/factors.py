@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -11,10 +12,15 @@ import numpy as np
 import pandas as pd
 
 from heldout.core.types import Array, Floats, Indices
+from heldout.labels.alphabet import alphabetical
+from heldout.labels.identity import cleaned, duration_in, name_of
 from heldout.regression.formula.bases import whole
 from heldout.regression.formula.functions import CONSTANTS
-from heldout.regression.formula.logic import compared
+from heldout.regression.formula.logic import compared, logical
 from heldout.support.wording import listing
+
+TextOrder = Callable[[str], Any]
+"""This is a key that sorts text."""
 
 
 def level_name(level: object) -> str:
@@ -22,17 +28,31 @@ def level_name(level: object) -> str:
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
 
 
-def as_text(values: Any) -> Array:
+def as_text(values: Any, name: Callable[[Any], str] = level_name) -> Array:
+    """Return each value's name, or None where it is missing."""
     if np.ndim(values) == 0:
-        return np.asarray(level_name(values))
+        return np.asarray(name(values))
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
-    if (codes < 0).any():
-        raise ValueError("it is undefined for some rows")
-    return np.array([level_name(level) for level in distinct])[codes]
+    return np.array([*map(name, distinct), *[None] * bool((codes < 0).any())])[codes]
 
 
-def categories(x: Any, levels: Any = None, *, ordered: bool | None = None) -> pd.Categorical:
-    """Make a factor of the levels that occur, in the given order or else in R's."""
+def places_among(stated: Sequence[str], levels: Iterable[object]) -> list[int]:
+    """Return each level's position among the names that are `stated`, or -1 if it is not there.
+
+    Another spelling will do, such as '2024-01-31' for a datetime.
+    """
+    places = {name_of(name): at for at, name in enumerate(stated)}
+    as_written = {name: at for at, name in enumerate(stated)}
+    return [as_written.get(level_name(one), places.get(name_of(one), -1)) for one in levels]
+
+
+def categories(
+    x: Any, levels: Any = None, *, ordered: bool | None = None, order: TextOrder = alphabetical
+) -> pd.Categorical:
+    """Make a factor of the levels that occur.
+
+    They are in the order of `levels`, or else of a factor's own levels, or else ascending.
+    """
     if np.ndim(x) != 1:
         raise ValueError("it has several values a row")
     factor = pd.Categorical(x, ordered=ordered).remove_unused_categories()
@@ -40,14 +60,14 @@ def categories(x: Any, levels: Any = None, *, ordered: bool | None = None) -> pd
     if (factor.codes < 0).any():
         raise ValueError("it is undefined for some rows")
     if levels is not None:
-        places = {label: place for place, label in enumerate(as_text(np.atleast_1d(levels)))}
-        if absent := [repr(level) for level in found if level_name(level) not in places]:
+        places = places_among(as_text(np.atleast_1d(levels)).tolist(), found)
+        if absent := [repr(level) for level, at in zip(found, places, strict=True) if at < 0]:
             raise ValueError(f"its levels lack {listing(absent)}")
-        return factor.reorder_categories(sorted(found, key=lambda level: places[level_name(level)]))
+        return factor.reorder_categories(factor.categories[np.argsort(places, kind="stable")])
     if isinstance(getattr(x, "dtype", None), pd.CategoricalDtype):
         return factor
     if all(isinstance(level, str) for level in found):
-        return factor.reorder_categories(sorted(found, key=lambda s: (s.casefold(), s.swapcase())))
+        return factor.reorder_categories(sorted(found, key=order))
     return factor
 
 
@@ -58,8 +78,7 @@ def relabelled(factor: pd.Categorical, levels: Any, labels: Any) -> pd.Categoric
         labels = [f"{labels[0]}{place + 1}" for place in range(len(levels))]
     if len(labels) != len(levels):
         raise ValueError(f"it has {len(labels)} labels for the levels {listing(levels)}")
-    label_of = dict(zip(levels, labels, strict=True))
-    renamed = np.array([label_of[level_name(level)] for level in factor.categories])[factor.codes]
+    renamed = np.array(labels)[places_among(levels, factor.categories)][factor.codes]
     return pd.Categorical(renamed, list(dict.fromkeys(labels)), ordered=factor.ordered)
 
 
@@ -70,12 +89,33 @@ def combined(*values: Any) -> Array:
     return np.concatenate([as_text(part) for part in parts] if has_text else parts)
 
 
-def interaction(*parts: Any, drop: bool = True, sep: str = ".") -> pd.Categorical:
-    """Keep the combinations that occur, whatever `drop` says. The first part varies fastest."""
-    factors = [categories(part) for part in parts]
+def interaction(
+    factors: list[pd.Categorical], separator: str, named: dict[tuple[str, ...], str]
+) -> pd.Categorical:
+    """Make a factor of the combinations that occur, with the first factor varying fastest.
+
+    `named` is as for `joined_names`.
+    """
     first, codes = combinations_of(factors[::-1])
-    labels = map(str(sep).join, zip(*(as_text(factor[first]) for factor in factors), strict=True))
-    return pd.Categorical.from_codes(codes, list(labels))
+    cells = list(zip(*(as_text(factor[first]).tolist() for factor in factors), strict=True))
+    return pd.Categorical.from_codes(codes, joined_names(cells, separator, named))
+
+
+def joined_names(
+    cells: list[tuple[str, ...]], separator: str, named: dict[tuple[str, ...], str]
+) -> list[str]:
+    """Name distinct combinations of labels, as "a:b". Quote the parts where two names would clash.
+
+    `named` holds the names that were given to earlier rows, which new rows must keep clear of.
+
+    >>> joined_names([("1", "1:1"), ("1:1", "1"), ("2", "1:1")], ":", {})
+    ["'1':'1:1'", "'1:1':'1'", '2:1:1']
+    """
+    taken = Counter(map(separator.join, {*cells, *named}))
+    for cell in cells:
+        plain = separator.join(cell)
+        named.setdefault(cell, plain if taken[plain] == 1 else separator.join(map(repr, cell)))
+    return [named[cell] for cell in cells]
 
 
 def combinations_of(factors: list[pd.Categorical]) -> tuple[Indices, Indices]:
@@ -136,23 +176,34 @@ def _spans(breaks: Floats, least_digits: int, right: bool, include_lowest: bool)
     return labels
 
 
-def compared_with_text(relation: Callable[[Any, Any], Any], values: Any, text: str) -> Array:
-    """The text is read as whatever the values are: a number, a date, a logical or a label."""
+def compared_with_text(
+    relation: Callable[[Any, Any], Any], values: Any, text: str, order: TextOrder
+) -> Array:
+    """Compare values with a text, read as what they are: a number, a date, a logical or a label."""
     column = pd.Series(values).infer_objects()
-    if isinstance(column.dtype, pd.CategoricalDtype) and relation not in (operator.eq, operator.ne):
-        levels = as_text(column.cat.categories).tolist()
-        if not column.cat.ordered or text not in levels:
+    missing, of_equality = column.isna().to_numpy(), relation in (operator.eq, operator.ne)
+    if isinstance(column.dtype, pd.CategoricalDtype) and not of_equality:
+        (place,) = places_among(as_text(column.cat.categories).tolist(), [text])
+        if not column.cat.ordered or place < 0:
             raise ValueError(f"< and > need an ordered factor that has the level {text!r}")
-        return relation(column.cat.codes.to_numpy(), levels.index(text))
+        return logical(relation(column.cat.codes.to_numpy(), place), missing)
     if column.dtype.kind == "M":
         # pandas would take the month first in 01/02/2024, and the day first in 13/02/2024.
         if re.match(r"\s*\d\d?[-/. ]+\d", text):
             raise ValueError(f"write the date {text!r} year first, as in '2024-01-31'")
-        return relation(column, pd.Timestamp(text, tz=column.dt.tz)).to_numpy()
+        moment = pd.Timestamp(text, tz=column.dt.tz)
+        return logical(relation(column, moment).to_numpy(bool, na_value=False), missing)
+    if column.dtype.kind == "m" and (duration := duration_in(text)) is not None:
+        return logical(relation(column, duration).to_numpy(bool, na_value=False), missing)
     if column.dtype.kind in "biuf":
         try:
             number = float(CONSTANTS.get(text, text))
         except ValueError:
             raise ValueError(f"{text!r} is compared with numbers") from None
-        return compared(relation, column.to_numpy(dtype=np.float64), number)
-    return relation(as_text(column), text)
+        return compared(relation, column.to_numpy(np.float64, na_value=np.nan), number)
+    codes, labels = pd.factorize(as_text(column))
+    if of_equality:
+        outcomes = [relation(label in (text, cleaned(text)), True) for label in labels]
+    else:
+        outcomes = [relation(order(label), order(text)) for label in labels]
+    return logical(np.array([*outcomes, False])[codes], missing)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from heldout.core.types import Floats
+from heldout.regression.formula.logic import logical
 
 CONSTANTS = {"pi": math.pi, "Inf": math.inf} | {
     name: name[0] == "T" for name in ("TRUE", "FALSE", "T", "F", "True", "False")
 }
-_AS_IN_NUMPY = "abs cos exp expm1 floor log10 log1p log2 sign sin sqrt tan trunc"
+_AS_IN_NUMPY = "abs cos exp expm1 floor log10 log1p log2 sign sin sqrt tan tanh trunc"
 _LONGEST_SEQUENCE = 10_000
 
 
@@ -31,6 +32,10 @@ def _log(x: Floats, base: float = math.e) -> Floats:
 
 def _logit(p: Floats) -> Floats:
     return np.log(p / (1 - p))
+
+
+def _logistic(q: Floats, location: float = 0, scale: float = 1) -> Floats:
+    return np.exp(-np.logaddexp(0, (location - q) / scale))
 
 
 def _round(x: Floats, digits: float = 0) -> Floats:
@@ -63,12 +68,15 @@ def sequence(
 
 ROW_BY_ROW: dict[str, Callable[..., Any]] = {
     **{name: _of_one(getattr(np, name)) for name in _AS_IN_NUMPY.split()},
+    "as.double": lambda x: x,
     "as.integer": _of_one(np.trunc),
+    "as.logical": lambda x: logical(x != 0, np.isnan(x)),
     "as.numeric": lambda x: x,
-    "asin": _of_one(np.arcsin),
+    **{f"a{name}": _of_one(getattr(np, f"arc{name}")) for name in ("cos", "sin", "tan")},
     "ceiling": _of_one(np.ceil),
     "log": _log,
     "logit": _logit,
+    "plogis": _logistic,
     "pmax": lambda *values, na_rm=False: reduce(np.fmax if na_rm else np.maximum, values),
     "pmin": lambda *values, na_rm=False: reduce(np.fmin if na_rm else np.minimum, values),
     "qlogis": _logit,

@@ -10,7 +10,7 @@ import pandas as pd
 from heldout.core.types import Floats
 from heldout.families.family import Family
 from heldout.regression.formula.arguments import matched
-from heldout.regression.formula.evaluation import Evaluator
+from heldout.regression.formula.evaluation import AS_FACTOR, AS_ORDERED, Evaluator
 from heldout.regression.formula.factors import as_text
 from heldout.regression.formula.parsing import Expression, function_of
 from heldout.support.errors import InputError
@@ -25,7 +25,7 @@ class Levels:
 
     labels: tuple[str, ...]
     values: Floats
-    """The response has these values: the labels if they are ascending numbers, or else 0, 1, ..."""
+    """The response has these values: its ascending numbers or codes, or else 0, 1, ..."""
 
     @classmethod
     def learn(cls, response: Expression, family: Family, evaluator: Evaluator) -> "Levels | None":
@@ -39,8 +39,10 @@ class Levels:
             factor = evaluator.categories(response)
             _check_several(response, factor, family, evaluator)
         found = factor.categories
-        numeric = found.dtype.kind in "iuf" and found.is_monotonic_increasing
-        values = found if numeric and family.categories != "two" else np.arange(len(found))
+        codes = _codes_of(response.tree, evaluator)
+        numbers = pd.Index([codes.get(label, label) for label in found])
+        numeric = numbers.dtype.kind in "iuf" and numbers.is_monotonic_increasing
+        values = numbers if numeric and family.categories != "two" else np.arange(len(found))
         return cls(tuple(as_text(found).tolist()), np.asarray(values, dtype=np.float64))
 
     def codes(self, response: Expression, evaluator: Evaluator) -> Floats:
@@ -61,7 +63,9 @@ class Status:
 
     @classmethod
     def learn(cls, expression: Expression, evaluator: Evaluator) -> "Status":
-        found = evaluator.categories(expression).categories
+        codes = evaluator.codes(expression.tree)
+        labels = evaluator.categories(expression).categories
+        found = pd.Index([codes.get(label, label) for label in labels])
         if found.dtype.kind not in "biuf":
             raise InputError(
                 f"{expression.label} must be 0 or 1, but holds {listing(found.tolist())}. Say "
@@ -88,12 +92,15 @@ class Status:
         return values - (self.of_event - 1)
 
 
-def survival_parts(response: Expression) -> tuple[Expression, Expression] | None:
-    """Return the time and the status of Surv(time, event), or None for another response."""
+def survival_parts(response: Expression) -> tuple[Expression, Expression | None] | None:
+    """Return the time and the status of Surv(time, event), or None for another response.
+
+    Surv(time) has no status, since every time is an event.
+    """
     if not (isinstance(response.tree, ast.Call) and function_of(response.tree) == "Surv"):
         return None
     try:
-        time, event = _in_order(**matched(_in_order, response.tree)[1])
+        time, event = _time_and_event(**matched(_time_and_event, response.tree)[1])
     except TypeError:
         raise InputError(
             f"{response.label} cannot be fitted. Write Surv(time, event), for times that are "
@@ -101,12 +108,23 @@ def survival_parts(response: Expression) -> tuple[Expression, Expression] | None
         ) from None
     return (
         Expression(f"The time of {response.label}", time),
-        Expression(f"The status of {response.label}", event),
+        event and Expression(f"The status of {response.label}", event),
     )
 
 
-def _in_order(time: Any, event: Any) -> tuple[Any, Any]:
-    return time, event
+def _time_and_event(time: Any, event: Any = None, *, type: Any = None) -> tuple[Any, Any]:
+    match type:
+        case None | ast.Constant("right"):
+            return time, event
+    raise TypeError("only times that are censored on the right can be fitted")
+
+
+def _codes_of(tree: ast.expr, evaluator: Evaluator) -> dict[str, Any]:
+    """Return the codes of a labelled variable of Stata or SPSS, alone or as in ordered(x)."""
+    match tree:
+        case ast.Call(_, [inner], []) if function_of(tree) in (*AS_FACTOR, *AS_ORDERED):
+            return _codes_of(inner, evaluator)
+    return evaluator.codes(tree)
 
 
 def _check_two(label: str, factor: pd.Categorical, evaluator: Evaluator) -> None:
@@ -131,7 +149,8 @@ def _check_several(
             f"A {family.name} model takes 2 to {_MOST_CATEGORIES} categories, and the response "
             f"{label} has {len(levels):,}. Choose another family, or merge values with cut()."
         )
-    if factor.categories.dtype.kind in "biuf":
+    codes = list(_codes_of(response.tree, evaluator).values())
+    if pd.Index(codes or levels).dtype.kind in "biuf":
         return
     # This refuses a column of numbers that a stray word has turned to text.
     if isinstance(response.tree, ast.Name) and not factor.ordered:

@@ -18,6 +18,12 @@ TOO_MANY_TERMS = (
 )
 _MOST_EXPANDED = 200_000
 _MOST_OPERATIONS = 150
+# These defaults of mgcv's s() may be spelt out.
+_USUAL_SMOOTH: dict[str | None, tuple[object, ...]] = {
+    "bs": ("tp",),
+    "fx": ("FALSE", "F"),
+    "m": (2.0,),
+}
 
 # Keyed by their sets of variables, since a:b is b:a.
 _Terms = dict[frozenset[int], Term]
@@ -163,6 +169,15 @@ class _RightSide:
                 return self._product(node, operator, left, right, negated)
             case ast.Compare(left, [ast.In() as operator], [right]):
                 return self._product(node, operator, left, right, negated)
+            # These operators mean nothing among terms, so R computes them. Without brackets,
+            # y ~ x + am == 1 would compare x + am with 1.
+            case (
+                ast.Compare()
+                | ast.BoolOp(ast.And())
+                | ast.UnaryOp(ast.Not())
+                | ast.BinOp(_, ast.Mod() | ast.FloorDiv())
+            ) if node in self._syntax.bracketed:
+                return _unique([self._variable(_expression(self._syntax, node))])
         raise self._not_a_term(node)
 
     def _product(
@@ -245,17 +260,19 @@ class _RightSide:
 
     def _add_smooth(self, node: ast.Call) -> Term:
         """Return the straight part of the smooth, which is not penalised."""
-        match node:
-            case ast.Call(_, [inner], []):
-                k = None
-            case ast.Call(_, [inner], [ast.keyword("k", ast.Constant(float(k)))]):
-                pass
-            case _:
-                raise InputError(
-                    f"{self._syntax.label(node)} cannot be fitted. A smooth takes one variable and "
-                    "the size of its basis, as in s(x) or s(x, k = 20). For a curve in each level "
-                    "of a factor f, use f * ns(x, df = 4)."
-                )
+        options = {one.arg: _literal(one.value) for one in node.keywords}
+        k = options.pop("k", -1.0)
+        unusual = [
+            name for name, value in options.items() if value not in _USUAL_SMOOTH.get(name, ())
+        ]
+        if len(node.args) != 1 or not isinstance(k, float) or unusual:
+            raise InputError(
+                f"{self._syntax.label(node)} cannot be fitted. A smooth takes one variable and the "
+                "size of its basis, as in s(x) or s(x, k = 20), and is a thin plate spline, "
+                'bs = "tp". For a curve in each level of a factor f, use f * ns(x, df = 4); for '
+                'bs = "re", use (1|group).'
+            )
+        inner, k = node.args[0], None if k == -1 else k
         variable = _expression(self._syntax, inner)
         self.smooths[ast.dump(inner)] = SmoothFormula(self._syntax.label(node), variable, k)
         return self._variable(variable)
@@ -293,6 +310,16 @@ def _unique(terms: Iterable[Term]) -> _Terms:
     for term in terms:
         unique.setdefault(frozenset(term), term)
     return unique
+
+
+def _literal(node: ast.expr) -> object:
+    """Return the number, text or name that an argument is, or None if it must be computed."""
+    match node:
+        case ast.Constant(value) | ast.Name(value):
+            return value
+        case ast.UnaryOp(ast.USub(), ast.Constant(float(number))):
+            return -number
+    return None
 
 
 def _is_number(node: ast.expr) -> bool:

@@ -3,7 +3,8 @@
 import ast
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -11,12 +12,15 @@ import numpy as np
 
 from heldout.core.types import Floats
 from heldout.families.family import Family, is_count
+from heldout.regression.formula.design import columns_of
 from heldout.regression.formula.evaluation import Evaluator
 from heldout.regression.formula.outcomes import Levels, Status, survival_parts
 from heldout.regression.formula.parsing import Expression, function_of
 from heldout.regression.formula.ties import deciding_ties
 from heldout.results.finding import Finding
+from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
+from heldout.support.wording import listing
 
 
 class Transformation(NamedTuple):
@@ -84,6 +88,8 @@ class Response:
     steps: _Steps = ()
     """They lead from `inner` to the modelled scale."""
     failures: Expression | None = None
+    unknown: tuple[str, ...] = ()
+    """The number of trials does not depend on these columns, as on k in cbind(k, n - k)."""
     levels: Levels | None = None
     status: Status | None = None
     findings: tuple[Finding, ...] = ()
@@ -97,13 +103,15 @@ class Response:
                     "cbind(successes, failures) is the response of family 'binomial' or "
                     "'betabinomial'."
                 )
-            return cls(
-                label,
-                Expression(f"The successes of {label}", tree.args[0]),
-                failures=Expression(f"The failures of {label}", tree.args[1]),
-            )
+            successes = Expression(f"The successes of {label}", tree.args[0])
+            failures = Expression(f"The failures of {label}", tree.args[1])
+            unknown = _outside_the_trials(successes, failures, evaluator)
+            return cls(label, successes, failures=failures, unknown=unknown)
         if (parts := survival_parts(expression)) is not None:
-            return cls(label, parts[0], status=Status.learn(parts[1], evaluator))
+            time, event = parts
+            if event is None:
+                return cls.learn(Expression(label, time.tree), family, evaluator)
+            return cls(label, time, status=Status.learn(event, evaluator))
         if family.measure == "density":
             evaluator.numbers(expression)
             inner, steps = _peel(tree, evaluator)
@@ -113,14 +121,32 @@ class Response:
         levels = Levels.learn(expression, family, evaluator) if family.categories else None
         return cls(label, expression, levels=levels)
 
-    def trials(self, evaluator: Evaluator) -> Floats:
+    def trials(self, evaluator: Evaluator, *, observed: bool = True) -> Floats:
+        """Return each row's number of trials. Rows that are not `observed` may lack the outcome."""
         if self.failures is None:
             return np.ones(len(evaluator.rows))
-        failures = evaluator.numbers(self.failures)
-        if (bad := ~is_count(failures)).any():
-            rule = f"{self.failures.label} must be a whole number of 0 or more"
-            evaluator.rows.refuse(bad, rule, failures, "Correct that row.")
-        return evaluator.numbers(self.inner) + failures
+        if observed or not self.unknown:
+            label, counts = self.failures.label, evaluator.numbers(self.failures)
+            trials = evaluator.numbers(self.inner) + counts
+        else:
+            filled = _with_columns(evaluator, dict.fromkeys(self.unknown, 0.0))
+            label = f"The number of trials of {self.label}"
+            trials = counts = filled.numbers(self.inner) + filled.numbers(self.failures)
+        if (bad := ~is_count(counts)).any():
+            rule = f"{label} must be a whole number of 0 or more"
+            evaluator.rows.refuse(bad, rule, counts, "Correct that row.")
+        return trials
+
+    def require_trials(self, rows: Rows) -> None:
+        """Refuse rows to be predicted that lack both parts of a cbind(), whose sum is needed."""
+        if self.failures is not None and not self.unknown:
+            names = columns_of((self.inner, self.failures), rows)
+            if not set(names) <= set(rows.names):
+                raise InputError(
+                    f"To predict {self.label}, {rows.origin} must give each row's number of "
+                    f"trials, which is computed from {listing(names)}. Only their total matters, "
+                    "so the successes may be 0 and the failures all the trials."
+                )
 
     def observe(
         self, evaluator: Evaluator, family: Family, given: dict[str, Floats]
@@ -170,6 +196,31 @@ class Response:
         """Say whether a normal variable, taken back through the steps, has a finite mean."""
         curved = [step for step in self.steps if step.kind != "affine"]
         return len(curved) <= 1 and all(step.kind != "exp" and step.a > 0 for step in curved)
+
+
+def _outside_the_trials(
+    successes: Expression, failures: Expression, evaluator: Evaluator
+) -> tuple[str, ...]:
+    """Name the columns that move the successes and the failures, but never their sum."""
+
+    def trials(evaluator: Evaluator) -> Floats:
+        return evaluator.numbers(successes) + evaluator.numbers(failures)
+
+    fitted, found = trials(evaluator), []
+    for name in columns_of((successes, failures), evaluator.rows):
+        # Two values are tried, since the column could be one of them in every row. A value at
+        # which the response cannot be computed proves nothing.
+        with suppress(InputError):
+            tried = (trials(_with_columns(evaluator, {name: value})) for value in (0.0, 1.0))
+            if all(np.allclose(totals, fitted, rtol=1e-12) for totals in tried):
+                found.append(name)
+    return tuple(found)
+
+
+def _with_columns(evaluator: Evaluator, values: dict[str, float]) -> Evaluator:
+    """Return an evaluator of the same rows, in which these columns are constant."""
+    rows = evaluator.rows
+    return Evaluator(replace(rows, table=rows.table.assign(**values)), evaluator.learnt)
 
 
 @np.errstate(all="ignore")

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from heldout.support.errors import InputError
 
 _TOKEN = re.compile(
-    r"""\s*(?:(?:splines|stats|base|survival|mgcv)::)?(?:
+    r"""\s*(?:(?:splines|stats|base|survival|mgcv|haven)::)?(?:
         (?P<quoted>`[^`]+`)
       | (?P<text>"[^"]*"|'[^']*')
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)L?

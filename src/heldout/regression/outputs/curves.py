@@ -67,6 +67,7 @@ def is_factor(regression: Regression, name: str) -> bool:
 
 def grid_of(column: pd.Series, *, factor: bool) -> pd.Series:
     """Return each level of a column, or else evenly spaced values over its range."""
+    column = column.dropna()
     if not factor:
         low, high = column.min(), column.max()
         return pd.Series([*(low + (high - low) * (k / _GRID) for k in range(_GRID)), high])
@@ -124,12 +125,13 @@ def _along(
         other: held(regression.rows.column(other)).repeat(len(grid)).reset_index(drop=True)
         for other in regression.columns(response=False)
     }
-    rows = Rows.of(pd.DataFrame(table | {name: grid}))
+    rows = Rows.of(regression.read(table | {name: grid}, observed=False))
     return rows, np.all([design.estimable(rows) for design in regression.designs], axis=0)
 
 
 def _typical(column: pd.Series) -> pd.Series:
     """Return a value that occurs, since a formula may use a number as a label."""
+    column = column.dropna()
     if column.infer_objects().dtype.kind in "iufmM":
         return column.sort_values().iloc[[(len(column) - 1) // 2]]
     return column[column == column.value_counts().index[0]].iloc[:1]

@@ -19,6 +19,7 @@ from heldout import __version__
 from heldout.core.modes.newton import Ellipsoid, Mode
 from heldout.core.samplers.chains import Chains
 from heldout.core.types import Array, Floats
+from heldout.labels.identity import cleaned
 from heldout.regression.outputs.stored_priors import (
     defaults_of_format_1,
     restored_defaults,
@@ -27,6 +28,7 @@ from heldout.regression.outputs.stored_priors import (
     stored_prior,
 )
 from heldout.regression.outputs.stored_table import table_bytes, table_from_bytes
+from heldout.regression.reading import column_of_counts
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
 from heldout.regression.specification import Specification
@@ -39,6 +41,7 @@ from heldout.support.files import PathLike, write_atomically
 
 FORMAT_VERSION = 2
 _TABLE = "table.arrow"
+_TABLE_NOTES = ("origin", "indexed", "counts", "level_order")
 _CHECKED_DRAWS = 5
 # Any of these may come from parts that do not fit together.
 _DAMAGE = (zipfile.BadZipFile, pa.ArrowException, OSError, EOFError, RuntimeError)
@@ -71,7 +74,7 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
         "shrinkage": bool(regression.shrinkage),
         "default_priors": defaults,
         "points_hold_effects": not regression.posterior.parameters.integrated,
-        "table": {name: rows.table.attrs.get(name) for name in ("origin", "indexed")},
+        "table": _notes_on_table(regression),
         "repeats": rows.repeats,
         "findings": [(one.code, one.message) for one in regression.row_findings],
         "settings": {"method": settings.method, "seed": settings.seed} | settings.length._asdict(),
@@ -98,6 +101,20 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, values, allow_pickle=False)
     write_atomically(path, buffer.getvalue())
+
+
+def _notes_on_table(regression: Regression) -> dict[str, object]:
+    """Return what the table's `attrs` say of it, beyond its values."""
+    rows = regression.rows
+    notes = {name: rows.table.attrs.get(name) for name in _TABLE_NOTES}
+    codes = {cleaned(name): rows.codes(name) for name in regression.columns() if rows.codes(name)}
+    return notes | {"codes": codes}
+
+
+def _add_notes_of_format_1(rows: Rows, specification: Specification) -> None:
+    """Format 1 had its own order of text, and did not name the column of counts."""
+    counts = column_of_counts(rows, specification.columns(rows))
+    rows.table.attrs.update(level_order="casefolded", counts=counts)
 
 
 def read_fit(path: Path) -> Sampled:
@@ -130,6 +147,8 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
     rows = Rows(table, array("rows"), header["repeats"])
     model = (header[name] for name in ("dotted", "family", "link", "sigma"))
     specification = Specification.of(header["formula"], rows, *model)
+    if version == 1:
+        _add_notes_of_format_1(rows, specification)
     findings = tuple(Finding(str(code), str(message)) for code, message in header["findings"])
     regression = Regression.learn(specification, rows, findings, shrinkage=header["shrinkage"])
     settings = Settings.of(**header["settings"])

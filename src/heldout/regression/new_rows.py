@@ -1,0 +1,77 @@
+"""What to do and say about a table that a fitted regression has not seen."""
+
+import numpy as np
+import pandas as pd
+
+from heldout.regression.formula.design import GroupingFactor
+from heldout.regression.formula.evaluation import Evaluator
+from heldout.regression.reading import complete_rows, repeated
+from heldout.regression.regression import Regression
+from heldout.results.finding import Finding
+from heldout.sources.tables.rows import Rows, lookalikes
+from heldout.support.errors import NewGroupsWarning, warn
+from heldout.support.wording import counted, listing
+
+
+def rows_to_score(regression: Regression, table: pd.DataFrame) -> tuple[Rows, tuple[Finding, ...]]:
+    """Return the complete rows of a test table, each as often as it was seen, and any findings."""
+    everything, counts = Rows.of(table), regression.rows.counts_column
+    gaps = regression.gaps(everything, observed=True)
+    if counts in everything.names:
+        gaps[counts] = everything.column(counts).isna().to_numpy()
+    rows, findings = complete_rows(table, gaps, "The others are scored.")
+    if counts not in everything.names:
+        reason = f"{rows.origin} has no column {counts!r}" if counts else "they were in no column"
+    elif _is_written_out(rows, list(gaps), counts):
+        reason = f"each row of {rows.origin} is already there as often as its {counts!r} says"
+    else:
+        rows = repeated(rows, counts)
+    if regression.rows.repeats and not rows.repeats:
+        message = (
+            f"The model was fitted with counts, but {reason}, so each new row is one observation. "
+            "If a row stands for several, give their number, as in lppd(..., counts=)."
+        )
+        findings += (Finding("no_counts", message),)
+    return rows, (*findings, *new_groups(regression, rows))
+
+
+def _is_written_out(rows: Rows, columns: list[str], counts: str) -> bool:
+    """Recognise table.loc[table.index.repeat(table.n)], which still has its column of counts."""
+    table = pd.DataFrame({name: rows.values(name) for name in columns})
+    copies = table.groupby(columns, dropna=False, sort=False)[counts].transform("size")
+    stated = rows.numbers(rows.column(counts))
+    return bool(stated.min() >= 1 and stated.max() > 1 and (copies % stated == 0).all())
+
+
+def warn_of_new_groups(regression: Regression, rows: Rows) -> None:
+    """Warn where the answer is a plain array, which can hold no finding."""
+    if findings := new_groups(regression, rows):
+        warn(" ".join(finding.message for finding in findings), NewGroupsWarning)
+
+
+def new_groups(regression: Regression, rows: Rows) -> tuple[Finding, ...]:
+    """Return a finding for each grouping that has groups in these rows that were not fitted."""
+    findings = []
+    for label, term in {term.groups.label: term for term in regression.group_terms}.items():
+        found = GroupingFactor.of(term.formula.grouping, Evaluator(rows, term.design.learnt))
+        is_new = found.codes_in(term.groups) >= term.n_levels
+        if not is_new.any():
+            continue
+        names = np.array(found.names)[np.unique(found.codes[is_new])].tolist()
+        message = (
+            f"{len(names):,} of {counted(len(found.levels), 'group')} of {label} in {rows.origin} "
+            f"{'is' if len(names) == 1 else 'are'} new, with {counted(int(is_new.sum()), 'row')}: "
+            f"{listing(names, most=4)}. A new group's effects are drawn from the distribution of "
+            f"groups. {_hint(names, term.groups.names)}"
+        )
+        findings.append(Finding("new_groups", message))
+    return tuple(findings)
+
+
+def _hint(new: list[str], fitted: list[str]) -> str:
+    """Help the user to see whether the groups are truly new, or only spelt otherwise."""
+    unseen = set(new)
+    for same in lookalikes(pd.Series([*new, *fitted])):
+        if (ours := sorted(unseen.intersection(same))) and (theirs := sorted({*same} - unseen)):
+            return f"If {ours[0]!r} is the fitted group {theirs[0]!r}, spell them alike."
+    return f"The fitted groups are {listing(fitted, most=3)}."
