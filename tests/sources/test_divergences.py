@@ -39,24 +39,25 @@ def said(source, **options):
     return finding.code, finding.message.partition(" draws")[0]
 
 
-def tree_of(draws, flags):
-    statistics = xr.Dataset({"diverging": (DIMS[:2], flags)})
+def tree_of(draws, flags, flag="diverging"):
+    statistics = xr.Dataset({flag: (DIMS[:2], flags)})
     groups = {"log_likelihood": xr.Dataset({"y": (DIMS, draws)}), "sample_stats": statistics}
     return xr.DataTree.from_dict(groups | {"warmup_sample_stats": statistics | True})
 
 
 @pytest.mark.parametrize("form", ["tree", "node", "netcdf", "zarr", "zarr_group", "dict", "npz"])
 @pytest.mark.filterwarnings("ignore")
-def test_labelled_sources(draws, tmp_path, form):
+@pytest.mark.parametrize("flag", ["diverging", "divergent"])
+def test_labelled_sources(draws, tmp_path, form, flag):
     def saved(draws, flags, name):
-        tree, path = tree_of(draws, flags), tmp_path / name
+        tree, path = tree_of(draws, flags, flag), tmp_path / name
         if form == "npz":
-            np.savez(path, log_lik=draws, diverging=flags)
+            np.savez(path, log_lik=draws, **{flag: flags})
             return path.with_suffix(".npz")
         if form in ("netcdf", "zarr", "zarr_group"):
             getattr(tree, f"to_{form.removesuffix('_group')}")(path)
             return path / "log_likelihood" if form == "zarr_group" else path
-        groups = {"log_likelihood": {"y": draws}, "sample_stats": {"diverging": flags}}
+        groups = {"log_likelihood": {"y": draws}, "sample_stats": {flag: flags}}
         return {"tree": tree, "node": tree["log_likelihood"], "dict": groups}[form]
 
     assert said(saved(draws, FLAGS, "all")) == ("divergences", "3 of 300")
@@ -81,6 +82,44 @@ def test_warm_up_that_arviz_left_among_cmdstanpys_statistics(draws):
     # Statistics can also be longer because the draws were thinned, and then they all count.
     assert said(tree("cmdstanpy", slice(None, None, 2), 0)) == ("divergences", "3 of 300")
     assert said(tree("pymc")) == ("divergences", "103 of 400")
+
+
+def test_flags_from_before_a_posterior_that_was_cut_by_hand_do_not_count(draws):
+    tree = tree_of(draws, FLAGS)
+    tree = {
+        name: tree[name].to_dataset(inherit=False).assign_coords(draw=range(150))
+        for name in tree.children
+    }
+    tree["log_likelihood"] = tree["log_likelihood"].isel(draw=slice(5, None))
+    assert said(xr.DataTree.from_dict(tree)) == ("divergences", "2 of 290")
+
+
+def test_draws_that_hold_their_warm_up_are_refused(draws):
+    """stanli's `to_arviz` marks its saved warm-up in no other way."""
+    tree, sizes = tree_of(draws, FLAGS), np.maximum(np.linspace(1, -1, 150), 0.1)
+    tree["sample_stats"]["stepsize"] = xr.DataArray(np.tile(sizes, (2, 1)), dims=DIMS[:2])
+    with pytest.raises(ho.InputError, match=r"warm-up.*first 68 draws"):
+        ho.read(tree)
+
+
+def test_a_parameter_with_the_name_of_a_flag_raises_no_alarm(draws):
+    slopes = np.random.default_rng(0).normal(size=FLAGS.shape)
+    assert not ho.read({"log_lik": draws, "divergent": slopes}).findings
+    source = {"log_lik": draws, "divergent": slopes, "divergent__": FLAGS}
+    assert said(source) == ("divergences", "3 of 300")
+
+
+def test_the_saved_warm_up_of_stanli_is_dropped():
+    stanli = pytest.importorskip("stanli")
+    program = """data { vector[4] y; } parameters { real<lower=0> tau; vector[4] t; }
+    model { tau ~ cauchy(0, 1); t ~ normal(0, tau); y ~ normal(t, 10); }"""
+    data, models = {"y": [1.0, 0, -1, 2]}, []
+    for saved in (False, True):
+        sampler = stanli.Model(stan_code=program, data=data)
+        fit = sampler.sample(chains=2, warmup=200, samples=200, save_warmup=saved, refresh=0)
+        models.append(ho.from_stan(program, data, fit))
+    np.testing.assert_array_equal(models[0].points, models[1].points)
+    assert models[1].findings[0].message.startswith(f"{fit.divergences.sum()} of 400 draws")
 
 
 def write_flagged_stan(path, chain, flags):
@@ -110,6 +149,11 @@ def test_stan_files_and_the_quantities_generated_from_them(draws, tmp_path):
         ("divergent__", FLAGS * 1.0),
         ("numerical_error", np.where(FLAGS, "true", "false")),
         ("diverging", FLAGS),
+        ("divergent", FLAGS * 1),
+        ("is_divergent", FLAGS),
+        ("has_divergence", FLAGS),
+        ("sample_stats[divergent]", FLAGS),
+        ("('sample_stats', 'diverging')", FLAGS),
     ],
 )
 def test_tables(draws, tmp_path, form, name, values):

@@ -13,7 +13,7 @@ from heldout.sources.paths import find_files, names_files
 from heldout.sources.readers import choice
 from heldout.sources.readers.arrays import in_memory
 from heldout.sources.readers.unmarked import confirmed
-from heldout.sources.sampler_findings import divergence_flag, with_flags
+from heldout.sources.sampler_findings import flags_in, with_flags
 from heldout.support.errors import InputError
 
 Var = str | Sequence[str] | None
@@ -110,10 +110,8 @@ def _read_dict(source: Mapping[Any, Any], names: Names) -> LogLik:
         chosen = choice.choose(names, keys, _DICT)
         parts = [_read_entry(source[keys[name]], name, is_named=bool(names)) for name in chosen]
         loglik = join_variables(parts, _DICT)
-    for holder in (source, source.get("sample_stats")):
-        if isinstance(holder, Mapping) and (flag := divergence_flag(holder)):
-            return with_flags(loglik, holder[flag])
-    return loglik
+    flags = flags_in(source)
+    return loglik if flags is None else with_flags(loglik, flags)
 
 
 def _read_entry(value: Any, name: str, *, is_named: bool) -> LogLik:

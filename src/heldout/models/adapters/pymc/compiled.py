@@ -28,7 +28,7 @@ from heldout.models.capabilities import Censoring
 from heldout.models.diverged import marked
 from heldout.models.model import Model
 from heldout.results.description import Description, sampled_by, stated_likelihood
-from heldout.sources.sampler_findings import divergence_finding
+from heldout.sources.sampler_findings import divergence_finding, divergence_flag
 from heldout.support.turns import TakingTurns, Turns
 
 
@@ -51,7 +51,7 @@ def adapted(
         diverging = compiled.resample()
     else:
         run.check_density(compiled.log_density, points)
-        diverging = run.stats.get("diverging", ())
+        diverging = run.stats.get(divergence_flag(run.stats) or "", ())
     description = Description(
         formula=formula,
         likelihood=stated_likelihood([_statement(model[n]) for n in terms.likelihood.term_names]),

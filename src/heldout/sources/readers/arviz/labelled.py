@@ -18,7 +18,13 @@ from heldout.sources.loglik import LogLik, Names
 from heldout.sources.readers import choice
 from heldout.sources.readers.arrays.in_memory import by_axes
 from heldout.sources.readers.unmarked import confirmed
-from heldout.sources.sampler_findings import approximation_finding, divergence_flag, with_flags
+from heldout.sources.sampler_findings import (
+    STEP_SIZE,
+    approximation_finding,
+    divergence_flag,
+    refuse_warm_up,
+    with_flags,
+)
 from heldout.support.errors import InputError
 
 _CHAIN_DIMS = ("chain", "walker")
@@ -156,7 +162,11 @@ def _with_sampler_findings(
     statistics = tree.group("sample_stats")
     if (statistics is None or not statistics.variables) and _is_approximation(tree, observed):
         return replace(loglik, findings=(*loglik.findings, approximation_finding()))
-    for holder in filter(None, (statistics, group)):
+    for statistic, array in statistics.variables.items() if statistics else ():
+        per_chain = loglik.n_draws // loglik.n_chains
+        if STEP_SIZE.fullmatch(statistic) and array.shape == (loglik.n_chains, per_chain):
+            refuse_warm_up(array.load()[0], tree.origin)
+    for holder in filter(None, (statistics, group, tree.group("posterior"))):
         name = divergence_flag(holder.variables)
         if name and math.prod(holder.variables[name].shape) <= limits.MAX_DRAWS:
             flags = holder.variables[name].load()
@@ -166,17 +176,21 @@ def _with_sampler_findings(
 
 
 def _warm_up_in(statistics: Group, name: str, posterior: Group) -> int:
-    """Count the warm-up draws that ArviZ 0.x leaves at the start of CmdStanPy's statistics."""
+    """Count the draws at the start of the statistics that the posterior has dropped."""
     flags, draws = statistics.variables[name], next(iter(posterior.variables.values()), None)
-    if statistics.library != "cmdstanpy" or draws is None:
+    if draws is None:
         return 0
     if not flags.dims == draws.dims[:2] == ("chain", "draw"):
         return 0
     n_all, n_kept = flags.shape[1], draws.shape[1]
     every, kept = statistics.coordinate("draw", n_all), posterior.coordinate("draw", n_kept)
-    # Both are numbered from their own start, which a posterior that was thinned alone is not.
-    is_numbered_alike = every is not None and np.array_equal(every[:n_kept], np.asarray(kept))
-    return n_all - n_kept if is_numbered_alike else 0
+    if every is None or kept is None:
+        return 0
+    # ArviZ 0.x leaves the warm-up in CmdStanPy's statistics, and numbers both groups from 0.
+    if statistics.library == "cmdstanpy" and np.array_equal(every[:n_kept], kept):
+        return n_all - n_kept
+    # A posterior that was cut by hand keeps its numbers. Draws that were thinned out still count.
+    return int(np.argmax(every == kept[0]))
 
 
 def _is_approximation(tree: Tree, observed: Group | None) -> bool:

@@ -19,7 +19,7 @@ from heldout.sources.file_names import ZARR_METADATA, is_zarr
 from heldout.sources.opening import refusing_damage
 from heldout.sources.readers.arviz.labelled import Group, NamedArray, Tree, sampling_dims
 from heldout.sources.readers.arviz.stored_groups import check_chunks, group_of
-from heldout.sources.sampler_findings import DIVERGENCE_FLAGS
+from heldout.sources.sampler_findings import DIVERGENCE_FLAG
 from heldout.support.errors import InputError
 from heldout.support.extras import MissingExtraError, require
 from heldout.support.wording import counted
@@ -84,7 +84,7 @@ def _open(array: Any, path: Path, dims: tuple[str, ...]) -> StoredArray:
     is_data = (
         array.path.startswith("observed_data")
         or (array.path.startswith("posterior_predictive") and array.dtype.kind != "f")
-        or array.basename in DIVERGENCE_FLAGS
+        or DIVERGENCE_FLAG.fullmatch(array.basename)
     )
     findings = _check_written(array, path, dims, place) if array.ndim > 1 and not is_data else ()
     read_slices = partial(_read_slices, array, place)

@@ -15,14 +15,20 @@ from heldout.sources.loglik import Columns, Fetch, LogLik, Names
 from heldout.sources.readers.choice import as_option, is_deviance, resembles_usual
 from heldout.sources.readers.draws_tables.columns import Selection, select
 from heldout.sources.readers.draws_tables.flattened import refuse_hidden_chains
-from heldout.sources.sampler_findings import DIVERGENCE_FLAGS, approximation_finding, with_flags
+from heldout.sources.sampler_findings import (
+    DIVERGENCE_FLAG,
+    STEP_SIZE,
+    approximation_finding,
+    divergence_flag,
+    refuse_warm_up,
+    with_flags,
+)
 from heldout.support.errors import InputError
 
 _ROLES = {
     "chain": re.compile(r"\.?chain(__)?", re.IGNORECASE),
     "draw": re.compile(r"\.?(iter|iteration|draw)(__)?", re.IGNORECASE),
-    "stepsize": re.compile(r"stepsize__"),
-    "divergent": re.compile("|".join((*DIVERGENCE_FLAGS, r"sample_stats\[diverging]"))),
+    "stepsize": STEP_SIZE,
 }
 _ROW_NAMES = re.compile(r"|X|\.\.\.1|Unnamed: \d+|index|rows?|rowname|sample|__index_level_\d+__")
 # V1 from R, column_0 from Polars, Column1 from Julia and Excel, 0 from pandas, log_lik_1 by hand.
@@ -60,7 +66,7 @@ class ColumnPlan:
         elif self.selection.only_total and len(set(extras.get("draw", range(n_rows)))) < n_rows:
             raise _repeated_draws(self.origin)
         if "stepsize" in extras:
-            _refuse_warmup(extras["stepsize"][: n_rows // (n_chains or 1)], self.origin)
+            refuse_warm_up(extras["stepsize"][: n_rows // (n_chains or 1)], self.origin)
         if len(self.positions) > n_obs:
             chains = np.arange(len(self.positions)).reshape(-1, n_obs)
             fetch = Stacked([picked(fetch, columns) for columns in chains])
@@ -87,12 +93,15 @@ def plan_table(
         )
     roles: dict[str, int] = {}
     candidates: list[str | None] = list(header)
+    flag = divergence_flag(header)
     for position, name in enumerate(header):
         for role, pattern in _ROLES.items():
             if pattern.fullmatch(name):
                 roles.setdefault(role, position)
                 candidates[position] = None
-        if (match := _CHAIN_PREFIX.fullmatch(name)) and match[2] in DIVERGENCE_FLAGS:
+        if name == flag:
+            roles["divergent"], candidates[position] = position, None
+        if (match := _CHAIN_PREFIX.fullmatch(name)) and DIVERGENCE_FLAG.fullmatch(match[2]):
             roles[f"divergent in chain {match[1]}"] = position
     # Only at the edges: within a table, a column without a name may be an observation.
     for edge in (range(len(header)), reversed(range(len(header)))):
@@ -276,12 +285,3 @@ def _repeated_draws(origin: str) -> InputError:
         f"{origin} has several rows for the same draw. If it is in long format, pivot it to a row "
         "per draw and a column per observation; if it joins two runs, number their chains apart."
     )
-
-
-def _refuse_warmup(stepsize: Array, origin: str) -> None:
-    # Stan's step size changes during warm-up only, unless it is jittered throughout.
-    if len(stepsize) > 3 and stepsize[-1] == stepsize[-2] and len(set(stepsize[:3])) == 3:
-        raise InputError(
-            f"{origin} still holds warm-up rows: stepsize__ changes in the first of them. Drop "
-            "those rows, or give Stan's own CSV files."
-        )

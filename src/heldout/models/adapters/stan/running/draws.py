@@ -20,7 +20,7 @@ from heldout.sources.loglik import LogLik
 from heldout.sources.paths import find_files, names_files
 from heldout.sources.read import read_variables
 from heldout.sources.readers.arviz import labelled, netcdf, xarrays
-from heldout.sources.sampler_findings import divergence_finding, divergence_flag
+from heldout.sources.sampler_findings import divergence_finding, flags_in, n_warm_up
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
@@ -122,14 +122,12 @@ def _why_impossible(point: Floats, posterior: Engine, program: Program | None) -
 
 def _read(source: Any, names: tuple[str, ...]) -> _Output:
     if type(source).__module__.startswith("stanli"):
-        columns = {one: source[one] for one in ("lp__", "divergent__")}
-        source = {one: source.draws(one) for one in source.variables} | columns
+        source = _after_warm_up(source)
     if type(source).__module__.startswith(("xarray", "arviz", "datatree")):
         with xarrays.open_tree(source) as tree:
             return _of_tree(tree, names)
     if isinstance(source, Mapping):
-        flag = divergence_flag(source)
-        diverged = divergence_finding(source[flag]) if flag else None
+        diverged = None if (flags := flags_in(source)) is None else divergence_finding(flags)
         return _Output(source, source.get("lp__"), findings=(diverged,) if diverged else ())
     paths = find_files(source) if names_files(source) else []
     if len(paths) == 1 and format_of(paths[0]).title == "netCDF":
@@ -141,6 +139,16 @@ def _read(source: Any, names: tuple[str, ...]) -> _Output:
         with suppress(InputError):
             return _of_loglik(loglik, read_variables(source, (recorded,)).to_numpy()[..., 0])
     return _of_loglik(loglik, None)
+
+
+def _after_warm_up(fit: Any) -> dict[str, Floats]:
+    """Return the arrays of stanli's fit as (chain, draw, ...), without any saved warm-up."""
+    arrays = {
+        one: fit[one].reshape(fit.n_chains, -1) for one in ("lp__", "divergent__", "stepsize__")
+    }
+    arrays |= {one: fit.draws(one) for one in fit.variables}
+    start = max(map(n_warm_up, arrays.pop("stepsize__")))
+    return {name: values[:, start:] for name, values in arrays.items()}
 
 
 def _of_tree(tree: labelled.Tree, names: tuple[str, ...]) -> _Output:
