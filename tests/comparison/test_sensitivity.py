@@ -147,3 +147,33 @@ def test_a_counted_row_weighs_as_its_copies_do():
     several = ho.sensitivity({"a": rows, "b": rows}, counts=[10] * 3)
     for result in (alone, several):
         assert result.models[0].likelihood[0] == pytest.approx(exact, rel=0.05)
+
+
+def test_a_stan_prior_that_reads_another_parameter_is_scaled():
+    """Only the intercept's prior pulls the slope away from the data."""
+    pytest.importorskip("stanli")
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    y = rng.binomial(1, 1 / (1 + np.exp(-1.5 * x)))
+    program = """data { vector[40] x; array[40] int y; } parameters { real alpha, beta; }
+    model { alpha ~ normal(25 * beta, 10); y ~ bernoulli_logit(alpha + beta * x); }"""
+    result = ho.sensitivity(ho.from_stan(program, {"x": x, "y": y}, seed=1))
+
+    alpha, beta = np.meshgrid(np.linspace(-3, 3, 200), np.linspace(-1, 5, 200))
+    log_lik = stats.logistic.logcdf((2 * y - 1) * (alpha[..., None] + beta[..., None] * x)).sum(-1)
+    for column, power in (("mean_weaker", 0.5), ("mean_stronger", 2)):
+        density = np.exp(log_lik + power * stats.norm.logpdf(alpha, 25 * beta, 10))
+        due = np.average(beta, weights=density)
+        assert result.to_pandas()[column]["beta"] == pytest.approx(due, abs=0.04)
+    assert not result.robust
+    assert "unscaled_priors" not in codes(result)
+
+
+def test_a_uniform_prior_is_named_as_unchecked():
+    linear = rivals("plain")[0]
+    table = {"x": linear.x[:, 1], "y": linear.y, "g": np.arange(len(linear.y)) % 5}
+    bounded = ho.sensitivity(ho.fit("y ~ x", table, priors={"x": stats.uniform(-9, 9)}, seed=1))
+    (finding,) = (one for one in bounded.findings if one.code == "unscaled_priors")
+    assert "flat in x," in finding.message
+    assert "sensitive to the prior." not in " ".join(str(bounded).split())
+    assert "unscaled_priors" not in codes(ho.sensitivity(ho.fit("y ~ x + (x|g)", table, seed=1)))

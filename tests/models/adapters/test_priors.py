@@ -63,3 +63,10 @@ def test_a_prior_that_reads_other_parameters_is_scaled_unless_it_is_of_effects(m
     exact += stats.norm.logpdf(beta, 0, 2 * sigma[..., None]).sum(axis=-1)
     assert np.ptp(model.log_prior(model.flat_points) - exact.ravel()) < 1e-3
     assert model.unscaled_priors() == (("u",), ("tau",))
+
+
+@pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
+def test_the_result_names_what_was_not_scaled():
+    printed = " ".join(str(ho.sensitivity(in_stan())).split())
+    assert "The distribution of u was taken to be part of the model" in printed
+    assert "flat in tau," in printed

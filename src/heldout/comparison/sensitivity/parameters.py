@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from heldout.comparison.sensitivity.reach import log_prior_at, parameter_names, unscaled_finding
 from heldout.core.mixing import effective_size
 from heldout.core.pareto import k_threshold
 from heldout.core.power_scaling import THRESHOLD, noise_floor, sensitivity_of
@@ -13,7 +14,6 @@ from heldout.models.model import Model
 from heldout.results.finding import Finding
 from heldout.results.sensitivity import ModelSensitivity
 from heldout.scoring.units import Units
-from heldout.support.errors import InputError
 
 _BAND_VALUES = 2**21
 
@@ -41,19 +41,11 @@ def of_parameters(name: str, model: Model, units: Units) -> tuple[ModelSensitivi
             findings.append(Finding("no_scaled_means", message))
         moments[f"mean_{word}"], moments[f"sd_{word}"] = moved
 
-    names = model.names or tuple(f"theta[{j}]" for j in range(model.n_params))
+    names = parameter_names(model)
     result = ModelSensitivity(
         name=name, parameters=names, prior=prior, likelihood=likelihood, mean=mean, sd=sd, **moments
     )
     return result, findings
-
-
-def log_prior_at(model: Model, points: Floats) -> Floats:
-    assert model.log_prior is not None
-    values = np.asarray(model.log_prior(points), dtype=np.float64)
-    if not np.isfinite(values).all():
-        raise InputError("log_prior is not finite at every draw. Check the model's prior.")
-    return values
 
 
 def _log_likelihood(model: Model, units: Units) -> Floats:
@@ -76,9 +68,13 @@ def _moments(values: Floats, weights: Floats) -> Floats:
 def _findings(model: Model, parts: Floats, prior: Floats) -> Iterator[Finding]:
     if np.ptp(parts[0]) < 1e-9:
         yield Finding(
-            "flat_prior", "The top level of the prior is flat, so no power changes the posterior."
+            "flat_prior",
+            "The top level of the prior is flat, so no power changes the posterior, and this check "
+            "cannot see whether any bounds matter.",
         )
         return
+    if (unscaled := unscaled_finding(model)) is not None:
+        yield unscaled
     # Uneven weights lower the effective sample size by this factor.
     evenness = 1 / np.square(model.draw_weights()).sum() / len(model.flat_points)
     of_prior, of_likelihood = (

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from heldout.comparison.sensitivity.parameters import log_prior_at
+from heldout.comparison.sensitivity.reach import log_prior_at, read_by_prior
 from heldout.core.logspace import log_sum_exp
 from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import smooth
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Floats
 from heldout.models.model import Model
 from heldout.results.finding import Finding
 from heldout.results.score import Score
@@ -21,27 +21,15 @@ from heldout.scoring.smoothing import PsisEstimate, psis_loo
 
 # Moved draws of no weight may lie where the model overflows.
 _NEGLIGIBLE = -60.0
-_AT_ONCE = 256
 
 
 def scaled_scores(model: Model, data: Prepared) -> list[Score]:
     """Return the score at each of `POWERS`. Integration and repair are done once, for all."""
     estimate = psis_loo(data)
-    estimate = integrate_local_effects(estimate, staying=_read_by_prior(model))
+    estimate = integrate_local_effects(estimate, staying=read_by_prior(model))
     estimate = repair_from_model(estimate, keep_draws=True)
     score = to_score(estimate)
     return [score if power == 1 else _scaled(model, estimate, score, power) for power in POWERS]
-
-
-def _read_by_prior(model: Model) -> Indices:
-    """Find the coordinates that the prior reads, which must not be integrated out."""
-    point, other = model.flat_points[0], model.flat_points.mean(axis=0)
-    every = np.arange(model.n_params)
-    moved = [
-        log_prior_at(model, np.where(some[:, None] == every, other, point))
-        for some in np.split(every, range(_AT_ONCE, len(every), _AT_ONCE))
-    ]
-    return np.flatnonzero(np.abs(np.concatenate(moved) - log_prior_at(model, point[None])) > 1e-9)
 
 
 def _scaled(model: Model, estimate: PsisEstimate, score: Score, power: float) -> Score:

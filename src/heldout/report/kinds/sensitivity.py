@@ -49,7 +49,7 @@ def _tables(result: Sensitivity) -> list[PrintedTable]:
 
 
 def _notes(result: Sensitivity) -> list[str]:
-    notes = ["Only the top level of a hierarchy is scaled."]
+    notes = ["The distribution of any group effects is part of the model, and is not scaled."]
     if result.compares:
         return [
             "Every model's prior is raised to the power, so 0.5 is weaker and 2 is stronger. "
@@ -68,7 +68,7 @@ def _notes(result: Sensitivity) -> list[str]:
 
 def conclusion(result: Sensitivity) -> str:
     if not result.compares:
-        sentences = _leaning(result.models[0], "") or ["No parameter is sensitive to the prior."]
+        sentences = _leaning(result.models[0], "") or [_none_flagged(result)]
     else:
         sentences = [_survival(result)]
         for model in result.models:
@@ -91,9 +91,25 @@ def methods(result: Sensitivity) -> list[str]:
     return sentences
 
 
+def _none_flagged(result: Sensitivity) -> str:
+    codes = {finding.code for finding in result.findings}
+    if "flat_prior" in codes:
+        return "The prior is flat, so there was nothing to scale."
+    if not result.reliable:
+        return "No parameter was flagged."
+    if "unscaled_priors" in codes:
+        return (
+            "No parameter is sensitive to the priors that were scaled; the findings name the rest."
+        )
+    return "No parameter is sensitive to the prior."
+
+
 def _survival(result: Sensitivity) -> str:
     if result.robust:
-        return "Every verdict survives priors of half and twice the power."
+        survives = "Every verdict survives priors of half and twice the power."
+        if any(finding.code in ("flat_prior", "unscaled_priors") for finding in result.findings):
+            return f"{survives} The findings name the priors that were not scaled."
+        return survives
     changed, unknown = [], []
     for model in result.models:
         standings = {one.standing for one in model.scores}
