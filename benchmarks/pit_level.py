@@ -59,7 +59,7 @@ def rejects(posterior, n, seed):
     log_lik = model.logpmf(y) if y.dtype.kind == "i" else model.logpdf(y)
     y_rep = model.rvs((DRAWS, n), random_state=rng)
     with warnings.catch_warnings(action="ignore", category=ho.HeldoutWarning):
-        return not ho.predictions(log_lik, y=y, y_rep=y_rep, seed=seed).calibrated
+        return ho.predictions(log_lik, y=y, y_rep=y_rep, seed=seed).pit_p_value < 0.05
 
 
 CASES = {

@@ -125,7 +125,7 @@ def test_poisson_roaches_are_rejected(shared):
     result = predictions(ho.fit(formula, shared / "datasets/roaches.csv", family="poisson", seed=1))
     assert result.pit_p_value < 1e-6
     assert "miscalibrated" in codes(result)
-    assert "rejects" in str(result)
+    assert "NOT calibrated" in str(result)
 
 
 @pytest.mark.parametrize("n_params", [0, 2, 10])

@@ -152,7 +152,10 @@ def test_tables_have_short_names_and_the_conclusion_full_ones(hump_fits):
 
 def test_a_doubt_about_waic_is_only_a_note_on_its_column(hump):
     finding = ho.Finding("high_p_waic", "Model 'y ~ x': Use LOO.")
-    criteria = replace(hump.criteria, findings=(finding,))
+    rows = [
+        replace(row, doubtful=("waic",) * (row.name == "y ~ x")) for row in hump.criteria.models
+    ]
+    criteria = replace(hump.criteria, models=tuple(rows), findings=(finding,))
     for page in (
         replace(hump, other_criteria=criteria).to_html(),
         render_page(hump.models[0].score, criteria),
@@ -189,7 +192,7 @@ def test_methods_say_whose_values_were_repaired():
 
 def test_it_shows_the_best_models_calibration(hump, hump_fits):
     section = hump.to_html().partition('id="predictions"')[2].partition("</section>")[0]
-    assert f"p = {predictions(hump_fits[2]).pit_p_value:.3f}" in section
+    assert f"p = {predictions(hump_fits[2]).p_value:.3f}" in section
     assert ">RMSE<" in section
 
 

@@ -166,7 +166,7 @@ def test_a_pit_plot_shows_why_it_rejects(hump_fits):
     assert ax.get_title("left").endswith("the tails fail, at the marked values")
     assert "far out (1)" in legend(ax)
     assert ax.get_xlabel().endswith("tail: 0")
-    assert drawn(even**2).get_title("left").endswith("NOT calibrated")
+    assert drawn(even**2).get_title("left").endswith("NOT uniform")
 
 
 def test_the_coverage_table_agrees_with_the_intervals_of_counts(hump_fits):

@@ -17,7 +17,7 @@ from heldout.results.encoding import FORMAT_VERSION
 pytestmark = pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
 FOLDER = Path(__file__).parents[1] / "reference" / "stored"
 STORED = sorted(FOLDER.glob("*.json"))
-NEWEST = sorted(FOLDER.glob(f"v{FORMAT_VERSION}_*.json"))
+NEWEST = list({path.name.partition("_")[2]: path for path in STORED}.values())
 
 
 def results():
@@ -30,7 +30,9 @@ def results():
     fit = ho.fit("y ~ x", {"y": y, "x": np.arange(12)}, seed=1)
     table = {"hits": np.arange(12) % 4, "misses": np.arange(12) % 3 + 1}
     binomial = ho.fit("cbind(hits, misses) ~ 1", table, family="binomial", seed=1)
+    rated = {"y": np.arange(18) % 3, "x": np.arange(18)}
     return {
+        "ratings": ho.predictions(ho.fit("y ~ x", rated, family="cumulative", seed=1)),
         "labelled": ho.loo(grid, counts=np.arange(12)),
         "infinite_k": ho.loo(replace(ho.read(a[:1, :16]), y=np.where(y > 0, y, np.nan))),
         "joined": ho.waic({"u": padded, "v": grid.to_numpy()}, var=["u", "v"], drop_nan=True),
@@ -89,7 +91,7 @@ def test_a_comparison_of_format_1_keeps_the_errors_behind_its_verdicts():
     ("damage", "problem"),
     [
         (lambda text: text[:-50], "damaged"),
-        (lambda text: text.replace('"format_version": 2', '"format_version": 99'), "Upgrade"),
+        (lambda text: text.replace(f'version": {FORMAT_VERSION}', 'version": 99'), "Upgrade"),
         (lambda text: text.replace('"elpd": [', '"elpd": [1, '), "13 values for 12"),
         (lambda text: text.replace('"se"', '"es"'), "'se' is missing"),
         (lambda text: '{"elpd": 1}', "not a heldout result"),

@@ -1,6 +1,7 @@
 """Every criterion side by side."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -41,10 +42,11 @@ def criteria_table(models: dict[str, Scores], findings: list[Finding]) -> Criter
         name: {score.criterion: score for score in (main, *(others() if others else ()))}
         for name, (main, others) in models.items()
     }
-    lowest = min((own["waic"].ic for own in scores.values() if "waic" in own), default=math.nan)
     every = [(name, score) for name, own in scores.items() for score in own.values()]
     found = [*findings, *(f for name, one in every for f in attributed(name, one.findings))]
 
+    of_other_data = any(one.code in ("different_groups", "mixed_measures") for one in findings)
+    incomparable = set(_COLUMN.values() if of_other_data else ())
     variants = {name: own["dic"].variant for name, own in scores.items() if "dic" in own}
     assumptions = dict.fromkeys(
         text
@@ -59,9 +61,12 @@ def criteria_table(models: dict[str, Scores], findings: list[Finding]) -> Criter
             'compare. For one that does, score each model by heldout.dic with variant="variance".'
         )
         found.append(Finding("mixed_dic", message))
+        incomparable.add("dic")
     first = max((score for _, score in every), key=lambda score: score.n_obs)
     return Criteria(
-        models=tuple(_row(name, own, lowest) for name, own in scores.items()),
+        models=_against_lowest_waic(
+            [_row(name, own, incomparable) for name, own in scores.items()]
+        ),
         n_obs=first.n_obs,
         unit=first.unit,
         assumptions=tuple(assumptions),
@@ -69,7 +74,7 @@ def criteria_table(models: dict[str, Scores], findings: list[Finding]) -> Criter
     )
 
 
-def _row(name: str, scores: dict[str, Score], lowest_waic: float) -> CriteriaRow:
+def _row(name: str, scores: dict[str, Score], incomparable: set[str]) -> CriteriaRow:
     values = dict.fromkeys(CRITERIA_COLUMNS, math.nan)
     errors = dict.fromkeys(_COLUMN.values(), math.nan)
     for criterion, score in scores.items():
@@ -81,11 +86,18 @@ def _row(name: str, scores: dict[str, Score], lowest_waic: float) -> CriteriaRow
             values["n_params"] = float(score.n_params)
     if "loo" in scores:
         values["max_k"] = float(np.max(scores["loo"].pointwise.pareto_k))
-    delta = values["delta"] = values["waic"] - lowest_waic
-    return CriteriaRow(name, values, errors, _band(delta))
+    unreliable = {_COLUMN.get(one.criterion) for one in scores.values() if not one.reliable}
+    doubtful = (one for one in _COLUMN.values() if one in unreliable or one in incomparable)
+    return CriteriaRow(name, values, errors, None, tuple(doubtful))
 
 
-def _band(delta: float) -> str | None:
-    if math.isnan(delta):
-        return None
-    return "equivalent" if delta < 2 else "weak" if delta <= 4 else "strong"
+def _against_lowest_waic(rows: list[CriteriaRow]) -> tuple[CriteriaRow, ...]:
+    """Give each row its `delta`, and its band unless either WAIC is in doubt."""
+    lowest = min(rows, key=lambda row: np.nan_to_num(row.values["waic"], nan=math.inf))
+    finished = []
+    for row in rows:
+        delta, band = row.values["waic"] - lowest.values["waic"], None
+        if not (math.isnan(delta) or any("waic" in (one.doubtful or ()) for one in (row, lowest))):
+            band = "equivalent" if delta < 2 else "weak" if delta <= 4 else "strong"
+        finished.append(replace(row, values=row.values | {"delta": delta}, band=band))
+    return tuple(finished)

@@ -32,6 +32,10 @@ class Summaries(NamedTuple):
     forecasts: Forecasts
     exact_means: Flags
     """These observations' means come from the model's own, and not from simulation."""
+    probabilities: Floats
+    """The predicted probability of each of the summariser's `values`, as (value, observation)."""
+    noise: Floats
+    """The sum of each observation's squared weights: the Monte Carlo share of a draw's variance."""
 
     def quantiles(self) -> Quantiles:
         return Quantiles(self.forecasts.quantiles.T, self.forecasts.reliable.T)
@@ -48,10 +52,18 @@ class Summariser(NamedTuple):
     compiled: bool
     rare_counts: RareCounts | None
     """This is None where the outcome is bounded."""
+    values: Floats
+    """The values of the outcome whose probabilities are wanted."""
 
     def summarise(self, levels: Floats) -> Summaries:
-        forecasts = Forecasts.blank(len(self.y), len(levels))
-        summaries = Summaries(forecasts, np.zeros(len(self.y), dtype=bool))
+        n_obs = len(self.y)
+        forecasts = Forecasts.blank(n_obs, len(levels))
+        summaries = Summaries(
+            forecasts,
+            exact_means=np.zeros(n_obs, dtype=bool),
+            probabilities=np.empty((len(self.values), n_obs)),
+            noise=np.empty(n_obs),
+        )
         jobs = [partial(self._fill, batch, levels, summaries) for batch in self.batches]
         replace(self.options, executor=None).run(jobs, "Predicting", thread_safe=True)
         forecasts.reliable[:] &= self.weights_reliable[:, None] & np.isfinite(forecasts.quantiles)
@@ -70,6 +82,9 @@ class Summariser(NamedTuple):
         found = engine(self.compiled).summarise(draws, means, weighting, self.y[rows], levels)
         if self.rare_counts:
             self.rare_counts.check(means, weighting, found.records, exact=exact)
+        summaries.noise[rows] = np.vecdot(weighting.weights, weighting.weights)
+        for value, probabilities in zip(self.values, summaries.probabilities, strict=True):
+            probabilities[rows] = np.minimum(np.vecdot(weighting.weights, draws == value), 1)
         if outcomes.cdf is not None:
             for name, shares in zip(("below", "at_most"), outcomes.cdf, strict=True):
                 found.records[name] = np.einsum("ij,ji->i", weighting.weights, shares)

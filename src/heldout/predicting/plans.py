@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heldout.core.forecasts.trends import HIGHEST_LEVERAGE
 from heldout.core.mixing import HIGHEST_R_HAT
 from heldout.core.smoothing import FEWEST_DRAWS
 from heldout.core.types import Array, Flags, Floats
@@ -20,7 +21,7 @@ from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.refits.folds import held_out_by_fold, make_folds
 from heldout.scoring.refits.refitting import diverged_refit, draws_without, over_folds, unmixed
-from heldout.scoring.smoothing import psis_loo
+from heldout.scoring.smoothing import PsisEstimate, psis_loo
 from heldout.sources.loglik import LogLik
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
@@ -38,6 +39,8 @@ class PredictionPlan(NamedTuple):
     n_draws: int
     assumptions: tuple[str, ...]
     findings: tuple[Finding, ...]
+    leverage: float
+    """The effective number of parameters for each unit that is left out, from 0 to 1."""
 
 
 def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> PredictionPlan:
@@ -66,7 +69,9 @@ def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> Pr
         for one in score.findings
     )
     by_row = pareto_k[units], reliable[units], method[units]
-    return PredictionPlan("loo", batches, *by_row, data.loglik.n_draws, score.assumptions, findings)
+    return PredictionPlan(
+        "loo", batches, *by_row, data.loglik.n_draws, score.assumptions, findings, _leverage(plain)
+    )
 
 
 def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
@@ -114,4 +119,14 @@ def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
         min(refit.draws[..., 0].size for refit in refits),
         tuple(assumptions),
         tuple(findings),
+        _leverage(psis_loo(data)),
     )
+
+
+def _leverage(plain: PsisEstimate) -> float:
+    """Return the mean of the units' p_loo, counting each as at most 1."""
+    if plain.summary.data.loglik.dependent:
+        # Terms given the other observations hide the effects that they have integrated out.
+        return HIGHEST_LEVERAGE
+    columns = plain.summary.columns
+    return float(np.clip(np.nan_to_num(columns["lppd"] - columns["elpd"], nan=1), 0, 1).mean())

@@ -9,18 +9,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.core.forecasts.rare_counts import RareCounts
-from heldout.core.forecasts.uniformity import uniformity_by_groups, uniformity_p_value
 from heldout.core.pareto import k_threshold
-from heldout.core.types import Array, Flags, Floats
+from heldout.core.types import Flags, Floats
 from heldout.labels.groups import Groups
 from heldout.labels.layout import Layout
 from heldout.models.capabilities import Censoring, Predictive
 from heldout.models.model import model_of
 from heldout.predicting import plans
-from heldout.predicting.batches import Summariser
+from heldout.predicting.batches import Summaries, Summariser
+from heldout.predicting.calibration import (
+    common_values,
+    miscalibration,
+    randomised_pit,
+    targets_of,
+    trends_of,
+)
 from heldout.predicting.outcomes import observed, replicates_of, simulated
+from heldout.predicting.predictors import predictors_of
 from heldout.results.finding import Finding
-from heldout.results.predictions import Predictions, interval_levels
+from heldout.results.predictions import Predictions, Probabilities, interval_levels
 from heldout.scoring.assembly import warn_of_doubts
 from heldout.scoring.one_pass import wants_kernel
 from heldout.scoring.options import OF_REPAIR, Options
@@ -45,6 +52,7 @@ def predictions(
     y_rep: Any = None,
     k: int | None = None,
     quantiles: ArrayLike = (),
+    predictors: Any = None,
     **options: Any,
 ) -> Predictions:
     """Predict each observation without it, and measure accuracy and calibration.
@@ -56,6 +64,8 @@ def predictions(
         y_rep: posterior predictive draws, from the log-likelihood's own draws and in its shape.
         k: for a model, predict from this many refits and not by importance sampling.
         quantiles: levels to keep beside the usual ones. Any other costs a second pass.
+        predictors: more variables to check calibration along, beside those of a formula: names in
+            the model's data, or a DataFrame or dict with a value for each observation.
 
     With `by`, as for `loo`, each observation is predicted without its whole group. It also takes
     `stratify` and `folds`, as `kfold` does, and `var`, `r_eff`, `log_p`, `log_q`, `drop_nan`,
@@ -87,6 +97,7 @@ def predictions(
         data if data.groups is None else prepare(data.source, replace(checked, by=None, r_eff=None))
     )
     outcomes = observed(y, rows, own_draws=y_rep is None)
+    variables = predictors_of(model_of(source), predictors, rows, outcomes)
 
     no_mean = None
     if model is None or predictive is None:
@@ -101,11 +112,22 @@ def predictions(
             plan = plans.by_importance(seeded, simulate, seed)
 
     rare = None if predictive is not None and predictive.bounded else RareCounts.beside(outcomes)
-    summariser = Summariser(
-        plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows), rare
-    )
     censoring = None if predictive is None else predictive.censoring
-    result = _assembled(rows.layout, data.groups, plan, summariser, levels, no_mean, censoring)
+    values = common_values(outcomes) if censoring is None else np.empty(0)
+    summariser = Summariser(
+        plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows), rare, values
+    )
+    summaries = summariser.summarise(levels)
+    result = _assembled(
+        rows.layout, data.groups, plan, summariser, summaries, levels, no_mean, censoring
+    )
+
+    trials = rows.loglik.trials if rows.loglik.measure == "mass" else None
+    targets = targets_of(result, summaries, plan.leverage, trials)
+    result = replace(result, trends=trends_of(targets, variables))
+    if not result.calibrated:
+        failure = miscalibration(result, targets, variables)
+        result = replace(result, findings=(*result.findings, failure))
     if data.loglik.dependent and not simulates:
         caveat = Finding("conditional_terms", _CONDITIONAL)
         result = replace(result, findings=(*result.findings, caveat))
@@ -135,12 +157,12 @@ def _assembled(
     groups: Groups | None,
     plan: plans.PredictionPlan,
     summariser: Summariser,
+    summaries: Summaries,
     levels: Floats,
     no_mean: str | None,
     censoring: Censoring | None,
 ) -> Predictions:
-    y, summaries = summariser.y, summariser.summarise(levels)
-    summary = summaries.forecasts.records
+    y, summary = summariser.y, summaries.forecasts.records
     if censoring is not None:
         summary["below"][censoring.left], summary["at_most"][censoring.right] = 0, 1
     mean, sd, distance, spread = (summary[n].copy() for n in ("mean", "sd", "distance", "spread"))
@@ -160,7 +182,10 @@ def _assembled(
     weights_k = np.where(np.isin(plan.method, ("psis", "is", "integrated")), plan.pareto_k, -np.inf)
     mean_k = np.maximum(summary["mean_k"], weights_k)
     light = (summary["mean_k"] <= k_threshold(plan.n_draws)) & np.isfinite(mean + crps)
-    pit, p_value = _calibration(summary, groups, summariser.seed)
+    pit, p_value = randomised_pit(summary, groups, summariser.seed)
+    # A density gives no probability to a value, however often rounding has made it appear.
+    has_mass = summaries.probabilities.any(axis=1)
+    probabilities = Probabilities(summariser.values[has_mass], summaries.probabilities[has_mass])
     result = Predictions(
         y=y,
         mean=mean,
@@ -178,6 +203,7 @@ def _assembled(
         levels=levels,
         quantiles=summaries.quantiles(),
         pit_p_value=p_value,
+        probabilities=probabilities if has_mass.any() else None,
         binary=binary,
         criterion=plan.criterion,
         n_draws=plan.n_draws,
@@ -188,19 +214,6 @@ def _assembled(
     censored = np.zeros(len(y), dtype=bool) if censoring is None else np.any(censoring, axis=0)
     own = _findings(result, plan.reliable & ~light, censored, no_mean)
     return replace(result, findings=(*plan.findings, *own))
-
-
-def _calibration(summary: Array, groups: Groups | None, seed: int) -> tuple[Floats, float]:
-    rng = np.random.default_rng([seed, 3])
-    uniform = rng.random(len(summary))
-    pit = np.clip(summary["below"] + uniform * (summary["at_most"] - summary["below"]), 0, 1)
-    # A share of draws is often exactly 0 or 1 under a true model. The observation's rank among
-    # them, spread over its step, is what is uniform.
-    step = summary["step"]
-    ranks = (pit + uniform * step) / (1 + step)
-    if groups is None:
-        return pit, uniformity_p_value(ranks)
-    return pit, uniformity_by_groups(ranks, groups.members(), rng)
 
 
 def _findings(
@@ -230,33 +243,3 @@ def _findings(
             f"{result.layout.listing(np.flatnonzero(undefined))}, so the scaled CRPS is undefined. "
             "Use the CRPS.",
         )
-    if not result.calibrated:
-        yield _miscalibrated(result)
-
-
-def _miscalibrated(result: Predictions) -> Finding:
-    low, high = (result.pit < 0.05).mean(), (result.pit > 0.95).mean()
-    tail = np.minimum(result.pit, 1 - result.pit)
-    # A calibrated model has one this far out in only 5% of data sets.
-    outliers = np.argsort(tail, kind="stable")[: (tail < 0.025 / result.n_obs).sum()]
-    if low + high > 0.15:
-        reading = (
-            "Too many are extreme, as with overdispersion or outliers: try a family with heavier "
-            "tails, or a missing predictor."
-        )
-    elif len(outliers):
-        reading = (
-            f"The model all but rules out {counted(len(outliers), 'observation')} "
-            f"({result.layout.listing(outliers)}): check those data, or try another family."
-        )
-    elif low + high < 0.05:
-        reading = "The predictions seem too wide: try a family with less dispersion."
-    else:
-        reading = "The distribution seems to have the wrong shape: try another family."
-    return Finding(
-        "miscalibrated",
-        f"The PIT values are not uniform: {low:.1%} of them are under 0.05 "
-        f"and {high:.1%} over 0.95, against 5% each. {reading} heldout.plot.pit and "
-        "heldout.plot.intervals show where.",
-        tuple(outliers.tolist()),
-    )

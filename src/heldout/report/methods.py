@@ -9,6 +9,7 @@ import numpy as np
 
 from heldout import __version__
 from heldout.report.kinds import sensitivity
+from heldout.report.kinds.calibration import checking_calibration
 from heldout.report.kinds.criteria import tabulating
 from heldout.report.kinds.parts import doubt_codes
 from heldout.report.outline import kind_of, sensitivity_beside
@@ -37,10 +38,7 @@ def methods(
     if (check := sensitivity_beside(result)) is not None:
         sentences += sensitivity.methods(check)
     if predictions is not None:
-        sentences.append(
-            "The calibration of cross-validated predictions was checked on their probability "
-            "integral transforms (Tesso and Vehtari 2026)."
-        )
+        sentences += checking_calibration(predictions)
     if criteria is not None:
         sentences += tabulating(criteria)
     paragraph = " ".join([*sentences, _software(_seeds(result))])

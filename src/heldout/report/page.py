@@ -103,7 +103,7 @@ def render_page(
     if predictions is not None:
         checks.append(_section("predictions", f"How well {whose} predicts", predictions))
         if not predictions.calibrated:
-            remark = f"The predictions of {whose} are not calibrated; the plots below show where."
+            remark = f"The predictions of {whose} are not calibrated; the findings below say where."
             parts = parts._replace(conclusion=f"{parts.conclusion} {remark}")
     if (check := sensitivity_beside(short)) is not None:
         checks.append(_section("priors", "Sensitivity to the priors", check))

@@ -39,6 +39,8 @@ REFERENCES = {
     "Silva and Zanella 2024": "Silva, L. A. and Zanella, G. (2024). Robust leave-one-out "
     "cross-validation for high-dimensional Bayesian models. Journal of the American Statistical "
     "Association 119, 2369-2381.",
+    "Simes 1986": "Simes, R. J. (1986). An improved Bonferroni procedure for multiple tests of "
+    "significance. Biometrika 73, 751-754.",
     "Sivula et al. 2025": "Sivula, T., Magnusson, M., Matamoros, A. A. and Vehtari, A. (2025). "
     "Uncertainty in Bayesian leave-one-out cross-validation based model comparison. "
     "Bayesian Analysis, doi:10.1214/25-BA1569.",

@@ -22,7 +22,7 @@ _USUAL_LEVELS = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
 _LIMITS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("se", "mcse", "subsampling_se", "errors"), (0, math.inf)),
     **dict.fromkeys(("se_diff", "error_diff", "mcse_diff", "subsampling_se_diff"), (0, math.inf)),
-    **dict.fromkeys(("p_worse", "pit", "pit_p_value", "levels"), (0, 1)),
+    **dict.fromkeys(("p_worse", "pit", "pit_p_value", "p_value", "table", "levels"), (0, 1)),
     **dict.fromkeys(("horizon", "n_draws", "n_chains", "n_obs"), (1, _LARGEST)),
     **dict.fromkeys(("size", "first_index", "n_params", "observations"), (0, _LARGEST)),
     **dict.fromkeys(("counts", "sizes", "trials", "seed"), (0, math.inf)),
@@ -165,4 +165,9 @@ def _check_predictions(result: Predictions, place: str) -> None:
     require(np.isin(_USUAL_LEVELS, result.levels).all(), f"{place}.levels", "lacks a usual level")
     complete = all(part.shape == (*result.levels.shape, result.n_obs) for part in result.quantiles)
     require(complete, f"{place}.quantiles", "must have a list for each level")
+    if result.probabilities is not None:
+        values, table = result.probabilities
+        complete = table.shape == (*values.shape, result.n_obs)
+        require(complete, f"{place}.probabilities", "must have a list for each value")
+    require(result.trends != (), f"{place}.trends", "is empty")
     require(not result.binary or np.isin(result.y, (0, 1)).all(), f"{place}.y", "must be 0 or 1")

@@ -25,7 +25,9 @@ class CriteriaRow:
     errors: dict[str, float]
     """These are the standard errors of the columns in WITH_ERRORS."""
     band: str | None
-    """This is the textbook reading of `delta`, the distance from the lowest WAIC."""
+    """The textbook reading of `delta`, the distance from the lowest WAIC, if both are reliable."""
+    doubtful: tuple[str, ...] | None = None
+    """The criteria whose values are not reliable. Formats 1 and 2 did not store them."""
 
     def __post_init__(self) -> None:
         # A table that was stored in format 1 has no AICc.
@@ -44,6 +46,15 @@ class Criteria(Result):
     unit: str
     assumptions: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+    def lowest(self, criterion: str) -> CriteriaRow | None:
+        """Return the model that a criterion prefers, if it has a reliable value for every one."""
+        for row in self.models:
+            if math.isnan(row.values[criterion]) or criterion in (row.doubtful or ()):
+                return None
+        if len(self.models) < 2 or criterion == "deviance":
+            return None
+        return min(self.models, key=lambda row: row.values[criterion])
 
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd

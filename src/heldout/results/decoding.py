@@ -33,6 +33,7 @@ _SINCE_FORMAT_2 = (
     "sensitivity",
     "clusters",
 )
+_SINCE_FORMAT_3 = ("doubtful", "trends", "probabilities")
 _NOT_FINITE = {"inf": math.inf, "-inf": -math.inf}
 _SCALARS = {str: "text", bool: "true or false", int: "a whole number"}
 _ARRAYS: dict[Any, tuple[type, set[type], str]] = {
@@ -63,7 +64,8 @@ def decode(text: str | bytes) -> Result:
 def _member(kind: Any, stored: Any, key: str, place: str = "") -> Any:
     """Decode one key of the JSON object at `place`, which is a path such as .models[1]."""
     require(isinstance(stored, dict), place, "must be an object")
-    require(key in stored or key in _SINCE_FORMAT_2, place, f"is incomplete: {key!r} is missing")
+    is_newer = key in _SINCE_FORMAT_2 or key in _SINCE_FORMAT_3
+    require(key in stored or is_newer, place, f"is incomplete: {key!r} is missing")
     return _decoded(kind, stored.get(key), f"{place}.{key}")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from heldout import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def encode(result: object) -> str:

@@ -1,5 +1,6 @@
 """What a model predicts for each observation when it has not seen it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from numbers import Real
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from heldout.core.forecasts.metrics import LOWER_IS_BETTER, Measured, measure
+from heldout.core.forecasts.trends import pooled
 from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.labels.layout import Layout
 from heldout.labels.observations import Observations, differing
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 PREDICTION_COLUMNS = ("y", "mean", "sd", "pit", "crps", "scrps", "pareto_k", "mean_k")
 PREDICTION_FLAGS = ("weights_reliable", "mean_reliable")
-PIT_LEVEL = 0.05
+CALIBRATION_LEVEL = 0.05
 
 
 class Metric(NamedTuple):
@@ -39,12 +41,28 @@ class Quantiles(NamedTuple):
     reliable: Flags
 
 
+class Probabilities(NamedTuple):
+    """The predicted probabilities of an outcome's commonest values."""
+
+    values: Floats
+    table: Floats
+    """It is shaped (value, observation)."""
+
+
+class Trend(NamedTuple):
+    """A test of whether the outcomes stray from their predictions along one variable."""
+
+    predictor: str | None
+    """It is None for the test along the prediction itself."""
+    p_value: float
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Predictions(Result):
     """These are out-of-sample predictions, in read-only arrays with a value per observation."""
 
     # Every format so far has the key other_quantiles, which is always null.
-    DERIVED = ("n_obs", "reliable", "calibrated", "metrics", "labels", "other_quantiles")
+    DERIVED = ("n_obs", "reliable", "calibrated", "p_value", "metrics", "labels", "other_quantiles")
 
     y: Floats
     mean: Floats
@@ -67,7 +85,11 @@ class Predictions(Result):
     quantiles: Quantiles
     """They are kept at `levels`. Read them with `quantile` and `interval`."""
     pit_p_value: float
-    """It tests the hypothesis that the predictions are calibrated."""
+    """It tests whether the PIT values are uniform."""
+    trends: tuple[Trend, ...] | None = None
+    """The test along the prediction comes first. Formats 1 and 2 stored none."""
+    probabilities: Probabilities | None = None
+    """They are kept where a few values make up much of an outcome that is not binary."""
     binary: bool
     criterion: str
     """It is 'loo' or 'kfold'."""
@@ -83,7 +105,11 @@ class Predictions(Result):
     """This computes quantiles at other levels, by going through the source again."""
 
     def __post_init__(self) -> None:
-        for values in (*(getattr(self, one.name) for one in fields(self)), *self.quantiles):
+        for values in (
+            *(getattr(self, one.name) for one in fields(self)),
+            *self.quantiles,
+            *(self.probabilities or ()),
+        ):
             if isinstance(values, np.ndarray):
                 values.flags.writeable = False
 
@@ -99,9 +125,24 @@ class Predictions(Result):
         return self.layout.labels
 
     @property
+    def trend_p_value(self) -> float:
+        """The pooled `trends`. The predictors together count as much as the prediction."""
+        if self.trends is None:
+            return math.nan
+        own, *others = (trend.p_value for trend in self.trends)
+        return pooled([own, pooled(others)]) if others else own
+
+    @property
+    def p_value(self) -> float:
+        """The test of calibration: the trends, pooled with the PIT unless the outcome is binary."""
+        if self.trends is None:
+            return self.pit_p_value
+        return self.trend_p_value if self.binary else pooled([self.pit_p_value, self.trend_p_value])
+
+    @property
     def calibrated(self) -> bool:
-        """This is False when the PIT check rejects at the 5% level."""
-        return self.pit_p_value >= PIT_LEVEL
+        """This is False when `p_value` is under 0.05."""
+        return self.p_value >= CALIBRATION_LEVEL
 
     @property
     def censored(self) -> Flags:

@@ -35,6 +35,12 @@ def uniformity_by_groups(pit: Floats, members: list[Indices], rng: np.random.Gen
     return math.atan2(1, np.mean(1 / np.tan(np.pi * p_values))) / math.pi
 
 
+def far_out(pit: Floats) -> Indices:
+    """Return the values, worst first, of which a calibrated model has any in 5% of data sets."""
+    tail = np.minimum(pit, 1 - pit)
+    return np.argsort(tail, kind="stable")[: (tail < 0.025 / len(pit)).sum()]
+
+
 def _cauchy(uniform: Floats) -> Floats:
     """Return the Cauchy quantile of each value's two-sided p-value."""
     # A value of exactly a half would otherwise outweigh all the rest.

@@ -25,17 +25,14 @@ def outline(criteria: Criteria) -> ResultOutline:
     notes = [
         "On this deviance scale, lower is better; the deviance itself is in-sample and cannot rank "
         "models. Delta is the distance from the lowest WAIC, and the band is the textbook strength "
-        "of that evidence against a model, which ignores the standard error.",
+        "of that evidence against a model, which ignores the standard error. A doubtful WAIC "
+        "gives no band.",
         *criteria.assumptions,
     ]
     winners: dict[str, list[str]] = {}
-    mixed_dic = any(finding.code == "mixed_dic" for finding in criteria.findings)
     for column in ("aic", "aicc", "bic", "dic", "waic", "looic"):
-        values = [row.values[column] for row in criteria.models]
-        if len(values) > 1 and not np.isnan(values).any() and not (mixed_dic and column == "dic"):
-            winners.setdefault(criteria.models[int(np.argmin(values))].name, []).append(
-                column.upper().replace("AICC", "AICc")
-            )
+        if (winner := criteria.lowest(column)) is not None:
+            winners.setdefault(winner.name, []).append(column.upper().replace("AICC", "AICc"))
     sentences = [f"{name!r} has the lowest {listing(won)}." for name, won in winners.items()]
     if not criteria.reliable:
         doubted = doubted_values(criteria)
@@ -84,12 +81,9 @@ def set_beside(criteria: Criteria, result: Result) -> Criteria:
     own = [finding for finding in criteria.findings if not finding.message.endswith(said)]
     notes = []
     for code, column in _DOUBT_OF.items():
-        messages = [finding.message for finding in own if finding.code == code]
-        if messages:
-            everywhere = len(messages) == len(criteria.models)
-            names = (repr(row.name) for row in criteria.models)
-            rough = [n for n in names if any(m.startswith(f"Model {n}:") for m in messages)]
-            whose = "" if everywhere else f" of {listing(rough)}"
+        if any(finding.code == code for finding in own):
+            rough = [repr(r.name) for r in criteria.models if column.lower() in (r.doubtful or ())]
+            whose = f" of {listing(rough)}" if 0 < len(rough) < len(criteria.models) else ""
             notes.append(f"The {column}{whose} is only rough ({code}); nothing else rests on it.")
     return replace(
         criteria,

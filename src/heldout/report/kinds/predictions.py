@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from heldout.report.kinds.calibration import calibration_verdict, checking_calibration
 from heldout.report.kinds.parts import ResultOutline
 from heldout.report.kinds.score import (
     CRITERION_NAMES,
@@ -13,7 +14,6 @@ from heldout.report.references import CITED_CRITERIA
 from heldout.report.tables import (
     PrintedTable,
     number,
-    p_value,
 )
 from heldout.results.predictions import Predictions, interval_levels
 from heldout.results.score import REPAIRS
@@ -29,21 +29,18 @@ def outline(predictions: Predictions) -> ResultOutline:
         "Errors are those of the predictive mean. The CRPS has the sign that it has in R's loo.",
         *predictions.assumptions,
     ]
-    if (predictions.quantiles.values == np.round(predictions.quantiles.values)).all():
+    has_coverage = not (predictions.binary or predictions.censored.any())
+    quantiles = predictions.quantiles.values
+    if has_coverage and (quantiles == np.round(quantiles)).all():
         notes.append(
             "Intervals of counts include their ends, so even a true model's hold more than their "
             "nominal share. The PIT check allows for that."
         )
-    check = p_value(predictions.pit_p_value)
-    conclusion = (
-        f"The PIT check finds no sign of miscalibration ({check})."
-        if predictions.calibrated
-        else f"The PIT check rejects this model ({check}): its predictions are not calibrated."
-    )
+    conclusion = calibration_verdict(predictions)
     if not predictions.reliable:
         conclusion += " These estimates are NOT reliable; the findings say why."
     shown = [metrics_table(predictions)]
-    if not predictions.censored.any():
+    if has_coverage:
         shown.append(coverage_table(predictions))
     return ResultOutline(title, shown, notes, conclusion, predictions.findings)
 
@@ -56,9 +53,7 @@ def methods(result: Predictions) -> list[str]:
         *repairing([one for one in result.method[result.weights_reliable] if one in REPAIRS]),
         "Accuracy was measured by the errors of the predictive means, the CRPS (Gneiting and "
         "Raftery 2007) and the scaled CRPS (Bolin and Wallin 2023).",
-        "Calibration was checked on the probability integral transforms, randomised at ties, by "
-        "pooling two Cauchy combination tests (Tesso and Vehtari 2026): that of the order "
-        "statistics, with weight 0.3, and that of the tails.",
+        *checking_calibration(result),
     ]
 
 

@@ -8,6 +8,7 @@ from heldout.report.plot.effects import effects
 from heldout.report.plot.observations import pareto_k, pointwise
 from heldout.report.plot.priors import sensitivity
 from heldout.report.plot.ranking import compare, criteria
+from heldout.report.plot.reliability import reliability
 from heldout.report.plot.selection import search, stability
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "pareto_k",
     "pit",
     "pointwise",
+    "reliability",
     "search",
     "sensitivity",
     "stability",

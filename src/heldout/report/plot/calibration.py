@@ -6,13 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from heldout.core.extremes import largest
+from heldout.core.forecasts.uniformity import far_out
 from heldout.core.types import Flags, Floats
 from heldout.report.names import shortened
 from heldout.report.plot import canvas
 from heldout.report.plot.canvas import axes_for, expect, legend_above
 from heldout.report.plot.scatter import Abscissa, abscissa, label_points, mark, scatter_or_density
 from heldout.report.tables import p_value
-from heldout.results.predictions import Predictions, interval_levels
+from heldout.results.predictions import CALIBRATION_LEVEL, Predictions, interval_levels
 
 _MOST_BARS, _RANGES = 500, 60
 _VISIBLE_SHARE = 0.02
@@ -27,10 +28,15 @@ def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> A
     result = expect(predictions, Predictions, "heldout.predictions")
     across = None if x is None else abscissa(x, result.layout, result.y, "observation")
     ax = axes_for(ax)
-    verdict = "no sign of miscalibration" if result.calibrated else "NOT calibrated"
+    is_uniform = result.pit_p_value >= CALIBRATION_LEVEL
+    verdict = "no sign of a wrong shape" if is_uniform else "NOT uniform"
+    if is_uniform and result.binary:
+        verdict = "says little about binary outcomes"
+    elif is_uniform and not result.calibrated:
+        verdict = "the shape passes, but the trends do NOT"
     if across is None:
         leaves_band = _ecdf_difference(ax, result.pit)
-        if not result.calibrated:
+        if not is_uniform:
             _mark_extremes(ax, result, at_least_one=not leaves_band)
             verdict = verdict if leaves_band else "the tails fail, at the marked values"
     else:
@@ -39,9 +45,7 @@ def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> A
         ax.hlines([0.05, 0.95], across.at.min(), across.at.max(), canvas.GREY, ":", label="5%, 95%")
         ax.set(ylabel="PIT value", ylim=(-0.03, 1.03))
         across.draw(ax)
-    doubt = "" if result.weights_reliable.all() else "; not reliable"
-    title = f"{p_value(result.pit_p_value)}: {verdict}{doubt}"
-    ax.set_title(title, loc="left", fontsize="medium", pad=22)
+    set_title(ax, result, f"PIT {p_value(result.pit_p_value)}: {verdict}")
     legend_above(ax)
     return ax
 
@@ -62,8 +66,8 @@ def intervals(
     else:
         across = abscissa(x, result.layout, result.y, "observation")
     ax, at, y, name = axes_for(ax), across.at, result.y, f"{100 * p:g}% interval"
-    # A time that was censored before its interval may yet lie within it.
-    misses = np.maximum(np.where(result.censored, 0, low - y), y - high)
+    # A bound that lies outside its interval is no miss: the outcome may yet lie within it.
+    misses = np.where(result.censored, 0, np.maximum(low - y, y - high))
 
     if result.n_obs <= _MOST_BARS:
         outside, width = misses > 0, np.clip(180 / result.n_obs, 0.6, 3)
@@ -74,7 +78,7 @@ def intervals(
         ax.scatter(at[seen], y[seen], color=canvas.INK, label="observed", **dots)
         if bounds.any():
             dots["s"] *= 2
-            ax.scatter(at[bounds], y[bounds], color="grey", marker="^", label="censored", **dots)
+            ax.scatter(at[bounds], y[bounds], color="grey", marker="D", label="censored", **dots)
         style = {"marker": "x", "color": canvas.VERMILION, "linewidths": 1}
         mark(ax, at, y, outside, np.abs(y - middle), "outside", **style)
     else:
@@ -98,6 +102,11 @@ def intervals(
     return ax
 
 
+def set_title(ax: Axes, result: Predictions, verdict: str, legend_rows: int = 1) -> None:
+    doubt = "" if result.weights_reliable.all() else "; not reliable"
+    ax.set_title(verdict + doubt, loc="left", fontsize="medium", pad=6 + 16 * legend_rows)
+
+
 def _ecdf_difference(ax: Axes, values: Floats) -> bool:
     """Draw the curve and its band, and say whether the curve visibly leaves the band."""
     from scipy.stats import binom
@@ -116,8 +125,8 @@ def _ecdf_difference(ax: Axes, values: Floats) -> bool:
 def _mark_extremes(ax: Axes, result: Predictions, *, at_least_one: bool) -> None:
     """One outlier can reject a model and leave no trace on the curve."""
     tail = np.minimum(result.pit, 1 - result.pit)
-    # A calibrated model has one this far out in only 5% of data sets.
-    extreme = (tail < 0.025 / result.n_obs) | (at_least_one & (tail == tail.min()))
+    extreme = at_least_one & (tail == tail.min())
+    extreme[far_out(result.pit)] = True
     style = {"marker": "x", "color": canvas.VERMILION}
     mark(ax, result.pit, np.zeros(result.n_obs), extreme, -tail, "far out", **style)
     if extreme.any():

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from heldout.report.kinds.criteria import set_beside
 from heldout.report.plot import calibration, observations, priors, ranking, selection
 from heldout.report.plot.canvas import PANEL, Size
+from heldout.report.plot.reliability import reliability
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
 from heldout.results.predictions import Predictions
@@ -53,18 +54,7 @@ def main_panels(result: Result) -> list[Panel]:
         )
         return [Panel(partial(ranking.criteria, result), caption, ranking.criteria_size(result))]
     if isinstance(result, Predictions):
-        return [
-            Panel(
-                partial(calibration.pit, result),
-                "A calibrated model stays near 0. High on the left and low on the right means that "
-                "the predictions are too narrow, and the reverse that they are too wide. The band "
-                "is for each point alone; the p-value weighs the whole curve and the far tails.",
-            ),
-            Panel(
-                partial(calibration.intervals, result),
-                "Each observation beside the prediction that was made without it.",
-            ),
-        ]
+        return _prediction_panels(result)
     if isinstance(result, SearchPath):
         captions = {
             selection.search: "The cross-validated elpd of each size, less the reference's. A "
@@ -90,6 +80,30 @@ def main_panels(result: Result) -> list[Panel]:
         caption = f"The score of each {result.unit}, with the worst predicted named."
         panels.append(Panel(partial(observations.pointwise, result), caption))
     return panels
+
+
+def _prediction_panels(result: Predictions) -> list[Panel]:
+    of_probabilities = Panel(
+        partial(reliability, result),
+        "How often the outcome happened, against its predicted probability. A calibrated model "
+        "follows the diagonal. The p-value also weighs the trends along any predictors.",
+    )
+    if result.binary and np.isfinite(result.mean).all():
+        return [of_probabilities]
+    of_shape = Panel(
+        partial(calibration.pit, result),
+        "A calibrated model stays near 0. High on the left and low on the right means that the "
+        "predictions are too narrow, and the reverse that they are too wide. The band is for each "
+        "point alone; the p-value weighs the whole curve and the far tails.",
+    )
+    # An interval says little where the outcome takes one of a few values.
+    if (
+        result.probabilities is not None
+        and np.isin(result.y, result.probabilities.values).mean() > 0.8
+    ):
+        return [of_shape, of_probabilities]
+    caption = "Each observation beside the prediction that was made without it."
+    return [of_shape, Panel(partial(calibration.intervals, result), caption)]
 
 
 def pareto_panels(score: Score, whose: str) -> list[Panel]:

@@ -74,7 +74,7 @@ def criteria(result: Criteria | Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw each criterion across the models, on the deviance scale, with its lowest value ringed.
 
     The bars are one SE of each total. Models share most of that error, so judge differences by
-    `compare`. The in-sample deviance gets no ring, as it cannot rank models.
+    `compare`. The in-sample deviance and a criterion with a doubtful value get no ring.
     """
     table, aliases = with_short_names(_criteria_of(result))
     if not (series := criteria_series(table)):
@@ -85,7 +85,8 @@ def criteria(result: Criteria | Comparison, *, ax: Axes | None = None) -> Axes:
     names = [table.models[place].name for place in shown]
     across = _labels_across(names)
 
-    _draw_criteria(ax, series, across=bool(across), bars=True)
+    ringed = [name for name in series if table.lowest(name) is not None]
+    _draw_criteria(ax, series, ringed, across=bool(across), bars=True)
     ax.plot([], [], "o", ms=9, mfc="none", mec=canvas.INK, label="lowest")
     title = "deviance scale, ± 1 SE (lower is better)"
     if not table.reliable:
@@ -94,7 +95,7 @@ def criteria(result: Criteria | Comparison, *, ax: Axes | None = None) -> Axes:
         ax.set_xticks(range(len(names)), across, fontsize="small", **LITERAL)
         ax.set_xlim(-0.5, len(names) - 0.5)
         ax.set_ylabel(title)
-        _magnify(ax, series)
+        _magnify(ax, series, ringed)
     else:
         _models_down(ax, names, len(table.models))
         ax.set_xlabel(title)
@@ -162,7 +163,9 @@ def _models_down(ax: Axes, names: list[str], n_models: int) -> None:
         ax.set_ylabel(f"the best {len(names)} of {n_models:,} models")
 
 
-def _draw_criteria(ax: Axes, series: dict[str, Floats], *, across: bool, bars: bool) -> None:
+def _draw_criteria(
+    ax: Axes, series: dict[str, Floats], ringed: list[str], *, across: bool, bars: bool
+) -> None:
     for order, (name, (values, errors)) in enumerate(series.items()):
         style = _CRITERIA[name]
         pitch = 0.07 if across else 0.12
@@ -172,13 +175,12 @@ def _draw_criteria(ax: Axes, series: dict[str, Floats], *, across: bool, bars: b
         if bars:
             draw = ax.vlines if across else ax.hlines
             draw(places, values - errors, values + errors, style["color"], lw=0.7, alpha=0.6)
-        # With a value missing, the lowest of the rest is no winner.
-        if name != "deviance" and len(values) > 1 and not np.isnan(values).any():
+        if name in ringed:
             best = values.argmin()
             ax.plot(x[best], y[best], "o", ms=10, mfc="none", mec=style["color"], gid="lowest")
 
 
-def _magnify(ax: Axes, series: dict[str, Floats]) -> None:
+def _magnify(ax: Axes, series: dict[str, Floats], ringed: list[str]) -> None:
     """Above a run of close models, draw an inset that shows what the full scale flattens."""
     values, errors = np.array(list(series.values())).swapaxes(0, 1)
     close = np.flatnonzero(values[-1] <= np.nanmin(values[-1]) + _CLOSE)
@@ -190,7 +192,7 @@ def _magnify(ax: Axes, series: dict[str, Floats]) -> None:
     width = 1 / values.shape[1]
     inset = ax.inset_axes(((close[0] + 0.25) * width, 0.52, (len(close) - 0.25) * width, 0.42))
     nearby = {name: both[:, close] for name, both in series.items()}
-    _draw_criteria(inset, nearby, across=True, bars=False)
+    _draw_criteria(inset, nearby, ringed, across=True, bars=False)
     inset.set(xticks=[], xlim=(-0.3, len(close) - 0.5), ymargin=0.12)
     inset.tick_params(labelsize="x-small", length=2, pad=1)
     inset.set_title("magnified", fontsize="small", pad=3)

@@ -1,0 +1,212 @@
+"""Checking leave-out predictions against the outcomes, and saying where they fail.
+
+Uniform PIT values show that the predictions have the right shape on the whole. They say almost
+nothing about binary outcomes, nor about predictions that are too high in one place and too low in
+another. So the outcomes are also tested for trends along the prediction and along each predictor.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from heldout.core.forecasts import trends
+from heldout.core.forecasts.trends import Forecast, Residuals, pooled
+from heldout.core.forecasts.uniformity import far_out, uniformity_by_groups, uniformity_p_value
+from heldout.core.types import Array, Floats
+from heldout.labels.groups import Groups
+from heldout.predicting.batches import Summaries
+from heldout.predicting.predictors import Predictor
+from heldout.results.finding import Finding
+from heldout.results.predictions import CALIBRATION_LEVEL, Predictions, Trend
+from heldout.support.wording import counted
+
+# The probabilities of up to 8 values are checked one by one, which covers the usual rating scales.
+# Rarer values than these would add more tests than power.
+_MOST_VALUES, _LEAST_SHARE, _FEWEST_SEEN = 8, 0.05, 5
+# For a normal distribution, these are the SD and E|X - X'| in interquartile ranges.
+_SD_PER_IQR, _SPREAD_PER_IQR = 0.741, 0.836
+_LIKELY = 1 / 3
+# A message names the worst fifth of the observations.
+_N_RANGES = 5
+
+
+class Target(NamedTuple):
+    """One thing that is predicted: the outcome's location, its dispersion, or a value of it."""
+
+    kind: Literal["location", "dispersion", "value"]
+    residuals: Residuals
+    forecast: Forecast
+    value: float = np.nan
+
+
+def common_values(y: Floats) -> Floats:
+    """Return the values of an outcome with more than two whose probabilities are checked."""
+    values, counts = np.unique(y, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_VALUES]
+    is_common = counts[commonest] >= max(_LEAST_SHARE * len(y), _FEWEST_SEEN)
+    return np.sort(values[commonest[is_common & (len(values) > 2)]])
+
+
+def randomised_pit(summary: Array, groups: Groups | None, seed: int) -> tuple[Floats, float]:
+    """Return the PIT values, with ties split at random, and the p-value of their uniformity."""
+    rng = np.random.default_rng([seed, 3])
+    uniform = rng.random(len(summary))
+    pit = np.clip(summary["below"] + uniform * (summary["at_most"] - summary["below"]), 0, 1)
+    # A share of draws is often exactly 0 or 1 under a true model. The observation's rank among
+    # them, spread over its step, is what is uniform.
+    step = summary["step"]
+    ranks = (pit + uniform * step) / (1 + step)
+    if groups is None:
+        return pit, uniformity_p_value(ranks)
+    return pit, uniformity_by_groups(ranks, groups.members(), rng)
+
+
+def targets_of(
+    result: Predictions, summaries: Summaries, leverage: float, trials: Floats | None
+) -> list[Target]:
+    """Return what is tested for trends. A count of `trials` is predicted as a proportion."""
+    summary, y = summaries.forecasts.records, result.y
+    below, at_most = summary["below"], summary["at_most"]
+    residuals = partial(Residuals, leverage=leverage, clusters=result.clusters)
+    of_location = residuals(*trends.of_location(below, at_most))
+    # An exact PIT, which has no step, shares no Monte Carlo error with the prediction.
+    noise = np.where(summary["step"] > 0, summaries.noise, 0)
+    if result.binary:
+        of_one = np.clip(1 - np.where(y == 1, below, at_most), 0, 1)
+        return [Target("value", of_location, Forecast.of_event(of_one, noise), 1)]
+
+    # A median needs no moments, but that of a discrete outcome moves by jumps.
+    ties = (at_most - below)[~result.censored]
+    if len(ties) and np.median(ties) > 1e-9:
+        parts = np.array([summary[name] for name in ("mean", "spread", "sd")])
+    else:
+        low, median, high = result.at_levels([0.25, 0.5, 0.75]).values
+        parts = np.array([median, _SPREAD_PER_IQR * (high - low), _SD_PER_IQR * (high - low)])
+    parts = parts if trials is None else parts / np.maximum(trials, 1)
+    # Predictions that overflowed are flagged elsewhere, and are only ranked last here.
+    centre, spread, sd = np.nan_to_num(parts, nan=1e100).clip(-1e100, 1e100)
+    targets = [Target("location", of_location, Forecast(centre, spread, sd, noise))]
+    # Where one value is very likely, its own probability is what shows the dispersion.
+    if len(ties) and ties.mean() < _LIKELY:
+        forecast = Forecast(centre, spread, sd, np.zeros(len(y)))
+        targets.append(
+            Target("dispersion", residuals(*trends.of_dispersion(below, at_most)), forecast)
+        )
+    for value, probability in zip(*(result.probabilities or ((), ())), strict=True):
+        forecast = Forecast.of_event(probability, summaries.noise)
+        of_value = residuals(*trends.of_event(y == value, probability))
+        targets.append(Target("value", of_value, forecast, value))
+    return targets
+
+
+def trends_of(targets: Sequence[Target], predictors: Sequence[Predictor]) -> tuple[Trend, ...]:
+    """Test along the prediction, and along each predictor."""
+    found = []
+    for predictor in (None, *predictors):
+        first, *others = (_p_value(target, predictor) for target in targets)
+        # The other targets together count as much as the location, however many they are.
+        p_value = pooled([first, pooled(others)]) if others else first
+        found.append(Trend(None if predictor is None else predictor.name, p_value))
+    return tuple(found)
+
+
+def _p_value(target: Target, predictor: Predictor | None) -> float:
+    if predictor is None:
+        return pooled(trends.along_prediction(target.residuals, target.forecast))
+    if predictor.is_ordered:
+        return pooled(trends.along_predictor(target.residuals, predictor.codes))
+    levels = np.nan_to_num(predictor.codes, nan=-1).astype(np.intp)
+    return pooled(trends.by_level(target.residuals, levels))
+
+
+def miscalibration(
+    result: Predictions, targets: Sequence[Target], predictors: Sequence[Predictor]
+) -> Finding:
+    """Say which of the checks failed, where, and what to try."""
+    assert result.trends is not None
+    sentences, outliers = [], np.arange(0)
+    if not result.binary and result.pit_p_value < CALIBRATION_LEVEL:
+        outliers = far_out(result.pit)
+        sentences.append(_wrong_shape(result, outliers))
+    if result.trend_p_value < CALIBRATION_LEVEL:
+        worst = int(np.argmin([trend.p_value for trend in result.trends]))
+        predictor = (None, *predictors)[worst]
+        target = min(targets, key=lambda one: _p_value(one, predictor))
+        sentences += [_widest_miss(result, target, predictor), _advice(result, target, predictor)]
+    return Finding("miscalibrated", " ".join(sentences), tuple(outliers.tolist()))
+
+
+def _widest_miss(result: Predictions, target: Target, predictor: Predictor | None) -> str:
+    """Set what was seen against what was predicted, where the residuals are furthest from 0."""
+    along = target.forecast.centre if predictor is None else predictor.codes
+    known = np.flatnonzero(~np.isnan(along))
+    ranges = along[known].astype(np.intp) if predictor and not predictor.is_ordered else None
+    if ranges is None:
+        edges = np.quantile(along[known], np.arange(1, _N_RANGES) / _N_RANGES, method="lower")
+        ranges = np.searchsorted(edges, along[known])
+    residuals = target.residuals
+    sums, variances = (
+        np.bincount(ranges, v[known]) for v in (residuals.values, residuals.variances)
+    )
+    rows = known[ranges == np.argmax(sums**2 / np.maximum(variances, np.finfo(float).tiny))]
+
+    ends = rows[[along[rows].argmin(), along[rows].argmax()]]
+    low, high = map(_shown, (along if predictor is None else predictor.values)[ends])
+    subject = "the prediction" if predictor is None else repr(predictor.name)
+    span = low if low == high else f"from {low} to {high}"
+    if target.kind == "value":
+        seen, due = (result.y[rows] == target.value).mean(), target.forecast.centre[rows].mean()
+        miss = f"{seen:.1%} of the outcomes are {target.value:g}, against {due:.1%} predicted"
+    elif target.kind == "dispersion":
+        inside = (np.abs(result.pit[rows] - 0.5) < 0.25).mean()
+        miss = f"{inside:.0%} of the outcomes lie in the middle half of their prediction"
+    elif result.mean_reliable[rows].all():
+        seen, due = result.y[rows].mean(), result.mean[rows].mean()
+        miss = f"the outcomes average {_shown(seen)}, against {_shown(due)} predicted"
+    else:
+        miss = f"the PIT values average {residuals.values[rows].mean() + 0.5:.2f}, against 0.5"
+    return f"Where {subject} is {span} ({counted(len(rows), 'observation')}), {miss}."
+
+
+def _advice(result: Predictions, target: Target, predictor: Predictor | None) -> str:
+    if target.kind == "dispersion":
+        return (
+            "Try another family, or let the spread depend on the predictors. "
+            "heldout.plot.pit with x= shows more."
+        )
+    plot = "reliability" if np.isfinite(result.mean).all() else "pit"
+    if predictor is not None or plot == "pit":
+        plot += " with x="
+    return (
+        "A term such as a square may be missing, the family or link may be wrong, or the priors "
+        f"too tight or too wide. heldout.plot.{plot} shows more."
+    )
+
+
+def _shown(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def _wrong_shape(result: Predictions, outliers: Array) -> str:
+    low, high = (result.pit < 0.05).mean(), (result.pit > 0.95).mean()
+    if low + high > 0.15:
+        reading = (
+            "Too many are extreme, as with overdispersion or outliers: try a family with heavier "
+            "tails, or a missing predictor."
+        )
+    elif len(outliers):
+        reading = (
+            f"The model all but rules out {counted(len(outliers), 'observation')} "
+            f"({result.layout.listing(outliers)}): check those data, or try another family."
+        )
+    elif low + high < 0.05:
+        reading = "The predictions seem too wide: try a family with less dispersion."
+    else:
+        reading = "The distribution seems to have the wrong shape: try another family."
+    return (
+        f"The PIT values are not uniform: {low:.1%} of them are under 0.05 "
+        f"and {high:.1%} over 0.95, against 5% each. {reading} heldout.plot.pit and "
+        "heldout.plot.intervals show where."
+    )

@@ -1,0 +1,53 @@
+"""What the check of calibration found, in words that claim only what was checked."""
+
+from heldout.report.tables import p_value
+from heldout.results.predictions import Predictions
+from heldout.support.wording import counted, listing
+
+# Below these, the check finds a calibration slope of 2 in under half of the data sets.
+_FEW_OBSERVATIONS, _FEW_EVENTS = 100, 50
+
+
+def calibration_verdict(result: Predictions) -> str:
+    check = p_value(result.p_value)
+    if not result.calibrated:
+        return f"These predictions are NOT calibrated ({check})."
+    if result.trends is None:
+        return (
+            f"The PIT values seem uniform ({check}). An earlier version stored them, without "
+            "testing for trends, so that says little about a binary outcome or a missing term."
+        )
+    names = [repr(trend.predictor) for trend in result.trends[1:]]
+    along = f"along {listing(['the prediction', *names], 'or', most=6)}"
+    checked = along if result.binary else f"in the PIT values, nor {along}"
+    sentences = [f"There is no sign of miscalibration {checked} ({check})."]
+    if not names:
+        sentences.append("No predictor was checked; predictors= adds some.")
+    n_rarer = int(min(result.y.sum(), (1 - result.y).sum()))
+    if result.binary and n_rarer < _FEW_EVENTS:
+        sentences.append(f"With {n_rarer} of the rarer outcome, only a gross fault would show.")
+    elif (size := _size(result))[0] < _FEW_OBSERVATIONS:
+        sentences.append(f"With {counted(*size)}, only a gross fault would show.")
+    return " ".join(sentences)
+
+
+def checking_calibration(result: Predictions) -> list[str]:
+    """Return the sentences for a methods paragraph."""
+    of_pit = (
+        "the probability integral transforms, randomised at ties, by pooling two Cauchy "
+        "combination tests (Tesso and Vehtari 2026)"
+    )
+    if result.trends is None:
+        return [f"Calibration was checked on {of_pit}."]
+    along = "the prediction" + " and each predictor" * (len(result.trends) > 1)
+    sentences = [
+        f"Calibration was checked by score tests for cubic trends of the residuals along {along}, "
+        "which were pooled by the method of Simes (Simes 1986)."
+    ]
+    return sentences if result.binary else [*sentences, f"It was also checked on {of_pit}."]
+
+
+def _size(result: Predictions) -> tuple[int, str]:
+    if result.clusters is None:
+        return result.n_obs, "observation"
+    return int(result.clusters.max()) + 1, "group"

@@ -1,0 +1,113 @@
+"""The reliability diagram: what was observed, against what was predicted."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from heldout.core.types import Floats
+from heldout.report.plot import canvas
+from heldout.report.plot.calibration import set_title
+from heldout.report.plot.canvas import axes_for, expect, legend_above
+from heldout.report.plot.scatter import Abscissa, abscissa
+from heldout.report.tables import p_value
+from heldout.results.predictions import Predictions
+from heldout.support.errors import InputError
+
+_N_RESAMPLES, _N_POINTS, _N_RANGES = 200, 200, 10
+_COLOURS = (canvas.BLUE, canvas.VERMILION, canvas.GREEN, canvas.PURPLE, canvas.ORANGE)
+_LINES = ("-", "--", "-.", ":")
+
+
+def reliability(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw how often an outcome happened against its predicted probability.
+
+    The curve is the isotonic regression of Dimitriadis, Gneiting and Jordan (2021), and follows the
+    diagonal for a calibrated model. An outcome with a few values gets a curve for each. Any other
+    is set against its predicted mean. With `x`, as for `pareto_k`, the observed and the predicted
+    means are drawn in ranges of x.
+    """
+    result = expect(predictions, Predictions, "heldout.predictions")
+    by_value = x is None and result.probabilities is not None
+    if not (by_value or np.isfinite(result.mean).all()):
+        raise InputError("These predictions have no mean to draw. Use heldout.plot.pit.")
+    across = None if x is None else abscissa(x, result.layout, result.y, "observation")
+    ax = axes_for(ax)
+    if across is not None:
+        _by_ranges(ax, result, across)
+    elif by_value:
+        _by_value(ax, result)
+    else:
+        _by_mean(ax, result)
+    verdict = "no sign of miscalibration" if result.calibrated else "NOT calibrated"
+    if result.trends is not None:
+        n_rows = 1 + (len(ax.get_legend_handles_labels()[0]) > 5)
+        set_title(ax, result, f"{p_value(result.p_value)}: {verdict}", n_rows)
+    legend_above(ax, 5)
+    return ax
+
+
+def _by_mean(ax: Axes, result: Predictions) -> None:
+    order = np.argsort(result.mean, kind="stable")
+    mean, y = result.mean[order], result.y[order]
+    at = np.quantile(mean, np.linspace(0, 1, _N_POINTS), method="nearest")
+    if result.binary:
+        rng = np.random.default_rng(0)
+        curves = [_isotonic(mean, rng.random(len(y)) < mean, at) for _ in range(_N_RESAMPLES)]
+        low, high = np.quantile(curves, (0.025, 0.975), axis=0)
+        ax.fill_between(at, low, high, color=canvas.PALE, label="95% if calibrated")
+        ax.set(xlabel="predicted probability", ylabel="observed share of 1s")
+    else:
+        ax.set(xlabel="predicted mean", ylabel="observed mean")
+    ax.plot(at, _isotonic(mean, y, at), color=canvas.BLUE, label="observed")
+    # The ticks show where the predictions lie, and so where the curve rests on many.
+    ax.plot(at, np.full(len(at), 0.015), "|", color=canvas.GREY, transform=ax.get_xaxis_transform())
+    _diagonal(ax)
+
+
+def _by_value(ax: Axes, result: Predictions) -> None:
+    assert result.probabilities is not None
+    for place, (value, probability) in enumerate(zip(*result.probabilities, strict=True)):
+        order = np.argsort(probability, kind="stable")
+        # The few most extreme predictions would take every curve to 0 and 1.
+        at = np.quantile(probability, np.linspace(0.02, 0.98, _N_POINTS), method="nearest")
+        curve = _isotonic(probability[order], result.y[order] == value, at)
+        colour, line = _COLOURS[place % len(_COLOURS)], _LINES[place % len(_LINES)]
+        ax.plot(at, curve, color=colour, linestyle=line, label=f"y = {value:g}")
+    ax.set(xlabel="predicted probability of the value", ylabel="observed share")
+    _diagonal(ax)
+
+
+def _isotonic(ascending: Floats, y: Any, at: Floats) -> Floats:
+    """Return the rising curve that fits y best. Equal predictions get one value."""
+    from scipy.optimize import isotonic_regression
+
+    distinct, starts, counts = np.unique(ascending, return_index=True, return_counts=True)
+    means = np.add.reduceat(y, starts, dtype=float) / counts
+    return np.interp(at, distinct, isotonic_regression(means, weights=counts).x)
+
+
+def _diagonal(ax: Axes) -> None:
+    """Give both axes one range, so that the line of calibration runs from corner to corner."""
+    ends = min(*ax.get_xlim(), *ax.get_ylim()), max(*ax.get_xlim(), *ax.get_ylim())
+    ax.plot(ends, ends, color=canvas.GREY, linewidth=0.8, zorder=1.5, label="calibrated")
+    ax.set(xlim=ends, ylim=ends)
+
+
+def _by_ranges(ax: Axes, result: Predictions, across: Abscissa) -> None:
+    if across.groups is None:
+        levels = np.arange(1, _N_RANGES) / _N_RANGES
+        ranges = np.searchsorted(np.quantile(across.at, levels, method="lower"), across.at)
+    else:
+        ranges = np.round(across.at)
+    _, ranges, sizes = np.unique(ranges, return_inverse=True, return_counts=True)
+    at, seen, due, variance = (
+        np.bincount(ranges, values) / sizes
+        for values in (across.at, result.y, result.mean, result.sd**2)
+    )
+    at = at if across.groups is None else np.round(at)
+    reach = 2 * np.sqrt(variance / sizes)
+    ax.errorbar(at, due, reach, fmt="_", color=canvas.BLUE, ms=10, label="predicted, 2 SE each way")
+    ax.plot(at, seen, "o", color=canvas.INK, ms=4, label="observed")
+    ax.set_ylabel("share of 1s" if result.binary else "mean")
+    across.draw(ax)
