@@ -254,6 +254,7 @@ def test_a_mode_that_ignores_outlying_predictors_is_found(table):
     assert fit.draws["z"].mean() == pytest.approx(20, abs=0.5)
 
 
+@pytest.mark.filterwarnings("ignore::heldout.NewGroupsWarning")
 def test_new_groups_get_new_effects_and_known_ones_keep_theirs(fit, table):
     new = pd.DataFrame({"a": [77, 77, 88], "b": [9, 8, 9], "x": [0, 2, -1], "y": [0.5, 1, 0]})
     draws, hyper = fit.draws, [own.ravel() for own in list(fit.draws.values())[2:]]

@@ -49,7 +49,7 @@ LABELS = {
         np.arange(308, 314),
         [
             *map(in_frame, [as_is, mixed, written("{}.0"), written(" {}"), written("00{}")]),
-            in_frame(lambda labels: labels.astype("float32")),
+            in_frame(lambda labels: labels.astype("float16")),
             in_frame(lambda labels: labels.astype(str).astype("category")),
             *map(in_file, [as_is, mixed]),
             in_file(as_is, "to_parquet"),

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from heldout.core.extremes import largest
 from heldout.core.types import Array, Flags, Floats, Indices
-from heldout.labels.layout import Layout, as_coords
+from heldout.labels.groups import Groups
+from heldout.labels.layout import Layout
 from heldout.labels.observations import Observations
 from heldout.labels.options import per_observation
 from heldout.report.names import shortened, tick_labels
@@ -65,7 +66,8 @@ def abscissa(x: Any, layout: Layout, y: Array | None, unit: str) -> Abscissa:
             raise InputError(f"{error} {_NO_TABLE}") from None
         title, values = "response", y.reshape(n_obs, -1)[:, 0]
     if values.dtype.kind not in "iufM":
-        groups, codes = np.unique(as_coords(values), return_inverse=True)
+        grouped = Groups.of_labels(values)
+        groups, codes = grouped.labels, grouped.codes
         # The golden ratio spreads a group's points evenly, with no random numbers.
         spread = 0.5 * ((np.arange(n_obs) * 0.6180339887) % 1 - 0.5) * (len(groups) < n_obs)
         return Abscissa(codes + spread, title, groups)

@@ -130,6 +130,9 @@ def _checked_labels(column: pd.Series, use: Use, origin: str) -> pd.Series:
         )
     if use & (Use.LABEL | Use.TEXT):
         refuse_rounded(column.dropna().to_numpy(), f"Column {column.name!r} of {origin}")
+    if column.dtype == np.float16:
+        # pandas cannot make a factor of these.
+        column = column.astype(np.float32)
     is_quantity = column.dtype.kind == "f" and Use.LABEL not in use
     return column if is_quantity or Use.TEXT in use else unified(column)
 
