@@ -1,4 +1,4 @@
-"""The cells of a text file or a sheet, and the one rule that finds their header."""
+"""The cells of a text file or a sheet, as columns of text."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heldout.labels.identity import cleaned
-from heldout.sources.tables.request import Uses
 from heldout.sources.text.delimited import repeated_header
 from heldout.sources.text.numerals import is_number
 from heldout.support.errors import InputError
@@ -56,16 +55,6 @@ class TextCells:
 def cell_place(prefix: str, numbers: Sequence[int], column: str, row: int) -> str:
     """Say where a cell is. `numbers` are those by which the user knows the rows."""
     return f"{prefix} {numbers[row]}, column {column!r}"
-
-
-def columns_held(fields: Iterable[str], uses: Uses) -> tuple[int, int]:
-    """Count the columns that a line names: exactly, and apart from capitals.
-
-    The header is the first line that holds them all. Where none does, the line that holds most is
-    taken, so that the refusal can say which name is misspelt.
-    """
-    found, wanted = set(map(cleaned, fields)), {cleaned(name) for name in uses if name != "."}
-    return len(found & wanted), len({*map(str.casefold, found)} & {*map(str.casefold, wanted)})
 
 
 def chosen_sheet(origin: str, ranks: Mapping[str, Sequence[int]], sheet: str | None) -> str:

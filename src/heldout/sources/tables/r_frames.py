@@ -9,10 +9,11 @@ import pandas as pd
 from heldout.core.types import Array
 from heldout.sources.opening import refusing_damage
 from heldout.sources.readers.r.objects import KIND, RValue, parse
-from heldout.sources.tables.cells import chosen_sheet, columns_held
+from heldout.sources.tables.cells import chosen_sheet
 from heldout.sources.tables.labels import exact_series
 from heldout.sources.tables.packages import with_value_labels
 from heldout.sources.tables.request import Hints, Uses
+from heldout.sources.text.header import columns_held
 from heldout.support.errors import InputError
 
 # Beyond this many seconds from 1970, a count of microseconds overflows.

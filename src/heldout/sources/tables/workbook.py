@@ -15,8 +15,9 @@ from openpyxl.utils import range_boundaries
 from heldout.labels.identity import cleaned, name_of
 from heldout.sources.blocks import limits
 from heldout.sources.opening import refusing_damage
-from heldout.sources.tables.cells import HEAD, TextCells, chosen_sheet, columns_held
+from heldout.sources.tables.cells import HEAD, TextCells, chosen_sheet
 from heldout.sources.tables.request import Hints, Uses
+from heldout.sources.text.header import columns_held
 from heldout.sources.text.numerals import is_number
 
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')

@@ -12,7 +12,8 @@ from heldout.core.kernel.availability import can_compile
 from heldout.core.types import Floats, Indices
 from heldout.sources.blocks.spill import Spill
 from heldout.sources.opening import Line
-from heldout.sources.text.delimited import split, wrong_width
+from heldout.sources.text.delimited import wrong_width
+from heldout.sources.text.header import split
 from heldout.sources.text.numerals import MISSING
 from heldout.support.errors import InputError
 
