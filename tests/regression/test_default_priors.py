@@ -182,6 +182,7 @@ def point_with(regression, at_rows):
         ("(t + z|g)", "(z + year|g)"),
         ("(poly(t, 2)|g)", "(year + I(year^2)|g)"),
         ("(h|g)", "(0 + h|g)"),
+        ("(0 + t + z|g)", "(0 + I(t + z) + z|g)"),
         ("(h|g)", "(relevel(h, ref = 'r')|g)"),
     ],
 )
@@ -224,7 +225,7 @@ def test_group_effects_are_reported_for_the_columns_as_written(table):
     at_2005 = np.sqrt(a**2 + 2 * 2005 * a * b * r + (2005 * b) ** 2)
     np.testing.assert_allclose(at_2005, by_t.draws["sd(g)"], rtol=1e-4)
     said = " ".join(str(by_year.summary()).split())
-    assert "a covariance of (year|g) that favours no direction" in said.replace(" | ", "|")
+    assert f"SDs of (year|g) ~ half-normal({2.5 * table['y'].std():.4g})" in said
 
 
 @pytest.mark.parametrize(

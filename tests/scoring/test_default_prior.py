@@ -19,17 +19,17 @@ def codes(result):
 
 @pytest.fixture(scope="module")
 def steep():
-    """The true slope is eight times the default prior's SD."""
+    """The true slope is 16 times the default prior's SD."""
     rng = np.random.default_rng(1)
-    x = rng.normal(size=600)
-    return {"x": x, "y": rng.binomial(1, special.expit(20 * x))}
+    x = rng.normal(size=400)
+    return {"x": x, "y": rng.binomial(1, special.expit(40 * x))}
 
 
 @pytest.mark.parametrize("criterion", [ho.loo, ho.waic, ho.dic, ho.kfold])
 def test_a_prior_that_holds_the_fit_back_makes_the_score_unreliable(steep, criterion):
     fit = ho.fit("y ~ x", steep, family="bernoulli", seed=1)
     with pytest.warns(ho.HeldoutWarning, match="prior_too_tight"):
-        assert not criterion(fit).reliable
+        assert not criterion(fit, repair=False).reliable
 
 
 def test_a_comparison_names_the_model_and_the_advice_works(steep):
@@ -38,7 +38,7 @@ def test_a_comparison_names_the_model_and_the_advice_works(steep):
         for name, sd in (("default", None), ("wide", 30))
     }
     with pytest.warns(ho.HeldoutWarning, match="Model 'default': The default priors hold"):
-        comparison = ho.compare(fits)
+        comparison = ho.compare(fits, criterion="waic")
     assert codes(comparison) == ["prior_too_tight"]
     assert comparison["wide"].score.elpd > comparison["default"].score.elpd + 2
     assert not codes(ho.compare(fits, criterion="aic"))

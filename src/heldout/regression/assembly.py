@@ -147,9 +147,7 @@ def with_horseshoe(parameters: Parameters, n_rows: int, exempt: Collection[str])
     if not (shrunk := [j for j in slopes if chosen[j].name not in exempt]):
         return parameters
     for j in shrunk:
-        slab = chosen[j].prior.normal
-        assert slab is not None
-        description = f"horseshoe, {normal(*slab).description}"
+        description = f"horseshoe, {chosen[j].prior.description}"
         chosen[j] = replace(chosen[j], prior=chosen[j].prior._replace(description=description))
     horseshoe = Horseshoe.expecting(parameters.defaults.n_relevant, np.array(shrunk), n_rows)
     return replace(parameters, all=tuple(chosen), horseshoe=horseshoe)

@@ -128,6 +128,12 @@ def _of_effects(term: EffectTerm, loadings: Floats, scale: float) -> EffectPrior
         return EffectPrior(_SMOOTH_UNIT * scale, np.eye(term.size), joint=False)
     if term.correlations:
         root = moment_root(loadings, has_constant=term.has_constant)
+        if term.has_constant:
+            # Turn the whitened columns so that the last is the constant, whatever the coding. Its
+            # partial correlations are then independent of the slopes' under the prior.
+            constant = root @ np.linalg.lstsq(loadings, np.ones(len(loadings)))[0]
+            turn = np.linalg.qr(constant[:, None], mode="complete").Q
+            root = turn.T[::-1] @ root
         return EffectPrior(scale, term.basis @ linalg.inv(root), joint=True)
     # Independent effects are tied to their own columns, as they would be in separate terms.
     columns = (loadings @ linalg.inv(term.basis)).T

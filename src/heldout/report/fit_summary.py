@@ -60,7 +60,7 @@ def _remarks(summary: FitSummary) -> Iterator[str]:
         yield f"to_pandas() has {counted(len(effects) - _MOST_GROUPS, 'more group effect')}."
     if (names := regression.parameters.centred) and regression.family.categories != "ordered":
         yield f"The prior of {listing(names)} applies with the other predictors at their means."
-    yield from (f"The model has {phrase}." for phrase in joint_priors(regression))
+    yield from (f"Joint prior: {statement}." for statement in joint_priors(regression))
     if regression.sigma is not None:
         yield f"sigma is fixed at {regression.sigma}."
     if response.steps:

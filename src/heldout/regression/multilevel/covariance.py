@@ -65,32 +65,42 @@ class Covariance:
         self._pull_back_cholesky(placed, of_cholesky, gradient)
 
     def log_isotropy(self, placed: Floats) -> Floats:
-        """Return the log of the factor that makes the joint prior the same in every direction.
+        """Return the log of the factor that makes the prior of the slopes alike in all directions.
 
         Half-normal SDs and uniform correlations depend on the axes that they are measured along.
-        Times this factor they give a covariance S, with eigenvalues v, the density
+        Times this factor they give the slopes' covariance S, with eigenvalues v, the density
 
             exp(-trace(S) / (2 width²)) / sqrt(det S) / prod_{i<j} (v_i + v_j),
 
         which does not. It is a Wishart density but for the last divisor, without which a large
-        variance in one direction would push up those in all the others. The SDs along the
-        principal axes are then nearly independent and half-normal, and exactly so for one effect.
+        variance in one direction would push up those in all others. The SDs along the principal
+        axes are then nearly independent and half-normal. An intercept, which comes last, keeps its
+        half-normal SD, and its correlations with the principal axes are uniform on the unit ball.
+        For an intercept and one slope, the factor is 1.
         """
-        root, n_slots = self._cholesky(placed), len(self.sds)
-        variances = np.linalg.svd(np.nan_to_num(root), compute_uv=False) ** 2
-        first, second = self._pairs
-        of_axes = n_slots * np.log(placed[:, self.sds]) - np.log(np.einsum("naa->na", root))
-        return of_axes.sum(axis=1) - np.log(variances[:, first] + variances[:, second]).sum(axis=1)
+        own, power = self._slopes, 1 + self.term.has_constant
+        principal = np.linalg.svd(np.nan_to_num(self._cholesky(placed)[:, own]), compute_uv=False)
+        one, other = np.triu_indices(principal.shape[1], 1)
+        of_axes = len(self.sds) * np.log(placed[:, self.sds[own]]) - power * np.log(principal)
+        of_pairs = np.log(principal[:, one] ** 2 + principal[:, other] ** 2)
+        return of_axes.sum(axis=1) - of_pairs.sum(axis=1)
 
     def add_isotropy_gradient(self, placed: Floats, gradient: Floats) -> None:
         """Add the gradient of `log_isotropy` to a gradient in the parameters."""
-        root, identity = self._cholesky(placed), np.eye(len(self.sds))
-        left, sds, right = np.linalg.svd(np.nan_to_num(root))
-        of_pairs = (1 - identity) / (sds[:, None] ** 2 + sds[..., None] ** 2)
-        of_root = -(left * (2 * sds * of_pairs.sum(axis=2))[:, None]) @ right
-        of_root -= identity / np.einsum("naa->na", root)[:, None]
+        own, power = self._slopes, 1 + self.term.has_constant
+        root = np.nan_to_num(self._cholesky(placed))
+        left, principal, right = np.linalg.svd(root[:, own], full_matrices=False)
+        sums = principal[:, None] ** 2 + principal[..., None] ** 2
+        of_pairs = ((1 - np.eye(principal.shape[1])) / sums).sum(axis=2)
+        of_root = np.zeros_like(root)
+        of_root[:, own] = (left * (-power / principal - 2 * principal * of_pairs)[:, None]) @ right
         self._pull_back_cholesky(placed, of_root, gradient)
-        gradient[:, self.sds] += len(self.sds) / placed[:, self.sds]
+        gradient[:, self.sds[own]] += len(self.sds) / placed[:, self.sds[own]]
+
+    @property
+    def _slopes(self) -> slice:
+        """The whitened columns but for the constant."""
+        return slice(len(self.sds) - self.term.has_constant)
 
     def _cholesky(self, placed: Floats) -> Floats:
         partials, remainders = self._vine(placed)

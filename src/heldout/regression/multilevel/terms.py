@@ -28,6 +28,8 @@ class EffectTerm(ABC):
     """The effects are added to this linear predictor."""
     prefix: str
     """The names of that predictor's parameters start with this."""
+    has_constant: bool = False
+    """Whether its columns span a constant, as an intercept or all levels of a factor do."""
 
     @property
     def name(self) -> str:
@@ -71,8 +73,6 @@ class GroupTerm(EffectTerm):
     design: FormulaDesign
     groups: GroupingFactor
     n_levels: int
-    has_constant: bool
-    """Whether the columns span a constant, as an intercept or all levels of a factor do."""
     triangle: Floats
     """The columns are orthogonal ones times this. Those keep rounding small for (year|g)."""
 

@@ -25,28 +25,26 @@ def described(regression: Regression, sampler: str) -> Description:
 
 
 def joint_priors(regression: Regression) -> Iterator[str]:
-    """Say what the priors of single parameters leave out, in phrases that can follow "has"."""
+    """State what the priors of single parameters leave out."""
     parameters = regression.parameters
     if len(parameters.conditionals.dependent):
-        yield _of_coefficients(regression)
+        yield f"coefficients ~ {_of_coefficients(regression)} (far rows are weighted down)"
     for covariance in parameters.joint_effects:
-        sd = parameters.all[covariance.sds[0]].prior.description
+        term, sd = covariance.term, parameters.all[covariance.sds[0]].prior.description
         yield (
-            f"a covariance of {covariance.term.name} that favours no direction once its columns "
-            f"are whitened, with principal SDs of about {sd}"
+            f"SDs of {term.name} ~ {sd} with uniform correlations for its centred and scaled column"
+            if term.has_constant and term.shape[0] == 2
+            else f"principal SDs of {term.name} ~ about {sd} for its whitened columns, with no "
+            "direction among the slopes favoured"
         )
 
 
 def _of_coefficients(regression: Regression) -> str:
     if regression.shrinkage:
-        return (
-            "shrinkage of each column after its regression on the constant and on any terms of "
-            "lower order, with far rows weighted down"
-        )
-    phrase = "normal default priors that are correlated as in Zellner's g-prior"
-    phrase += ", with far rows weighted down"
+        return "shrunk after each column has lost its regression on any terms of lower order"
+    phrase = "jointly normal with the correlations of Zellner's g-prior"
     if regression.family.categories == "unordered":
         phrase += " and no category favoured"
     if regression.parameters.raw[: regression.parameters.n_coefficients].any():
-        phrase += ", and then conditioned on any slopes that have other priors"
+        phrase += ", conditioned on any slopes that have other priors"
     return phrase
