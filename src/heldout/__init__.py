@@ -6,7 +6,7 @@ Each public name loads its module on first use, which keeps ``import heldout`` q
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+from heldout.support.version import __version__ as __version__
 
 _HOMES = {
     "Comparison": "results.comparison",

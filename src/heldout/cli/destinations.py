@@ -13,7 +13,10 @@ _ENDINGS = {"--plot": (".png", ".svg", ".pdf"), "--report": (".html", ".htm")}
 
 
 def check_destination(option: str, given: str | None, arguments: dict[str, Any]) -> None:
-    """Refuse a file before any work is done. Its ending keeps a slip from overwriting data."""
+    """Refuse an output file that is unwritable, is an input or has the wrong ending.
+
+    This runs before any work is done. The ending keeps a slip from overwriting data.
+    """
     if given is None:
         return
     path, endings = Path(given), _ENDINGS[option]

@@ -134,7 +134,7 @@ def fit(
 
 
 def _criteria(models: dict[str, Any], options: dict[str, Any]) -> Any:
-    """Make the table that stands beside another criterion. It prints its own doubts."""
+    """Make the table of criteria to print beside a result. It shows its own doubts."""
     with warnings.catch_warnings(action="ignore", category=HeldoutWarning):
         return heldout.criteria(models, **options)
 

@@ -129,7 +129,7 @@ run_options = bundle(
 
 
 def check_sensitivity(asked: bool, priors_known: bool) -> None:
-    """Refuse before any sampling or scoring is done."""
+    """Refuse --sensitivity, before any sampling, if some model's prior is not known."""
     if asked and not priors_known:
         raise InputError(
             "--sensitivity needs each model's prior. Name its .stan file, or its saved fit."
@@ -137,7 +137,7 @@ def check_sensitivity(asked: bool, priors_known: bool) -> None:
 
 
 def table_hints(given: dict[str, Any]) -> dict[str, Any]:
-    """Take out the parsed `table_options`."""
+    """Remove the parsed `table_options` from `given`, and return them."""
     from heldout.sources.tables.request import Hints
 
     return {field.name: given.pop(field.name) for field in fields(Hints)}

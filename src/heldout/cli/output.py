@@ -41,7 +41,7 @@ class Printout(NamedTuple):
 
 
 def predictor(source: Any, result: Any, given: dict[str, Any]) -> Callable[[], Any]:
-    """Return what makes the predictions for the report of one score."""
+    """Return a function that gives the predictions for one score's report, or gives None."""
     from heldout.predicting.on_demand import may_predict, quiet_predictions
     from heldout.results.score import Score
     from heldout.scoring.options import Options
@@ -121,7 +121,7 @@ def _fail_for_output(error: OSError) -> NoReturn:
 
 
 def _echo(text: str, *, err: bool = False, end: str = "\n") -> OSError | None:
-    """Print, and return what prevented it, unless that was a reader who had seen enough."""
+    """Print, and return any error in writing. A closed pipe, as after `| head`, is no error."""
     stream = sys.stderr if err else sys.stdout
     # A name that the output's encoding lacks is spelled out, and does not cost the result.
     encoding = getattr(stream, "encoding", None) or "utf-8"
@@ -138,8 +138,7 @@ def _echo(text: str, *, err: bool = False, end: str = "\n") -> OSError | None:
 
 
 def _echo_warnings(caught: list[warnings.WarningMessage], *, findings_shown: bool) -> None:
-    for warning in caught:
-        message = str(warning.message)
-        if warning.category is HeldoutWarning and findings_shown:
-            message = message.partition(" [")[0]
-        _echo(f"heldout: warning: {message}", err=True)
+    """Print the warnings, without the findings that they quote if those were just printed."""
+    for warning in (one.message for one in caught):
+        summary = warning.summary if isinstance(warning, HeldoutWarning) else None
+        _echo(f"heldout: warning: {summary if findings_shown and summary else warning}", err=True)

@@ -21,6 +21,7 @@ from heldout.support.errors import InputError, concerning, warn
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import listing
 
+# A model with less weight would get none of the draws, and so need not be passed.
 _NEGLIGIBLE_WEIGHT = 1e-6
 
 

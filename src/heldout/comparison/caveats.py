@@ -14,7 +14,9 @@ from heldout.results.comparison import Row
 from heldout.results.finding import Finding
 from heldout.support.wording import counted, listing
 
+# Below this, the normal approximation of a difference is poor (Sivula et al. 2025).
 _SMALL_N = 100
+# A verdict is tried without up to so many observations: as many as a reader can look up.
 _MOST_DECIDING = 5
 
 

@@ -23,7 +23,7 @@ from heldout.results.lineup import lined_up
 from heldout.results.score import Score
 from heldout.scoring.criteria.every import CRITERIA, FROM_ONE_FIT, scores_by
 from heldout.scoring.options import COMMON, OF_ONE_CRITERION, Options
-from heldout.support.errors import InputError, check_choice, warn
+from heldout.support.errors import InputError, check_choice, warn_quoting
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import listing
 
@@ -197,4 +197,4 @@ def _warn_about(comparison: Comparison) -> None:
         lead = "The verdicts hold, but not every score is reliable."
     else:
         lead = "This comparison may mislead."
-    warn(" ".join([lead, *(f"[{finding.code}] {finding.message}" for finding in serious)]))
+    warn_quoting(lead, (f"[{finding.code}] {finding.message}" for finding in serious))

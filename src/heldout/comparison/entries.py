@@ -22,6 +22,7 @@ from heldout.sources.saved import saved_result
 from heldout.support.errors import InputError, concerning
 from heldout.support.wording import listing
 
+# This catches a list of draws or of observations that was passed as a list of models.
 MOST_MODELS = 1000
 _PER_OBSERVATION = ("by", "counts", "log_jacobian", "r_eff", "folds", "stratify")
 _PER_DRAW = ("log_p", "log_q")
@@ -48,7 +49,11 @@ def named_sources(models: Any) -> dict[str, Any]:
 def score_all(
     sources: dict[str, Any], options: Options, scorer: Callable[[Any, Options], Scores]
 ) -> dict[str, Scores]:
-    """Score each source. Values per observation are in the order of the first that has draws."""
+    """Score each source with `scorer`, unless it is a score already.
+
+    Options with a value per observation are given in the order of the first source that has draws,
+    and are rearranged for each of the others.
+    """
     given = {name: getattr(options, name) for name in options.given(_PER_OBSERVATION)}
     arrays = {option: value for option, value in given.items() if np.ndim(value) > 0}
     if options.by is not None:

@@ -48,7 +48,7 @@ class BlockStats(NamedTuple):
     totals: Floats
     """This is the log-likelihood of the block at each draw."""
     influence: Floats
-    """This is each draw's first-order effect on the block's criterion, which gives the MCSE."""
+    """Each draw's term in the linear approximation of the block's criterion, for its MCSE."""
 
     @classmethod
     def blank(cls, n_draws: int, n_columns: int) -> "BlockStats":
@@ -91,7 +91,7 @@ def score_columns(
     stats: BlockStats,
     removed: Array | None = None,
 ) -> None:
-    """Score some columns of a block into `stats`, all but for the totals."""
+    """Write the statistics of the columns `which` into `stats`, and add to its `influence`."""
     posterior = posterior_weights(estimator.log_correction, len(values))
     for j in which:
         column, record = values[:, j].astype(np.float64), stats.columns[j]

@@ -1,4 +1,4 @@
-"""Regressions with a canonical link, whose terms are simple enough for `core.kernel.terms`."""
+"""The rows of a Poisson, binomial or normal regression, as `core.kernel.terms` reads them."""
 
 from typing import NamedTuple
 

@@ -22,7 +22,11 @@ def softmax(values: Floats, axis: int = 0) -> Floats:
 
 
 def resampled(weights: Floats, rng: np.random.Generator, size: int | None = None) -> Indices:
-    """Resample systematically. Copies stay adjacent, where an ESS estimate sees them."""
+    """Return the indices of a systematic resample, in ascending order.
+
+    Copies of a draw are therefore adjacent, so that an effective sample size counts them as
+    correlated.
+    """
     size = size or len(weights)
     marks = (np.arange(size) + rng.random()) / size
     return np.minimum(np.searchsorted(np.cumsum(weights), marks), len(weights) - 1)

@@ -11,13 +11,17 @@ import numpy as np
 
 from heldout.core.types import Floats
 
+# R's posterior gives no effective sample size for shorter ones either.
 SHORTEST_HALF_CHAIN = 3
 HIGHEST_R_HAT = 1.05
-"""Above this, chains have not converged."""
+"""Above this, chains have not converged. It is the limit at which rstan warns."""
 
 
 def relative_efficiency(draws: Floats) -> float:
-    """Return the effective sample size of the mean per draw, or 1 if it cannot be estimated."""
+    """Return r_eff: the effective sample size for the mean, divided by the number of draws.
+
+    It is 1 for draws that are constant or too few.
+    """
     halves = split_chains(draws)
     length = halves.shape[1]
     if length < SHORTEST_HALF_CHAIN or halves.max() == halves.min():

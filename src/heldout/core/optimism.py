@@ -6,6 +6,7 @@ import numpy as np
 
 from heldout.core.types import Floats
 
+# The result then has a Monte Carlo error of a few percent of the models' standard errors.
 _N_REPLICATES = 4000
 # Among models that predict alike, cross-validated terms are correlated, and their total has about
 # twice the variance that se_diff states (Sivula et al. 2025).

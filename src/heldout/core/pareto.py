@@ -7,6 +7,7 @@ import numpy as np
 from heldout.core.logspace import softmax
 from heldout.core.types import Floats
 
+# R's loo fits no shorter tail either.
 SHORTEST_TAIL = 5
 
 
@@ -19,7 +20,7 @@ def tail_length(n_draws: int, r_eff: float) -> int:
 
 
 def k_threshold(n_draws: int) -> float:
-    """Return the largest k that this many draws can bear (Vehtari et al. 2024, eq. 13)."""
+    """Return the Pareto k above which this many draws are too few (Vehtari et al. 2024, eq. 13)."""
     return min(1 - 1 / math.log10(n_draws), 0.7) if n_draws > 1 else -math.inf
 
 

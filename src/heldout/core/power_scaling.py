@@ -35,5 +35,5 @@ def sensitivity_of(values: Floats, weights: Floats, log_densities: Floats) -> Fl
 
 
 def noise_floor(log_density: Floats, effective_size: float) -> float:
-    """Return what `sensitivity_of` gives, by chance alone, for a parameter that has none."""
+    """Return the typical value of `sensitivity_of` that Monte Carlo error alone produces."""
     return math.sqrt(math.log(2) / 8 * log_density.var() / effective_size)

@@ -5,6 +5,7 @@ import numpy as np
 from heldout.core.logspace import softmax
 from heldout.core.types import Floats
 
+# This is the default of R's loo.
 _REWEIGHTINGS = 1000
 # From this many observations on, a reweighted total is as good as normal.
 _NORMAL_FROM = 20_000

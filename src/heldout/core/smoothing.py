@@ -8,6 +8,7 @@ import numpy as np
 from heldout.core.pareto import SHORTEST_TAIL, fit_pareto, pareto_quantiles, tail_length
 from heldout.core.types import Floats
 
+# With fewer, the threshold of k is under 0.5 and the tail has under 20 draws to be fitted to.
 FEWEST_DRAWS = 100
 
 
@@ -40,7 +41,11 @@ def smooth(log_ratios: Floats, r_eff: float = 1.0) -> Smoothed:
 
 
 def posterior_weights(log_correction: Floats | None, n_draws: int) -> Floats:
-    """Weight the draws equally, unless they come from an approximation with this log p - log q."""
+    """Return the weight of each draw in the posterior. The weights sum to 1.
+
+    They are equal, unless the draws come from an approximation q: `log_correction` is then log p -
+    log q, and the weights are its Pareto smoothed ratios.
+    """
     if log_correction is None:
         return np.full(n_draws, 1 / n_draws)
     return np.exp(smooth(log_correction).log_weights)

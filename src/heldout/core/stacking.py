@@ -6,8 +6,11 @@ import numpy as np
 
 from heldout.core.types import Flags, Floats
 
+# The mean log score may fall short of its maximum by this much.
 _TOLERANCE = 1e-10
+# A large problem starts from the weights for about this many of its observations.
 _PILOT_SIZE = 3000
+# At least so many models join the working set in each round. It affects only the speed.
 _FEWEST_ENTERING = 32
 # A gain this near 1 might be above it, for all that single precision can tell.
 _MARGIN = 5e-6
@@ -16,10 +19,11 @@ _MARGIN = 5e-6
 def stacking(
     elpd: Sequence[Floats], counts: Floats | None = None, tolerance: float = _TOLERANCE
 ) -> tuple[Floats, float]:
-    """Return weights for the models' pointwise elpd, and a bound on the mean score's shortfall.
+    """Return the stacking weights, and a bound on how far their mean log score is from the best.
 
-    A model's gain is the mean ratio of its density to the mixture's. At the optimum none is above
-    1, and a model whose gain is below 1 has no weight. Identical models share their weight equally.
+    `elpd` holds each model's pointwise values. A model's gain is the mean ratio of its density to
+    the mixture's. At the optimum none is above 1, and a model whose gain is below 1 has no weight.
+    Identical models share their weight equally.
 
     Most models get no weight, so only a working set is optimised. It takes in the models with the
     highest gains, until no other would gain.

@@ -9,14 +9,18 @@ from heldout.core.types import Floats, Indices
 
 
 class Subsample(NamedTuple):
-    """These values are exact, and the rest are a surrogate plus the sample's mean error."""
+    """The observations that were scored exactly, and a cheap approximation of their values.
+
+    Every other value is its own approximation plus the mean error in this sample (Magnusson et al.
+    2020).
+    """
 
     indices: Indices
     surrogate: Floats
 
 
 class SamplingDesign(NamedTuple):
-    """This says how the pointwise values came about, as far as a standard error cares."""
+    """How pointwise values are weighted and depend on each other, for their standard error."""
 
     counts: Floats | None = None
     """These are frequency weights."""
@@ -71,7 +75,7 @@ def standard_error(values: Floats, design: SamplingDesign = INDEPENDENT) -> floa
 
 
 def subsampling_error(values: Floats, sampled: Subsample | None) -> float:
-    """Return the SE that sampling without replacement adds to the total."""
+    """Return the SE of the total that comes from scoring only a subsample, or NaN if none was."""
     if sampled is None:
         return math.nan
     n, size = len(values), len(sampled.indices)

@@ -7,29 +7,32 @@ from typing import NamedTuple
 from heldout.core.totals import SamplingDesign, Subsample, standard_error, subsampling_error, total
 from heldout.core.types import Floats
 
+# Sivula et al. (2025) find that models this close predict alike, and that the normal approximation
+# of their difference fails.
 SMALL_DIFFERENCE = 4.0
+# From this many close rivals on, R's loo_compare warns that the winner may be chance.
 MANY_MODELS = 12
 REACH = NormalDist().inv_cdf(0.975)
 """A 95% interval reaches this many errors to each side."""
 
-# The square of Student's 97.5% quantile exceeds the normal's by about this share over n.
+# With n units, the square of Student's 97.5% quantile is about 1 + 2.5 / n times the normal's.
 _SMALL_SAMPLE = 2.5
-# The square of an SE may fall short of its own expectation by about this much.
+# An observed SE^2 may fall short of its expectation by about this much; see docs/verdicts.md.
 _SHORTFALL = 10.0
 
 
 class Contender(NamedTuple):
-    """These are a model's scores, in an order of observations that its rivals share."""
+    """What a verdict needs of one model. All the models have their observations in one order."""
 
     elpd: float
     pointwise: Floats | None
     """This is None for a criterion that has no pointwise terms."""
     possible_bias: Floats | None
-    """Each unreliable observation may be flattered by this much. It is None if all are reliable."""
+    """How much too high each pointwise value may be. It is None if all are reliable."""
     in_doubt: bool
     """This is True if the score as a whole cannot be trusted."""
     surrogate: Floats | None = None
-    """For a subsampled score, this is the cheap guess at each value."""
+    """For a subsampled score, the cheap approximation of every pointwise value."""
     p: float = math.nan
     """This is the effective number of parameters."""
 
@@ -38,7 +41,7 @@ class Difference(NamedTuple):
     elpd_diff: float
     se_diff: float
     error_diff: float
-    """The interval, `p_worse` and the verdict all rest on this whole error."""
+    """The SE with the variance from fitting. The interval, `p_worse` and the verdict use it."""
     p_worse: float
     verdict: str
     subsampling_se_diff: float = math.nan
@@ -66,7 +69,10 @@ def interval_around(difference: float, error: float) -> tuple[float, float]:
 
 
 def judge(difference: float, error: float) -> str:
-    """Give the verdict on a model that is `difference` ahead. With no error, the size decides."""
+    """Return 'similar', 'unclear', 'worse' or 'better' for a difference in elpd and its error.
+
+    If the error is NaN, the size of the difference decides alone.
+    """
     if abs(difference) < SMALL_DIFFERENCE:
         return "unclear" if error >= SMALL_DIFFERENCE else "similar"
     if abs(difference) <= REACH * error:
@@ -75,7 +81,11 @@ def judge(difference: float, error: float) -> str:
 
 
 def difference_from(model: Contender, leader: Contender, design: SamplingDesign) -> Difference:
-    """Set a model against the leader. The whole error counts any subsampling error too."""
+    """Return a model's elpd less the leader's, with its errors and the verdict.
+
+    The verdict is 'unreliable' if either score is in doubt as a whole, or if taking the possible
+    bias off either model's values would change it.
+    """
 
     def measured(gaps: Floats) -> tuple[float, float, float]:
         se = standard_error(gaps, design)

@@ -17,6 +17,7 @@ from heldout.predicting.outcomes import PredictiveDraws
 from heldout.results.predictions import Quantiles
 from heldout.scoring.options import Options
 
+# A batch holds several arrays of this many values, 4 MB each.
 _BATCH_VALUES = 2**19
 
 Outcomes = Callable[[Indices, np.random.Generator], PredictiveDraws]
@@ -35,14 +36,14 @@ class Summaries(NamedTuple):
     probabilities: Floats
     """The predicted probability of each of the summariser's `values`, as (value, observation)."""
     noise: Floats
-    """The sum of each observation's squared weights: the Monte Carlo share of a draw's variance."""
+    """Each observation's sum of squared weights, which is 1 over its effective draws."""
 
     def quantiles(self) -> Quantiles:
         return Quantiles(self.forecasts.quantiles.T, self.forecasts.reliable.T)
 
 
 class Summariser(NamedTuple):
-    """This summarises the batches. Each has its own seed, so every pass gives the same draws."""
+    """Summarises every batch's predictions. Each has its own seed, so a second pass agrees."""
 
     batches: Sequence[Batch]
     y: Floats
@@ -51,7 +52,7 @@ class Summariser(NamedTuple):
     options: Options
     compiled: bool
     rare_counts: RareCounts | None
-    """This is None where the outcome is bounded."""
+    """The check of means that rest on rare, large draws. A bounded outcome needs none."""
     values: Floats
     """The values of the outcome whose probabilities are wanted."""
 

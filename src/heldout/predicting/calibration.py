@@ -27,6 +27,7 @@ from heldout.support.wording import counted
 _MOST_VALUES, _LEAST_SHARE, _FEWEST_SEEN = 8, 0.05, 5
 # For a normal distribution, these are the SD and E|X - X'| in interquartile ranges.
 _SD_PER_IQR, _SPREAD_PER_IQR = 0.741, 0.836
+# Where the observed value has this probability on average, the PIT says little of the tails.
 _LIKELY = 1 / 3
 # A message names the worst fifth of the observations.
 _N_RANGES = 5

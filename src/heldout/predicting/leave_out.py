@@ -24,10 +24,13 @@ from heldout.scoring.smoothing import PsisEstimate
 from heldout.sources.loglik import LogLik
 from heldout.support.errors import InputError
 
-# Moved draws of no weight may lie where the model overflows.
+# Draws with a lower log weight are dropped: they count for nothing, and the model may overflow
+# there.
 _NEGLIGIBLE = -60.0
-# Integration may use few points, and each then gets several draws of the effects.
+# Integration may use few points. Each then gets several draws of the effects, to make this many,
+# which puts 50 beyond each end of a 95% interval.
 _FEWEST_DRAWS = 2000
+# So many outcomes, 8 MB, are simulated at a time.
 _BAND_VALUES = 2**20
 
 
@@ -35,11 +38,11 @@ _BAND_VALUES = 2**20
 class LeaveOut:
     data: Prepared
     predictor: Simulate | LogLik
-    """This is a simulator, or stored draws, which can follow neither repair nor integration."""
+    """A function that simulates outcomes, or stored draws. Only the first allows repair."""
     seed: int
 
     def smoothed(self, estimate: PsisEstimate, units: Indices) -> list[Batch]:
-        """Predict these units with their smoothed weights."""
+        """Return the batches that predict these units with their Pareto smoothed weights."""
         if len(units) == 0:
             return []
         data, sets, repeats = estimate.summary.data, self._members.take(units), 1
@@ -55,7 +58,7 @@ class LeaveOut:
         return [Batch(rows, outcomes, weighting) for rows in pieces(sets.rows, n_draws)]
 
     def repaired(self, estimate: PsisEstimate) -> Iterator[Batch]:
-        """Predict each repaired unit from its own weighted draws."""
+        """Yield the batches that predict each repaired unit from the draws of its repair."""
         # Repairs move the model's own points where its effects are tied together.
         integrator = estimate.integrator
         integrator = None if integrator is None or integrator.tied else integrator
@@ -74,7 +77,10 @@ class LeaveOut:
     def _outcomes(
         self, simulate: Simulate, points: Floats, sets: Sets, integrator: Integrator | None
     ) -> Outcomes:
-        """Return the draws for these units' rows. Work that rows share is done once, here."""
+        """Return the function that gives predictive draws at `points` for the rows of `sets`.
+
+        Where rows cannot be simulated a few at a time, all are simulated here and kept on disk.
+        """
         model = self.data.model
         assert model is not None
         rng = np.random.default_rng([self.seed, 4, int(sets.rows[0])])

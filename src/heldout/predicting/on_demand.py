@@ -21,7 +21,7 @@ _OF_PREDICTIONS = ("censored", "conditional_terms", "miscalibrated", "no_mean", 
 
 
 def may_predict(source: Any, score: Score, options: Options) -> bool:
-    """Say whether leave-one-out predictions may be had, and would describe the score's task."""
+    """Tell whether a source can give predictions for the same task that it was scored on."""
     # An array of groups is in the first model's order, which may not be this one's.
     if isinstance(source, Score) or options.given(_OTHER_TASKS) or np.ndim(options.by):
         return False
@@ -36,7 +36,10 @@ def may_predict(source: Any, score: Score, options: Options) -> bool:
 
 
 def quiet_predictions(source: Any, options: Options) -> Predictions | None:
-    """Return the predictions without the advice that the score gives too, or None."""
+    """Return the predictions with no warning, or None if they cannot be made.
+
+    Advice that the score beside them also gives is left out of their findings.
+    """
     from heldout.predicting.predictions import predictions
 
     shared = {name: getattr(options, name) for name in options.given(_SHARED_OPTIONS)}

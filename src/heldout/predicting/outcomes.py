@@ -18,7 +18,7 @@ from heldout.scoring.prepare import Prepared
 from heldout.sources.blocks.joining import picked
 from heldout.sources.loglik import LogLik
 from heldout.sources.paths import names_files
-from heldout.sources.predictive import read_predictive
+from heldout.sources.predictive import is_whole_run, read_predictive
 from heldout.sources.read import Var, read
 from heldout.support.errors import InputError, concerning
 
@@ -27,7 +27,7 @@ HOLDS_LOG_LIK = "These are the log-likelihood's values. Pass draws of the respon
 
 
 class PredictiveDraws(NamedTuple):
-    """Each part is shaped (draw, observation). The exact ones spare the noise of simulation."""
+    """Simulated outcomes, with their exact mean and CDF if known, each as (draw, observation)."""
 
     draws: Floats
     expected: Floats | None = None
@@ -62,9 +62,8 @@ def predictive_draws(source: Any, var: Var) -> LogLik:
     """Read a user's draws of the response, and never the log-likelihood that `read` looks for."""
     if (own := read_predictive(source, var)) is not None:
         return own
-    grouped = any(hasattr(source, group) for group in ("log_likelihood", "posterior"))
     in_files = names_files(source) and not str(source).endswith(".npy")
-    if not (grouped or in_files or model_of(source)):
+    if not (in_files or model_of(source) or is_whole_run(source)):
         flags = isinstance(source, np.ndarray) and source.dtype == bool
         drawn = read(source.view(np.uint8) if flags else source)
         if not any(_NAMES_LOG_LIK.match(one.name or "") for one in drawn.layout.variables):
@@ -77,7 +76,10 @@ def predictive_draws(source: Any, var: Var) -> LogLik:
 
 
 def observed(given: Any, data: Prepared, *, own_draws: bool) -> Floats:
-    """Return the checked y. With `own_draws` the source predicts, so y must be its own response."""
+    """Return the observed outcomes as floats: `given`, or else the source's own.
+
+    With `own_draws` the source makes the predictions, so `given` must equal its own outcomes.
+    """
     if given is None and data.loglik.y is None:
         raise InputError("This source does not hold the observed data. Pass them as y=.")
     own = data.loglik.y
@@ -101,7 +103,7 @@ def observed(given: Any, data: Prepared, *, own_draws: bool) -> Floats:
 
 
 def replicates_of(source: Any, y_rep: Any, data: Prepared) -> LogLik:
-    """Return predictive draws with the draws and columns of the data's log-likelihood."""
+    """Return `y_rep`, or the source's own predictive draws, in the log-likelihood's order."""
     loglik = data.loglik
     if y_rep is None:
         replicates = read_predictive(source, data.options.var)

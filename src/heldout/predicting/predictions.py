@@ -32,7 +32,7 @@ from heldout.scoring.assembly import warn_of_doubts
 from heldout.scoring.one_pass import wants_kernel
 from heldout.scoring.options import OF_REPAIR, Options
 from heldout.scoring.prepare import prepare
-from heldout.support.errors import InputError, warn
+from heldout.support.errors import InputError, warn_quoting
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
@@ -132,7 +132,7 @@ def predictions(
         caveat = Finding("conditional_terms", _CONDITIONAL)
         result = replace(result, findings=(*result.findings, caveat))
         if result.reliable:
-            warn(f"These predictions may mislead. [{caveat.code}] {caveat.message}")
+            warn_quoting("These predictions may mislead.", [f"[{caveat.code}] {caveat.message}"])
     warn_of_doubts(result.findings, "These predictions are not reliable.")
     return result
 

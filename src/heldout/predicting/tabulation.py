@@ -18,7 +18,10 @@ def tabulated(
     rows: Indices,
     height: int,
 ) -> Outcomes:
-    """Predict at `height` points at a time. `predict` gives all of `rows`, in any pieces."""
+    """Simulate all of `rows`, `height` points at a time, and return a reader of the results.
+
+    `predict` takes some points, and yields the draws for all the rows, in any pieces.
+    """
     ascending = np.sort(rows)
     spills: dict[str, Spill] = defaultdict(partial(Spill, len(rows)))
     for start in range(0, len(points), height):

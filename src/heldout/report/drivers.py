@@ -11,6 +11,7 @@ from heldout.results.comparison import Comparison, Row
 from heldout.results.score import Score
 from heldout.support.wording import counted
 
+# So many observations are listed for each difference.
 _SHOWN = 5
 _SURROGATES = " Outside the subsample, the pointwise values are only approximate."
 
@@ -46,7 +47,7 @@ def of_score(score: Score) -> list[Drivers]:
 
 
 def numbering(score: Score) -> str:
-    """A reader who looks a row up in a file must know where the count starts."""
+    """Return a sentence that says so if the observations are numbered from 0, or else nothing."""
     layout = score.pointwise.layout
     from_0 = layout.labels.dtype.kind in "iu" and layout.labels.min() == 0
     return f"The {score.unit}s are numbered from 0." if from_0 else ""

@@ -65,7 +65,7 @@ def _tables(result: Result) -> list[PrintedTable]:
 
 
 def _warnings(result: Result) -> list[str]:
-    """A table that is pasted into a paper takes its doubts along."""
+    """Return the sentence to put under an exported table, if the result has any doubts."""
     codes = doubt_codes(result)
     return [f"Not every value is reliable: the checks found {listing(codes)}."] if codes else []
 
@@ -99,6 +99,6 @@ def _latex_table(table: PrintedTable) -> str:
 
 
 def _spreadsheet_text(value: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """Return a cell's text, with an apostrophe if a spreadsheet would run it as a formula."""
     text = plain(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

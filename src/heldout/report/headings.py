@@ -41,7 +41,7 @@ def heading(name: str) -> str:
 
 
 def for_readers(table: PrintedTable) -> PrintedTable:
-    """Replace the code's names. Those of models, terms and parameters are the user's, and stay."""
+    """Replace names such as `elpd_diff` by readers' headings. Users' own names stay."""
     rows = table.rows
     if table.header[0] in ("", "metric"):
         rows = [[heading(first), *rest] for first, *rest in rows]

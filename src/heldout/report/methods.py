@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heldout import __version__
 from heldout.report.kinds import sensitivity
 from heldout.report.kinds.calibration import checking_calibration
 from heldout.report.kinds.criteria import tabulating
@@ -20,6 +19,7 @@ from heldout.results.predictions import Predictions
 from heldout.results.result import Result
 from heldout.results.score import Score
 from heldout.results.search import SearchPath
+from heldout.support.version import __version__
 from heldout.support.wording import listing
 
 

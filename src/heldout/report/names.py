@@ -14,6 +14,7 @@ from heldout.support.wording import plain
 
 R = TypeVar("R", bound=Result)
 
+# With this name, a ranking's row still fits a terminal of 132 columns.
 LONGEST_NAME = 42
 _GAP = "..."
 # A word ends at a space, or after an operator or a path's separator.
@@ -47,7 +48,7 @@ def with_short_names(result: R) -> tuple[R, Aliases]:
     if isinstance(result, Sensitivity) and not result.compares:
         return result, Aliases({}, {})
     # A comparison and its criteria table number their models alike.
-    listed = getattr(result, "other_criteria", None) or result
+    listed = (result.other_criteria if isinstance(result, Comparison) else None) or result
     names = listed.names if isinstance(listed, PendingCriteria) else [r.name for r in listed.models]
     aliases = aliases_of(names)
 

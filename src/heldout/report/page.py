@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
+from markupsafe import Markup
 
 from heldout.report import drivers
 from heldout.report.headings import for_readers, heading
@@ -65,9 +66,9 @@ def render_page(
     predictions: Predictions | None = None,
     fits: Mapping[str, Any] | None = None,
 ) -> str:
-    """Return the page. It draws the curves of `fits`.
+    """Return a result as a page of HTML, with the fitted curves of `fits`.
 
-    The other arguments go beside a score; a comparison has its own.
+    `criteria` and `predictions` are shown beside a score. A comparison has its own.
     """
     short, aliases = with_short_names(result)
     parts, panels = abridged(result), main_panels(short)
@@ -91,11 +92,8 @@ def render_page(
         panels += effect_panels({name: fits[name] for name in ranked if name in fits} or fits)
     terms = {name for table in parts.tables for name in table.header}
     if isinstance(result, SearchPath):
-        terms -= {
-            "elpd_diff",
-            "se_diff",
-            "interval",
-        }  # These are from the reference, as its notes say.
+        # In a search these are from the reference model, as its notes say.
+        terms -= {"elpd_diff", "se_diff", "interval"}
     terms |= {row[0] for row in parts.tables[0].rows if isinstance(result, Score)}
     findings = _warnings_first(parts.findings)
 
@@ -117,7 +115,7 @@ def render_page(
         loader=jinja2.PackageLoader("heldout.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if hasattr(value, "__html__") else plain(value),
+        finalize=lambda value: value if isinstance(value, Markup) else plain(value),
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -151,7 +149,7 @@ def _warnings_first(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _verdict_first(table: PrintedTable) -> PrintedTable:
-    """A phone shows only the first few columns."""
+    """Move the verdict and the difference forward, as a phone shows only the first columns."""
     first = [table.header.index(name) for name in ("model", "verdict", "elpd_diff", "interval")]
     return table.only([*first, *(j for j in range(len(table.header)) if j not in first)])
 
@@ -182,7 +180,7 @@ def _observation_panels(comparison: Comparison) -> list[Panel]:
 
 
 def _figures(panels: Iterable[Panel]) -> list[tuple[str, str]]:
-    """Return each plot as an address that holds its picture, with its caption."""
+    """Return each plot as a data URL of its SVG, with its caption."""
     return [
         (_SVG + base64.b64encode(picture([panel], "svg")).decode(), panel.caption)
         for panel in panels

@@ -16,6 +16,7 @@ from heldout.results.sensitivity import POWERS, ModelSensitivity, Sensitivity
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
+# A double holds every whole number up to this.
 _LARGEST = 2**53
 _USUAL_LEVELS = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
 # A field's name decides its limits in every record. NaN, which is no value, passes them.

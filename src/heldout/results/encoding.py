@@ -7,11 +7,11 @@ A record stores its fields, less those whose metadata has `stored` set to False.
 import json
 import math
 from dataclasses import Field, fields
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
-from heldout import __version__
+from heldout.support.version import __version__
 
 FORMAT_VERSION = 3
 
@@ -48,10 +48,11 @@ def _plain(value: Any) -> Any:
         return value.tolist() if ready else _plain(value.tolist())
     if callable(value):
         return None
-    if hasattr(value, "_asdict"):
-        return _plain(value._asdict())
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, tuple):
+        # A named tuple is stored by the names of its fields, as `decoding` reads it.
+        return _plain(dict(zip(get_type_hints(type(value)), value, strict=True)))
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     names = [*getattr(value, "DERIVED", ()), *filter(None, map(stored_name, fields(value)))]

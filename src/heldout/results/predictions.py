@@ -75,9 +75,9 @@ class Predictions(Result):
     pareto_k: Floats
     """This is the k of the importance ratios before any repair. It is NaN for K-fold."""
     mean_k: Floats
-    """This is the k of the terms of the mean, which a heavy-tailed prediction makes larger."""
+    """The Pareto k of prediction x importance ratio, which says whether `mean` is reliable."""
     weights_reliable: Flags
-    """This says whether the draws can stand for the posterior without the observation."""
+    """Whether the weighted draws represent the posterior without the observation well enough."""
     mean_reliable: Flags
     method: Array
     layout: Layout
@@ -181,7 +181,7 @@ class Predictions(Result):
         return np.logical_and(*self.at_levels(interval_levels(p)).reliable)
 
     def at_levels(self, levels: list[float]) -> Quantiles:
-        """Return several quantiles with their checks, and no warning."""
+        """Return the quantiles at these levels, with their flags of reliability and no warning."""
         matches = np.isclose(np.array(levels)[:, None], self.levels, rtol=0, atol=1e-12)
         if matches.any(axis=1).all():
             rows = matches.argmax(axis=1)

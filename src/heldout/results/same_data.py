@@ -15,7 +15,10 @@ from heldout.support.errors import InputError, concerning
 
 
 def check_same_data(entries: Sequence[Entry]) -> None:
-    """Check each thing that a score knows of its data against the first model that knows it."""
+    """Refuse models whose outcomes, trials, counts or groups differ.
+
+    Not every score records each of these, so each is compared with the first that does.
+    """
     witnesses: dict[str, Entry] = {}
     members: defaultdict[int, Lineup] = defaultdict(Lineup)
     for entry in entries:

@@ -30,7 +30,7 @@ class ScaledScore:
     elpd: float
     mcse: float
     difference: float
-    """It is taken from the model that is best at the power 1, and so may be positive."""
+    """This elpd less that of the model that is best at the power 1. It may be positive."""
     error_diff: float
     standing: str
     """This is the verdict against that model, which may also be 'better'."""
@@ -87,7 +87,7 @@ class Sensitivity(Result):
 
     @property
     def robust(self) -> bool:
-        """This says that every verdict survives, or that one model has no parameter flagged."""
+        """For several models, whether every verdict holds; for one, whether nothing is flagged."""
         if self.compares:
             return all(model.keeps_its_verdict for model in self.models)
         return self.reliable and bool((self.models[0].prior < THRESHOLD).all())

@@ -7,7 +7,7 @@ from typing import Any
 from heldout.results.finding import Finding
 from heldout.results.score import Membership, Pointwise, Score
 from heldout.scoring.units import Units
-from heldout.support.errors import warn
+from heldout.support.errors import warn_quoting
 
 _SINGLE_OBSERVATION = Finding(
     "single_observation",
@@ -43,7 +43,7 @@ def warn_of_doubts(findings: Iterable[Finding], what: str) -> None:
     """Issue one warning for all the findings that cast doubt."""
     doubts = [f"[{finding.code}] {finding.message}" for finding in findings if finding.casts_doubt]
     if doubts:
-        warn(f"{what} {' '.join(doubts)}")
+        warn_quoting(what, doubts)
 
 
 def warn_if_unreliable(score: Score) -> Score:

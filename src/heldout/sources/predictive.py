@@ -19,6 +19,14 @@ def may_hold_predictive(source: Any) -> bool:
     return format_of_object(source).has_groups
 
 
+def is_whole_run(source: Any) -> bool:
+    """Tell whether an object in memory has ArviZ's group `posterior` or `log_likelihood`."""
+    if names_files(source) or not may_hold_predictive(source):
+        return False
+    with format_of_object(source).load().open_tree(source) as tree:
+        return any(tree.group(name) is not None for name in ("posterior", "log_likelihood"))
+
+
 def read_predictive(source: Any, var: Var = None) -> LogLik | None:
     """Return any replicated data, with the draws and columns of `read(source, var)`."""
     if not may_hold_predictive(source):

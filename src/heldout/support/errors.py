@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from heldout.support.wording import listing, plain
@@ -19,17 +19,31 @@ class InputError(ValueError):
 class HeldoutWarning(UserWarning):
     """This is issued once per call for a result that is not reliable."""
 
+    summary: str | None = None
+    """The message without the findings that it quotes, if it quotes any."""
+
 
 class NewGroupsWarning(UserWarning):
     """This says how many groups of the rows to be predicted were not among the fitted ones."""
 
 
+def warn_quoting(summary: str, findings: Iterable[str]) -> None:
+    """Issue a warning that sums up, and then gives each finding in full."""
+    warning = HeldoutWarning(plain(" ".join([summary, *findings])))
+    warning.summary = summary
+    _issue(warning)
+
+
 def warn(message: str, category: type[Warning] = HeldoutWarning) -> None:
+    _issue(category(plain(message)))
+
+
+def _issue(warning: Warning) -> None:
     """Issue a warning, attributed to the first line outside this package."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("heldout."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(plain(message), category, stacklevel=level)
+    warnings.warn(warning, stacklevel=level)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Which of a model's parameters lean on the prior."""
+"""How sensitive each of a model's parameters is to the prior."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,7 @@ from heldout.results.finding import Finding
 from heldout.results.sensitivity import ModelSensitivity
 from heldout.scoring.units import Units
 
+# So many terms of the log-likelihood, 16 MB, are evaluated at a time.
 _BAND_VALUES = 2**21
 
 

@@ -19,7 +19,8 @@ from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.smoothing import PsisEstimate, psis_loo
 
-# Moved draws of no weight may lie where the model overflows.
+# Draws with a lower log weight are dropped: they count for nothing, and the model may overflow
+# there.
 _NEGLIGIBLE = -60.0
 
 
@@ -33,7 +34,7 @@ def scaled_scores(model: Model, data: Prepared) -> list[Score]:
 
 
 def _scaled(model: Model, estimate: PsisEstimate, score: Score, power: float) -> Score:
-    """Score again, with every draw reweighted by the prior to the power less 1."""
+    """Return the LOO score under prior^power, by weighting each draw with prior^(power - 1)."""
 
     def tilt(points: Floats) -> Floats:
         if estimate.integrator is not None:
@@ -47,7 +48,8 @@ def _scaled(model: Model, estimate: PsisEstimate, score: Score, power: float) ->
     scaled = psis_loo(replace(data, loglik=replace(data.loglik, log_correction=after)))
     elpd, reliable = scaled.elpd.copy(), (scaled.doubts == "") & (estimate.doubts == "")
 
-    # A score is a ratio of normalising constants, and the tilt multiplies each by its own mean.
+    # A repaired elpd is log Z - log Z(without the unit). Scaling the prior multiplies each Z by the
+    # mean of prior^(power - 1) under that posterior.
     gain = log_sum_exp(after) - log_sum_exp(before)
     for unit, repair in estimate.repairs.items():
         weighty = repair.log_weights > _NEGLIGIBLE

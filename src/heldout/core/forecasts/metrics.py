@@ -14,7 +14,7 @@ LOWER_IS_BETTER = frozenset({"mse", "rmse", "mae", "brier"})
 class Measured(NamedTuple):
     value: float
     terms: Floats
-    """To first order, the value moves as their mean does. Two models' terms can be paired."""
+    """Each observation's term in the metric's linear approximation, for SEs and paired SEs."""
 
     def se(self, clusters: Indices | None = None) -> float:
         return standard_error(self.terms, SamplingDesign(clusters=clusters)) / len(self.terms)

@@ -12,15 +12,16 @@ from heldout.core.forecasts.sample import k_of_mean
 from heldout.core.forecasts.summary import Weighting
 from heldout.core.types import Array, Floats
 
-# Up to this k the mean exists, and what the draws miss of a small count's is small too.
+# A Pareto tail has no mean from this k on.
 _NO_MEAN = 1.0
-# A tail with that k has draws far beyond this multiple of their mean.
+# Only draws that reach this multiple of their mean can have such a tail, so others are not fitted.
 _FAR = 50
+# One simulated draw may move a predictive mean by this share of the observed outcomes' SD.
 _TOLERATED_SDS = 0.1
 
 
 class RareCounts(NamedTuple):
-    """It holds the largest observed value and the SD of all, which say what is far off."""
+    """The largest observed outcome and the outcomes' SD, by which a draw is judged extreme."""
 
     largest: float
     sd: float
@@ -31,10 +32,11 @@ class RareCounts(NamedTuple):
 
     @np.errstate(over="ignore", invalid="ignore")
     def check(self, means: Floats, weighting: Weighting, records: Array, *, exact: bool) -> None:
-        """Set `mean_k` where it is wanting and the mean is in doubt.
+        """Flag, in `records['mean_k']`, the means that rest on a few extreme draws.
 
-        If `exact`, the (observation, draw) values are the model's own means, which have a tail.
-        Otherwise they are the draws, and a single one must not move the mean by much.
+        Only observations with no `mean_k` yet are examined. `means` is shaped (observation, draw).
+        If `exact`, it holds the model's own expectations, to which a Pareto tail is fitted.
+        Otherwise it holds simulated outcomes, no single one of which may move the mean by much.
         """
         unchecked, highest = records["mean_k"] == -math.inf, means.max(axis=1)
         weights, ratios, r_eff = weighting

@@ -10,13 +10,16 @@ from heldout.core.types import Flags, Floats
 
 FEWEST_BEYOND = 5
 """A quantile needs this many effective draws on its outer side."""
+# Draws with no more distinct values than this get no Pareto tail: its steps would seem heavy.
 FEW_VALUES = 30
+# The weights of this many draws on each side of y are averaged for `step_at`.
 NEIGHBOURS = 3
+# A Pareto tail has no variance from this k on.
 INFINITE_VARIANCE = 0.5
 
 
 class PredictiveSample(NamedTuple):
-    """The draws are in ascending order, and their weights sum to 1."""
+    """Predictive draws in ascending order, with weights that sum to 1 and their running sum."""
 
     values: Floats
     weights: Floats
@@ -74,7 +77,11 @@ class PredictiveSample(NamedTuple):
 
 
 def k_of_mean(values: Floats, ratios: Floats, r_eff: float) -> float:
-    """Return k of the heavier tail of value x ratio (Vehtari et al. 2024), or -inf if both tie."""
+    """Return the Pareto k that says whether a weighted mean of `values` can be trusted.
+
+    It is that of the heavier tail of value x importance ratio (Vehtari et al. 2024), or -inf if
+    both tails have too many ties to be fitted.
+    """
     if (k := _k_of_tails(values * ratios, r_eff)) <= INFINITE_VARIANCE:
         return k
     # A few values of the rarer sign, beyond many terms near 0, pass for a heavy tail. The error of

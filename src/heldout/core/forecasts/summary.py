@@ -32,7 +32,7 @@ FORECAST = np.dtype(
 
 
 class Weighting(NamedTuple):
-    """With a row of weights, the draws stand for the posterior without one observation."""
+    """Importance weights that turn posterior draws into each observation's leave-out posterior."""
 
     weights: Floats
     """They are shaped (observation, draw), and each row sums to 1."""
@@ -56,7 +56,10 @@ class Forecasts(NamedTuple):
 
 
 def leave_out_weighting(removed: Floats, r_eff: Floats) -> Weighting:
-    """Smooth the ratios that take these (observation, draw) log terms out of the posterior."""
+    """Return the Pareto smoothed weights for leaving out each observation.
+
+    `removed` is the log-likelihood that leaves the posterior with it, as (observation, draw).
+    """
     weighting = Weighting(np.empty(removed.shape), np.empty(removed.shape), r_eff)
     weigh_rows(removed, range(len(removed)), weighting)
     return weighting

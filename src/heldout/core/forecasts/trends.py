@@ -113,7 +113,9 @@ def along_prediction(residuals: Residuals, forecast: Forecast) -> Floats:
     standard = (forecast.centre - middle) / width
     powers = polyvander(np.arctan(standard), _DEGREE)
     coefficients = _orthonormal(powers, residuals.variances)
-    slopes = powers[:, :-1] @ np.asarray(polyder(coefficients)) / (width * (1 + standard**2))[:, None]
+    slopes = (
+        powers[:, :-1] @ np.asarray(polyder(coefficients)) / (width * (1 + standard**2))[:, None]
+    )
     # Draws that are too high by chance raise the centre and lower the PIT, with this covariance.
     bias = -(forecast.noise * forecast.spread / 4) @ slopes
     from_error = (residuals.variances * error**2) @ np.square(slopes)

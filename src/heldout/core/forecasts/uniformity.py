@@ -13,7 +13,9 @@ import numpy as np
 
 from heldout.core.types import Floats, Indices
 
+# The weight of the test of order statistics. benchmarks/pit_level.py gives the level it keeps.
 _ORDER_WEIGHT = 0.3
+# With groups, this many samples of one value from each are tested and pooled.
 _N_PICKS = 20
 
 
@@ -36,7 +38,7 @@ def uniformity_by_groups(pit: Floats, members: list[Indices], rng: np.random.Gen
 
 
 def far_out(pit: Floats) -> Indices:
-    """Return the values, worst first, of which a calibrated model has any in 5% of data sets."""
+    """Return the positions, worst first, of values more extreme than 95% of uniform sets have."""
     tail = np.minimum(pit, 1 - pit)
     return np.argsort(tail, kind="stable")[: (tail < 0.025 / len(pit)).sum()]
 

@@ -1,1 +1,1 @@
-"""Numba twins of the NumPy code that large inputs wait for. Any module here loads Numba."""
+"""Compiled versions (twins) of NumPy code that is slow on large inputs. Each loads Numba."""

@@ -1,4 +1,4 @@
-"""The twin of `core.block`, with its interface."""
+"""The compiled version of `core.block`, with the same interface."""
 
 import math
 
@@ -18,7 +18,7 @@ _LOO, _WAIC = 0, 1
 
 
 def score_block(values: Array, counts: Floats, r_eff: Floats, estimator: Estimator) -> BlockStats:
-    """Do as `core.block.score_block` does, and hand the odd columns back to it."""
+    """Do as `core.block.score_block` does, leaving it the columns that the kernel cannot take."""
     n_draws, n_columns = values.shape
     stats = BlockStats.blank(n_draws, n_columns)
     done = np.zeros(n_columns, dtype=bool)

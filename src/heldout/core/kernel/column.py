@@ -34,7 +34,7 @@ tail_length = inlined(pareto.tail_length)
 
 
 class Tail(NamedTuple):
-    """The workspace holds its `exceedances` and their `smoothed` values, in ascending order."""
+    """A fitted Pareto tail. The workspace has its `exceedances` and their `smoothed` values."""
 
     length: int
     draws: Pointer
@@ -53,9 +53,10 @@ def survey(
     work: Workspace,
     record: Any,
 ) -> Dealt:
-    """Record the range, moments and lppd, and fill `minima` and the rows that are asked for.
+    """Make the first pass over a column, and write its range, moments and lppd to `record`.
 
-    It does nothing for a column that `is_odd`.
+    It also fills the workspace's `minima`, and its `likelihoods` and `ratios` if asked to. It
+    records nothing for a column that `is_odd`.
     """
     n_groups = groups_for(tail_length(n_draws, 1.0) + 1, n_draws)
     dealt = deal(column, n_draws, n_groups, work.minima)
@@ -87,7 +88,7 @@ def survey(
 
 @inlined
 def is_odd(dealt: Dealt) -> bool:
-    """A column that is not finite, is constant or is too wide is left to NumPy."""
+    """Tell whether a column must be left to NumPy: it is not finite, is constant or is too wide."""
     return not 0 < dealt.high - dealt.low < _WIDEST_RANGE
 
 
@@ -112,7 +113,7 @@ def add_plain_influence(
 
 @routine
 def smooth_tail(column: Pointer, n_draws: int, r_eff: float, dealt: Dealt, work: Workspace) -> Tail:
-    """Fit and smooth the tail of a surveyed column's ratios. An odd one has a k of NaN."""
+    """Fit and smooth the largest ratios of a column, after `survey`. k is NaN if NumPy must."""
     n_tail, odd = tail_length(n_draws, r_eff), Tail(0, work.sorted_draws, math.nan, math.nan)
     if n_tail < pareto.SHORTEST_TAIL:
         return odd
@@ -142,7 +143,10 @@ def leave_out(
     work: Workspace,
     record: Any,
 ) -> bool:
-    """Record PSIS-LOO and add its influence. For an odd tail, add nothing and return False."""
+    """Record a column's PSIS-LOO, and add each draw's influence on it to the workspace.
+
+    Return False, having added nothing, if the column must be left to NumPy.
+    """
     if math.isnan(r_eff):
         r_eff = relative_efficiency(work.likelihoods, n_draws, n_chains, work)
         if math.isnan(r_eff):
@@ -203,7 +207,10 @@ def _add_influence(
     per_weight: float,
     work: Workspace,
 ) -> float:
-    """A draw's influence is its share of the weighted likelihood, less its share of the weight."""
+    """Add each draw's influence on elpd to the workspace, and return their sum of squares.
+
+    A draw's influence is its share of the weighted likelihood, less its share of the weight.
+    """
     squares = spare = splat(0.0)
     for s in range(0, n_draws, LANES):
         ratio = load(work.ratios, s)

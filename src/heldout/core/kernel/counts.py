@@ -29,6 +29,7 @@ from heldout.core.types import Floats
 
 # Up to about here, adding is quicker than NumPy and SciPy. P(0) is then above 1e-112.
 _LARGEST_COUNT = 256
+# A sum stops at a probability this small, which is below any P(0) that is allowed.
 _NEGLIGIBLE = 1e-120
 # The rounded sum of all the probabilities may fall short of 1.
 _SURE = 1 - 1e-12
@@ -41,7 +42,7 @@ def cdf(y: Floats, eta: Floats, dispersion: Floats) -> Floats:
 
 
 def simulate(eta: Floats, dispersion: Floats, rng: np.random.Generator) -> Floats:
-    """Draw by inverting the CDF. Which draws are NaN does not depend on the random numbers."""
+    """Draw counts by inverting the CDF. A draw is NaN where the mean or variance is too large."""
     return _walked(rng.random(eta.size), eta, dispersion, to_count=False)
 
 
@@ -57,7 +58,7 @@ def _walked(goals: Floats, eta: Floats, dispersion: Floats, *, to_count: bool) -
 
 @kernel("counts", FLOATS, VECTOR, VECTOR, FLAG)
 def _walk(goals: Floats, etas: Floats, dispersions: Floats, to_count: bool) -> None:
-    """Replace each goal: a count by its CDF, or a share by its count."""
+    """Replace counts by their CDF if `to_count`, and otherwise probabilities by quantiles."""
     for i in range(0, len(goals), LANES):
         goal, eta = load(start_of(goals), i), load(start_of(etas), i)
         mean = exp(maximum(minimum(eta, 100.0), -700.0))

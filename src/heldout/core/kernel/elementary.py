@@ -50,14 +50,17 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
 
 @inlined
 def reduced(x: Vector) -> tuple[Vector, Vector]:
-    """Write exp(x) as 2**(n + r), with a whole n and |r| <= 1/2. Return r and n's carrier."""
+    """Write exp(x) as 2**(n + r), with a whole n and |r| <= 1/2.
+
+    Return r, and a double that carries n in its low bits.
+    """
     carrier = fused(x, 1 / _LN2, _ROUNDER)
     return fused(x, 1 / _LN2, _ROUNDER - carrier), carrier
 
 
 @inlined
 def exp(x: Vector) -> Vector:
-    """This one errs only as much as rounding x would, which a Poisson mean of billions needs."""
+    """Return exp(x), with no more error than the rounding of x causes. Large counts need that."""
     r, carrier = reduced(x)
     q = r * r
     excess = q * _polynomial(_FINE_EVEN, q) + r * _polynomial(_FINE_ODD, q)

@@ -1,4 +1,4 @@
-"""The twin of `core.forecasts.summary`, with its interface. Odd rows are handed back to it."""
+"""The compiled version of `core.forecasts.summary`, which is left any row that this cannot take."""
 
 import math
 from typing import Any, NamedTuple
@@ -245,7 +245,10 @@ def _count_below(ascending: Pointer, n: int, value: float, or_equal: bool) -> in
 def _k_of_lowest(
     sign: float, means: Pointer, ratios: Pointer, n: int, n_tail: int, work: Workspace
 ) -> float:
-    """Return k of the lower tail of sign x mean x ratio: -inf if it ties, and NaN if it is odd."""
+    """Return the Pareto k of the lower tail of sign x mean x ratio.
+
+    It is -inf if the tail has too many ties, and NaN if NumPy must decide.
+    """
     for s in range(n):
         work.tile[s] = sign * means[s] * ratios[s]
     dealt = deal(work.tile, n, groups_for(n_tail + 1, n), work.minima)

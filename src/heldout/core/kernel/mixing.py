@@ -23,7 +23,7 @@ _LONGEST_LAG = 1024
 
 @routine
 def relative_efficiency(draws: Pointer, n_draws: int, n_chains: int, work: Workspace) -> float:
-    """Return NaN where NumPy should decide."""
+    """Return r_eff of one column of draws, or NaN where NumPy must compute it."""
     per_chain = n_draws // n_chains
     length, n_halves = per_chain // 2, 2 * n_chains
     if length < SHORTEST_HALF_CHAIN:

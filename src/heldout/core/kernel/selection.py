@@ -24,11 +24,12 @@ from heldout.core.kernel.simd import (
 from heldout.core.kernel.tile import padded
 from heldout.core.kernel.workspace import Workspace
 
+# Insertion sort gives up after this many moves for each value, so that it is never quadratic.
 _MOVES_PER_VALUE = 64
 
 
 class Dealt(NamedTuple):
-    """A column's draws were dealt into groups, whose minima are in the workspace."""
+    """The range and moments of a column, and how many groups `deal` split its draws into."""
 
     n_groups: int
     low: float
@@ -45,9 +46,10 @@ def groups_for(wanted: int, n_draws: int) -> int:
 
 @routine
 def deal(column: Pointer, n_draws: int, n_groups: int, minima: Pointer) -> Dealt:
-    """Pad a column, deal its draws into groups, and store each group's minimum.
+    """Split a column's draws into interleaved groups, and store each group's minimum.
 
-    The pass waits on the cache, so the moments come free. `low` is NaN if any draw is.
+    Those minima give a cheap bound on the lowest draws. The same pass pads the column to whole
+    vectors, and finds its range and moments. `low` is NaN if any draw is.
     """
     origin = column[0]
     for s in range(n_draws, padded(n_draws)):
@@ -77,7 +79,7 @@ def deal(column: Pointer, n_draws: int, n_groups: int, minima: Pointer) -> Dealt
 
 @routine
 def sort_tail(column: Pointer, n_draws: int, n_tail: int, dealt: Dealt, work: Workspace) -> int:
-    """Do as `sort_lowest` does for the tail, the draw before it, and a few more."""
+    """Sort at least the `n_tail + 1` lowest draws of a column, as `sort_lowest` does."""
     # The padding may stand among the minima.
     wanted = n_tail + 1 + padded(n_draws) - n_draws
     if 3 * wanted > 2 * dealt.n_groups:
@@ -87,9 +89,9 @@ def sort_tail(column: Pointer, n_draws: int, n_tail: int, dealt: Dealt, work: Wo
 
 @routine
 def _bound_on_lowest(minima: Pointer, dealt: Dealt, wanted: int) -> float:
-    """Return a value that `wanted` of the groups' minima reach, and so at least as many draws.
+    """Return a bound that at least `wanted` draws lie at or below, and few more.
 
-    With a few times that many groups, it lets in few draws more, and is quick to bisect for.
+    It is found by bisection among the groups' minima, which are far fewer than the draws.
     """
     n_groups, below, above = dealt.n_groups, dealt.low, dealt.highest_minimum
     for _ in range(40):

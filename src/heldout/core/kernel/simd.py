@@ -15,6 +15,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+# Eight doubles fill a cache line, and an AVX-512 register.
 LANES = 8
 
 # Names for annotations. Numba infers the real types.

@@ -50,7 +50,7 @@ def _computed(coefficients: Floats, sigma: Floats, rows: CanonicalRows, *, summe
 
 
 def _in_panels(coefficients: Floats) -> tuple[Floats, int]:
-    """Lay them out as (panel, column, point), and give the number of points with the padding."""
+    """Return the coefficients as (panel, column, point), and the padded number of points."""
     n_points, n_columns = coefficients.shape
     n_panels = math.ceil(n_points / _PANEL)
     padded = np.zeros((n_panels * _PANEL, n_columns))

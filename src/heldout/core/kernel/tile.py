@@ -19,6 +19,7 @@ from heldout.core.kernel.simd import (
 )
 from heldout.core.types import Array
 
+# A tile of 2 MB fits a processor's second-level cache. A row is read four cache lines at a time.
 _TILE_VALUES, _ROW_BYTES = 2**18, 256
 
 
@@ -29,7 +30,10 @@ def padded(n: int) -> int:
 
 
 def tile_width(values: Array) -> int:
-    """Where rows are contiguous, each visit to one is slow and should bring many columns."""
+    """Return how many columns of a (draw, observation) block to copy into a tile at once.
+
+    If the block is stored draw by draw, each visit to a draw is slow and should bring many columns.
+    """
     if values.strides[0] == values.itemsize:
         return LANES
     most = min(_TILE_VALUES, values.size // 8) // len(values)
@@ -37,7 +41,7 @@ def tile_width(values: Array) -> int:
 
 
 class Ahead(NamedTuple):
-    """This is memory that will be read next: runs of 256 bytes, each `step` after the last."""
+    """The memory to prefetch: runs of 256 bytes, each `step` bytes after the last."""
 
     start: Pointer
     step: int
@@ -52,7 +56,7 @@ def run_at(address: int) -> Ahead:
 def share_of_next_tile(
     corner: int, row_bytes: int, column_bytes: int, n_draws: int, width: int, column: int
 ) -> Ahead:
-    """Give each column of a tile an equal part of the next tile to ask for."""
+    """Return the part of the next tile to prefetch while this tile's `column` is scored."""
     start = corner + width * column_bytes
     if row_bytes < column_bytes:
         return run_at(start + column * column_bytes)

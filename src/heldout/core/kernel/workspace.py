@@ -10,7 +10,7 @@ from heldout.core.types import Floats
 
 
 class Workspace(NamedTuple):
-    """Rows of doubles, each a little longer than a column. Most are barely touched."""
+    """Pointers to scratch rows of doubles, each a little longer than a column of draws."""
 
     totals: Pointer
     influence: Pointer

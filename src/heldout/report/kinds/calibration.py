@@ -4,7 +4,7 @@ from heldout.report.tables import p_value
 from heldout.results.predictions import Predictions
 from heldout.support.wording import counted, listing
 
-# Below these, the check finds a calibration slope of 2 in under half of the data sets.
+# A validation needs about 100 events (Vergouwe et al. 2005); with half as many it shows little.
 _FEW_OBSERVATIONS, _FEW_EVENTS = 100, 50
 
 

@@ -24,6 +24,7 @@ from heldout.report.tables import (
 from heldout.results.comparison import Comparison, Row
 from heldout.support.wording import counted, listing
 
+# Models whose names would take more letters, two lines of a terminal, are counted instead.
 _LONGEST_LIST = 200
 
 

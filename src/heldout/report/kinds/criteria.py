@@ -14,6 +14,7 @@ from heldout.report.tables import (
 )
 from heldout.results.criteria import CRITERIA_COLUMNS, WITH_ERRORS, Criteria
 from heldout.results.result import Result
+from heldout.results.score import Score
 from heldout.support.wording import counted, listing
 
 _DOUBT_OF = {"high_p_waic": "WAIC", "negative_pd": "DIC"}
@@ -72,13 +73,16 @@ def criteria_table(criteria: Criteria) -> PrintedTable:
 
 
 def set_beside(criteria: Criteria, result: Result) -> Criteria:
-    """Return a table of criteria as it stands beside a result, whose findings it does not repeat.
+    """Return the table to show beside a result, without the findings that the result has.
 
-    A doubt about a criterion that the result does not use becomes a note on that column.
+    A doubt about WAIC or DIC alone becomes a note, since the result does not use them.
     """
-    # The table puts the model's name in front of a message.
-    said = tuple(finding.message for finding in result.findings)
-    own = [finding for finding in criteria.findings if not finding.message.endswith(said)]
+    if isinstance(result, Score):
+        # The table has put the model's name on the score's findings.
+        said = {(one.code, one.observations) for one in result.findings}
+        own = [one for one in criteria.findings if (one.code, one.observations) not in said]
+    else:
+        own = [one for one in criteria.findings if one not in result.findings]
     notes = []
     for code, column in _DOUBT_OF.items():
         if any(finding.code == code for finding in own):

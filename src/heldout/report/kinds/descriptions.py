@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from heldout.results.description import Description
 from heldout.support.wording import listing
 
+# A methods paragraph that lists more would not be read.
 _MOST_MODELS, _MOST_PRIORS = 50, 30
 
 

@@ -13,6 +13,7 @@ from heldout.results.sensitivity import (
 )
 from heldout.support.wording import counted, listing
 
+# The table fits on a screen.
 _MOST_ROWS = 30
 
 

@@ -15,7 +15,9 @@ from heldout.report.plot.scatter import Abscissa, abscissa, label_points, mark, 
 from heldout.report.tables import p_value
 from heldout.results.predictions import CALIBRATION_LEVEL, Predictions, interval_levels
 
+# More intervals would run together, and are summarised in this many ranges.
 _MOST_BARS, _RANGES = 500, 60
+# A curve that leaves its band over less of its length does not seem to leave it.
 _VISIBLE_SHARE = 0.02
 
 
@@ -123,7 +125,7 @@ def _ecdf_difference(ax: Axes, values: Floats) -> bool:
 
 
 def _mark_extremes(ax: Axes, result: Predictions, *, at_least_one: bool) -> None:
-    """One outlier can reject a model and leave no trace on the curve."""
+    """Mark the PIT values far out in a tail. One can reject a model and not show in the curve."""
     tail = np.minimum(result.pit, 1 - result.pit)
     extreme = at_least_one & (tail == tail.min())
     extreme[far_out(result.pit)] = True

@@ -39,7 +39,7 @@ def expect(result: object, kind: type[T], maker: str) -> T:
 
 
 def mark_if_unreliable(ax: Axes, result: Result) -> None:
-    """A plot that is pasted into a paper takes its doubts along."""
+    """Write 'not reliable' on the plot of a doubtful result, so that a copy of it says so too."""
     if not result.reliable:
         ax.set_title("not reliable", loc="right", color=VERMILION, fontsize="small", pad=20)
 

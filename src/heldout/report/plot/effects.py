@@ -29,7 +29,9 @@ from heldout.support.wording import listing
 
 _COLOURS = (canvas.BLUE, canvas.VERMILION, canvas.GREEN, canvas.PURPLE, canvas.ORANGE)
 _LINES, _MARKERS = ("-", "--", "-.", ":"), "osD^vP"
+# A sample of the rows is drawn, since more points would hide the curves.
 _MOST_POINTS = 3000
+# Each fit has one of the four styles of line.
 _MOST_PANELS, _MOST_FITS = 4, 4
 
 

@@ -12,6 +12,7 @@ from heldout.report.plot.ranking import explain, names_down
 from heldout.results.sensitivity import ModelSensitivity, Sensitivity
 from heldout.support.errors import check_choice
 
+# More labels would not fit a page.
 _MOST_ROWS = 20
 _STYLES = (
     ("half the power", "v", canvas.BLUE),

@@ -16,7 +16,9 @@ from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
 from heldout.support.errors import InputError
 
+# More labels would not fit a page.
 MOST_MODELS = 50
+# So many names, with so many letters in all, fit side by side under a panel.
 _MOST_ACROSS, _LETTERS_ACROSS = 6, 56
 _CLOSE = 10.0
 """Models within this gap on the deviance scale are shown again, magnified."""
@@ -133,7 +135,7 @@ def _labels_across(names: list[str]) -> list[str]:
 
 
 def explain(ax: Axes, aliases: Aliases) -> None:
-    """Say what the base or full model is. Numbered names are too many to explain in a plot."""
+    """Write under the plot what 'base' or 'full' stands for in the models' short names."""
     if len(aliases.key) == 1:
         ((word, meaning),) = aliases.key.items()
         key = wrapped(f"{word}: {meaning}", _LETTERS_ACROSS - 12)
@@ -181,7 +183,7 @@ def _draw_criteria(
 
 
 def _magnify(ax: Axes, series: dict[str, Floats], ringed: list[str]) -> None:
-    """Above a run of close models, draw an inset that shows what the full scale flattens."""
+    """Draw an inset that magnifies the best models, if the full scale hides their differences."""
     values, errors = np.array(list(series.values())).swapaxes(0, 1)
     close = np.flatnonzero(values[-1] <= np.nanmin(values[-1]) + _CLOSE)
     if not 1 < len(close) < values.shape[1] or np.ptp(close) >= len(close):

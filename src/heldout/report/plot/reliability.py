@@ -14,6 +14,8 @@ from heldout.report.tables import p_value
 from heldout.results.predictions import Predictions
 from heldout.support.errors import InputError
 
+# The band comes from 200 sets of outcomes, which leaves five beyond each edge. A curve is drawn at
+# 200 points, and x is cut into tenths.
 _N_RESAMPLES, _N_POINTS, _N_RANGES = 200, 200, 10
 _COLOURS = (canvas.BLUE, canvas.VERMILION, canvas.GREEN, canvas.PURPLE, canvas.ORANGE)
 _LINES = ("-", "--", "-.", ":")

@@ -18,7 +18,9 @@ from heldout.support.errors import InputError
 
 MOST_MARKERS = 4000
 """Beyond this many, markers hide each other, and a density is drawn."""
+# More special markers, labels or ticks would cover each other.
 _MOST_MARKED, _MOST_LABELS, _MOST_TICKS = 300, 5, 30
+# A density has this many cells across and up, which are about square in a panel.
 _CELLS = (150, 90)
 _NO_TABLE = "A result does not keep the data table; a fit's columns are fit.column(name)."
 # The lightest shade stands for one observation, so it must still be plain to see.
@@ -29,7 +31,7 @@ class Abscissa(NamedTuple):
     at: Floats
     title: str
     groups: Array | None = None
-    """These name the whole-numbered positions, where x is not a number."""
+    """Where x is not a number, the labels of the positions 0, 1, 2 and so on."""
     dated: bool = False
 
     def draw(self, ax: Axes) -> None:

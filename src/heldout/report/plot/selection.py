@@ -17,6 +17,7 @@ from heldout.report.plot.canvas import (
 )
 from heldout.results.search import SearchPath
 
+# So many terms, in labels of so many letters, can be read in one plot.
 _MOST_TERMS = 25
 _LABEL_WIDTH = 22
 # Past this range of differences, those near 0 would be lost on a linear scale.
