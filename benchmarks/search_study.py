@@ -3,7 +3,8 @@
 Neighbouring columns have a correlation of 0.5. Three real predictors are all clear, each about
 seven standard errors from 0; ten fall from that to a fifth of it. Optimism is the reported elpd less
 that of as many fresh rows. Both are measured from the true model's score on the same rows, which
-takes out noise and leaves the mean as it is.
+takes out noise and leaves the mean as it is. The loss is the reference's elpd on as many fresh
+rows, less the suggested model's.
 
     python benchmarks/search_study.py [NUMBERS OF REAL PREDICTORS]
 """
@@ -19,22 +20,21 @@ import heldout as ho
 
 # Family, rows, columns, real predictors, data sets.
 SETTINGS = [
-    ("gaussian", 100, 40, 0, 20),
-    ("gaussian", 50, 200, 0, 6),
-    ("bernoulli", 50, 10, 0, 20),
-    ("bernoulli", 200, 50, 0, 10),
-    ("poisson", 100, 40, 0, 12),
-    ("gaussian", 50, 10, 3, 14),
-    ("gaussian", 100, 40, 3, 12),
-    ("gaussian", 50, 200, 3, 4),
-    ("bernoulli", 200, 40, 3, 10),
-    ("bernoulli", 1000, 200, 3, 2),
-    ("poisson", 100, 40, 3, 10),
-    ("poisson", 1000, 10, 3, 6),
-    ("gaussian", 100, 40, 10, 14),
-    ("gaussian", 1000, 50, 10, 6),
+    ("gaussian", 100, 40, 0, 14),
+    ("gaussian", 50, 200, 0, 3),
+    ("bernoulli", 50, 10, 0, 14),
+    ("bernoulli", 200, 50, 0, 4),
+    ("poisson", 100, 40, 0, 5),
+    ("gaussian", 50, 10, 3, 10),
+    ("gaussian", 100, 40, 3, 8),
+    ("gaussian", 50, 200, 3, 2),
+    ("bernoulli", 200, 40, 3, 4),
+    ("poisson", 100, 40, 3, 4),
+    ("poisson", 1000, 10, 3, 2),
+    ("gaussian", 100, 40, 10, 20),
+    ("gaussian", 1000, 50, 10, 10),
     ("bernoulli", 300, 30, 10, 10),
-    ("poisson", 200, 30, 10, 40),
+    ("poisson", 200, 30, 10, 20),
 ]
 FRESH_ROWS, CORRELATION = 5000, 0.5
 CLEAR = {"gaussian": 8.0, "bernoulli": 20.0, "poisson": 4.5}
@@ -115,9 +115,12 @@ def trial(family, n, p, n_real, seed):
     ours = [int(term[1:]) for term in path.suggested]
     chosen, loo, beta, sd = naive_search(family, x, y)
     naive_fresh = log_density(family, new_y, beta[0] + new_x[:, chosen] @ beta[1:], sd)
+    step, new = path[len(ours)], table(new_x, new_y)
+    fresh = path.log_density(new)
+    loss = n * (path.submodels.log_density(path.terms, new, None) - fresh).mean()
     return (
-        {"unreliable": not path.reliable}
-        | outcome("", ours, path[len(ours)].elpd, path.log_density(table(new_x, new_y)))
+        {"unreliable": not path.reliable, "over 4": loss > 4, "over said": loss > step.may_lose}
+        | outcome("", ours, step.elpd, fresh)
         | outcome("naive ", chosen, loo, naive_fresh)
     )
 
@@ -131,14 +134,15 @@ def line(name, trials):
             f"{trials[f'{prefix}found'].mean():.0%}",
             f"{trials[f'{prefix}false'].mean():.2f}",
         ]
-    return f"| {' | '.join(cells)} | {trials.unreliable.sum():.0f} |"
+    cells += [f"{trials[name].sum():.0f}" for name in ("over 4", "over said", "unreliable")]
+    return f"| {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
     print(
-        "| family, rows, columns, real | data sets | optimism (SE) | all found, or empty for noise | false | naive: optimism (SE) | found | false | unreliable |"
+        "| family, rows, columns, real | data sets | optimism (SE) | all found, or empty for noise | false | naive: optimism (SE) | found | false | lost over 4 | lost more than it said | unreliable |"
     )
-    print("|---" + "|---:" * 8 + "|")
+    print("|---" + "|---:" * 10 + "|")
     for n_real in map(int, sys.argv[1:] or (0, 3, 10)):
         pooled = []
         for *setting, count in (one for one in SETTINGS if one[3] == n_real):

@@ -142,7 +142,8 @@ def test_group_effects_and_offsets_stay(rng):
     path = ho.search(ho.fit("y ~ a + b + c + offset(o) + (1|g)", table, draws=400, seed=1), k=3)
     assert path.formula == "y ~ b + offset(o) + (1|g)"
     assert path[1].elpd == pytest.approx(ho.loo(ho.fit(path.formula, table, seed=1)).elpd, abs=9)
-    spreads = path.predict({"b": [0, 0], "o": [0, 0], "g": [0, 99]}).std(axis=(0, 1))
+    with pytest.warns(ho.NewGroupsWarning, match="1 of 2 groups"):
+        spreads = path.predict({"b": [0, 0], "o": [0, 0], "g": [0, 99]}).std(axis=(0, 1))
     assert spreads[0] < 1.3 < 2 < spreads[1]
 
 
@@ -152,7 +153,8 @@ def test_a_smooth_enters_whole_beside_varying_slopes(rng):
     path = ho.search(ho.fit("y ~ b + s(a) + (0 + c|g)", table, draws=400, seed=1), k=2)
     assert path.formula == "y ~ s(a) + (0 + c|g)"
     new = {"a": [-1.5, 0, 1.5, 0], "c": [0, 0, 0, 3], "g": [0, 0, 0, 99]}
-    draws = path.predict(new)
+    with pytest.warns(ho.NewGroupsWarning, match="1 of 2 groups"):
+        draws = path.predict(new)
     assert_allclose(draws.mean(axis=(0, 1)), 2 * np.cos(2 * np.array(new["a"])), atol=0.4)
     assert draws[..., 3].std() > 3 * draws[..., 1].std()
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 from heldout.core.types import Floats
 from heldout.core.verdicts import interval_around
 from heldout.results.finding import Finding
@@ -12,6 +14,9 @@ from heldout.support.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+LOSS_LEVEL = 0.9
+"""A step's `loss_bound` is this posterior quantile of its loss."""
 
 
 class Projecting(Protocol):
@@ -41,11 +46,22 @@ class SearchStep:
     se_diff: float
     error_diff: float
     """This adds the variance from fitting to `se_diff`, as a comparison does."""
+    loss_bound: float
+    """By the reference's posterior, the submodel loses less elpd than this with probability 0.9.
+
+    The loss is against the reference, on as many new rows as were fitted. It is NaN in a search
+    that was stored in format 2.
+    """
 
     @property
     def interval(self) -> tuple[float, float]:
         """This is the 95% interval for the difference from the reference."""
         return interval_around(self.elpd_diff, self.error_diff)
+
+    @property
+    def may_lose(self) -> float:
+        """The largest plausible loss of elpd: the worse of `interval` and `loss_bound`."""
+        return float(np.fmax(-self.interval[0], self.loss_bound))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,7 +71,7 @@ class SearchPath(Result):
     Attributes:
         order: the terms in their order of entry, starting with those that were kept.
         steps: a `SearchStep` for each size, from the number of kept terms on.
-        suggested_size: the smallest size whose elpd is within 4 of the reference's.
+        suggested_size: the smallest size that is unlikely to lose more than 4 in elpd.
         terms: all that could be chosen.
         fold_orders: the order of entry in each fold.
         reference_elpd, reference_se: the reference's score, on the same folds.
@@ -147,7 +163,7 @@ class SearchPath(Result):
             term = self.order[step.size - 1] if step.size > self.steps[0].size else None
             share = None if term is None else self.share_of_folds(term, step.size)
             rows.append({"term": term, **vars(step), "interval": step.interval, "stability": share})
-        scores = ["elpd", "se", "elpd_diff", "se_diff", "interval"]
+        scores = ["elpd", "se", "elpd_diff", "se_diff", "interval", "loss_bound"]
         return pd.DataFrame(rows).set_index("size")[["term", *scores, "stability", "formula"]]
 
     def _terms_at(self, size: int | None) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heldout.core.types import Indices
+from heldout.core.types import Floats, Indices
 from heldout.regression.formula.marginality import lower_terms
 from heldout.regression.formula.parsing import Expression, Formula, parse
 from heldout.regression.multilevel.terms import SmoothTerm
@@ -16,7 +16,10 @@ from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 Bundle = tuple[str, ...]
-"""A bundle is a term that could enter, preceded by those of its parts that are still missing."""
+"""Terms that compete to enter together, since they may predict nothing one at a time."""
+
+# Beyond this correlation, either column alone carries under 5% of what their difference does.
+_NEARLY_COLLINEAR = 0.9
 
 _PLAIN_NAME = re.compile(r"([^\W\d]|\.(?!\d))[\w.]*")
 
@@ -36,6 +39,8 @@ class Candidates:
     terms: dict[str, Candidate]
     parts: dict[str, set[str]]
     """The lower-order terms that must enter before each term: a and b for a:b, x for I(x^2)."""
+    partners: dict[str, str]
+    """For each term of one column, the most correlated such term, if they are nearly collinear."""
     constant: Indices
     """These columns give the intercept, or the levels of the factor that stands in for it."""
 
@@ -64,7 +69,8 @@ class Candidates:
             label: {labels[place] for place in lower}
             for label, lower in zip(labels, lower_terms(formula), strict=True)
         }
-        return cls(formula, terms, parts, np.flatnonzero(predictor.centring.constant))
+        partners = _partners(regression.data.matrices[ETA], terms, parts)
+        return cls(formula, terms, parts, partners, np.flatnonzero(predictor.centring.constant))
 
     def kept(self, keep: str | Iterable[str] | None) -> tuple[str, ...]:
         """Return the terms that every submodel has, in the formula's order."""
@@ -75,9 +81,11 @@ class Candidates:
         return tuple(label for label in self.terms if label in named)
 
     def bundles(self, chosen: Collection[str]) -> list[Bundle]:
-        return [
-            (*sorted(self.parts[t].difference(chosen)), t) for t in self.terms if t not in chosen
-        ]
+        """Return each term that could enter with its missing parts, and each pair of partners."""
+        left = [term for term in self.terms if term not in chosen]
+        taken = set(chosen)
+        pairs = {tuple(sorted(pair)) for pair in self.partners.items() if taken.isdisjoint(pair)}
+        return [(*sorted(self.parts[t].difference(chosen)), t) for t in left] + sorted(pairs)
 
     def columns(self, chosen: Iterable[str]) -> Indices:
         return np.unique(np.concatenate([self.constant, *(self.terms[t].columns for t in chosen)]))
@@ -120,6 +128,21 @@ class Candidates:
 
 def smooth_terms(regression: Regression) -> list[SmoothTerm]:
     return [term for term in regression.effects if isinstance(term, SmoothTerm)]
+
+
+def _partners(
+    matrix: Floats, terms: dict[str, Candidate], parts: dict[str, set[str]]
+) -> dict[str, str]:
+    """Pair up nearly collinear columns of a centred matrix, among terms that have no parts."""
+    labels = [label for label, term in terms.items() if len(term.columns) == 1 and not parts[label]]
+    columns = matrix[:, [terms[label].columns[0] for label in labels]]
+    columns = columns / np.linalg.norm(columns, axis=0)
+    correlations = np.abs(columns.T @ columns) - np.eye(len(labels))
+    return {
+        label: labels[row.argmax()]
+        for label, row in zip(labels, correlations, strict=True)
+        if row.max() > _NEARLY_COLLINEAR
+    }
 
 
 def _names_in(expressions: Iterable[Expression]) -> frozenset[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from heldout.core.verdicts import REACH, SMALL_DIFFERENCE, judge
+from heldout.core.verdicts import REACH, SMALL_DIFFERENCE
 from heldout.results.finding import Finding
 from heldout.results.search import SearchPath
 from heldout.selection.validation import Validation
@@ -10,12 +10,24 @@ from heldout.support.wording import counted, listing
 
 # A fold's chains are short, and chance alone takes their R-hat well past the usual limit.
 _HIGHEST_FOLD_R_HAT = 1.5
+# A term is called unstable if more than three of ten folds pass it over.
 _STABLE_SHARE = 0.7
 
 
 def search_findings(
-    path: SearchPath, validation: Validation, stand_ins: Mapping[str, Sequence[str]]
+    path: SearchPath,
+    validation: Validation,
+    stand_ins: Mapping[str, Sequence[str]],
+    *,
+    overshrunk: bool,
 ) -> Iterator[Finding]:
+    """Yield the doubts and advice about a search.
+
+    `stand_ins` gives the terms that could replace each suggested one. `overshrunk` says that the
+    shrinkage prior was found to cost the reference more than 4 in elpd.
+    """
+    if overshrunk:
+        yield _overshrunk(path)
     yield from _failed_folds(validation)
     yield from _about_the_size(path, validation)
     if swaps := [f"{listing(of, 'or')} for {term}" for term, of in stand_ins.items() if of]:
@@ -40,6 +52,17 @@ def search_findings(
         )
 
 
+def _overshrunk(path: SearchPath) -> Finding:
+    cause = (
+        "The shrinkage prior hides effects that the data show. That happens where columns are "
+        "nearly collinear and their difference matters, as for the dates of a start and an end."
+    )
+    if path.shrinkage:
+        remedy = "Add such a difference as a term, or pass a reference without shrinkage."
+        return Finding("prior_too_tight", f"{cause} {remedy}")
+    return Finding("not_shrunk", f"{cause} So the reference has the default priors instead.")
+
+
 def _failed_folds(validation: Validation) -> Iterator[Finding]:
     r_hats = [fold.r_hat for fold in validation.folds if not fold.r_hat <= _HIGHEST_FOLD_R_HAT]
     if r_hats:
@@ -52,31 +75,23 @@ def _failed_folds(validation: Validation) -> Iterator[Finding]:
 
 
 def _about_the_size(path: SearchPath, validation: Validation) -> Iterator[Finding]:
-    suggested, first = path[path.suggested_size], path.steps[0]
-    best = max(path.steps, key=lambda step: step.elpd)
-    gain, se, error = validation.by_size[best.size].minus(validation.by_size[suggested.size])
+    suggested, (first, *larger) = path[path.suggested_size], path.steps
     if not suggested.elpd_diff >= -SMALL_DIFFERENCE:
         yield Finding(
             "short_path",
             f"No submodel of up to {counted(len(path.order), 'term')} comes within "
-            f"{SMALL_DIFFERENCE:g} of the reference, so the suggestion is the smallest that close "
-            "to the best of them. Raise max_size, or predict with the reference: many small "
-            "effects may add up.",
-        )
-    # This only advises, so the plain SE decides: a missed predictor is the worse mistake.
-    elif judge(gain, se) == "better":
-        cause = "" if path.shrinkage else " The reference may overfit: give it shrinkage."
-        yield Finding(
-            "better_submodel",
-            f"Size {best.size} scores {gain:.1f} higher than the suggested size, give or take "
-            f"{REACH * error:.1f}. Prefer it if accuracy matters more than brevity.{cause}",
+            f"{SMALL_DIFFERENCE:g} of the reference, so the suggestion is only close to the best "
+            "of them. Raise max_size, or predict with the reference: many small effects may add "
+            "up.",
         )
     elif suggested is first:
+        best = max(larger, key=lambda step: step.elpd)
+        gain, _, error = validation.by_size[best.size].minus(validation.by_size[first.size])
         beyond = "those that were kept" if first.size else "a model without any"
         yield Finding(
             "nothing_predicts",
-            f"None of the terms is shown to predict new data better than {beyond}: all of them "
-            f"together change the elpd by {-first.elpd_diff:+z.1f}, give or take "
-            f"{REACH * first.error_diff:.1f}. Their order of entry may be mere chance. Effects too "
-            "small for these data may still exist.",
+            f"None of the terms is shown to predict new data better than {beyond}: the best "
+            f"size, {best.size}, changes the elpd by {gain:+z.1f}, give or take "
+            f"{REACH * error:.1f}. Their order of entry may be mere chance. Effects too small for "
+            "these data may still exist.",
         )

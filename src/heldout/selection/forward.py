@@ -25,8 +25,9 @@ def forward(
 ) -> ForwardPath:
     """Add one term at a time to those that are kept, up to `max_size` in all.
 
-    An interaction competes together with the parts that it still lacks, by their gain per term.
-    Otherwise one whose parts predict nothing alone would be reached only by chance.
+    An interaction or a power competes together with the parts that it still lacks, and so do two
+    nearly collinear columns, by their gain per term. Otherwise terms that predict nothing alone
+    would be reached only by chance.
     """
     order, fits = [*kept], [projector.fit_mean(candidates.columns(kept))]
     while len(order) < max_size:

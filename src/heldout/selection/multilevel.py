@@ -97,7 +97,7 @@ class MultilevelProjector(Projector):
     def project(self, fit: MeanFit, new_data: Data | None = None) -> Projection:
         """Project every draw onto the columns of a fit, and sample the submodel's own effects."""
         unchanged = super().fit_mean(fit.columns, fit)
-        if self._highest - unchanged.log_lik < _NEGLIGIBLE:
+        if self._full.log_lik - unchanged.log_lik < _NEGLIGIBLE:
             return super().project(unchanged)
         assert isinstance(fit, MultilevelFit)
         fit = self._with_effects(fit.columns, replace(fit, design=self._design(fit.groups, {})))
@@ -157,8 +157,9 @@ class MultilevelProjector(Projector):
         top, log_lik = ascend(height, newton_step, first, quadratic=self._family.normal_in_eta)
         return replace(fit_at(top), log_lik=float(log_lik[0]))
 
-    def _eta(self, fit: MultilevelFit) -> Floats:
-        return self.rows.matrix @ fit.coefficients + self._shift + fit.design @ fit.changes
+    def _eta(self, fit: MeanFit) -> Floats:
+        changes = fit.design @ fit.changes if isinstance(fit, MultilevelFit) else 0.0
+        return super()._eta(fit) + changes
 
     def _working_model(self, fit: MultilevelFit, columns: Indices | slice = EVERY) -> "_Working":
         eta, design, matrix = self._eta(fit), fit.design, self.rows.matrix[:, columns]

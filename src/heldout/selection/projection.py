@@ -17,6 +17,7 @@ from heldout.families import family_named
 from heldout.families.family import Terms
 from heldout.regression.likelihood import Data
 from heldout.regression.regression import Regression
+from heldout.results.search import LOSS_LEVEL
 from heldout.selection.reference import BLOCK_VALUES, Predicted, Reference
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
@@ -32,12 +33,17 @@ _FITTED_AS = {
     "negbin": "negbin",
     "gamma": "gamma",
 }
-# This slight pull to the reference's coefficients settles those that the rows leave open.
+# A pull to the reference's coefficients, as a share of the rows' information. It settles only the
+# coefficients that the rows leave open, as when columns are collinear.
 _RIDGE = 1e-9
+# Newton's method stops at this gain in log-likelihood, far below the elpd's Monte Carlo error.
 _TOLERANCE = 1e-3
-_MOST_STEPS = 100
-_MOST_HALVINGS = 60
+# These only stop a runaway. After 60 halvings, a step is lost in rounding.
+_MOST_STEPS, _MOST_HALVINGS = 100, 60
+# A dispersion that is fitted to this many simulated responses has an error of about 1%.
 _SIMULATED_VALUES = 20_000
+# Bounds on the logs of these parameters. Beyond the upper ones, a Student's t is a Gaussian and a
+# negative binomial is a Poisson, and the likelihood is flat.
 _LOG_LIMITS = {"degrees": (0.0, 7.0), "precision": (-10.0, 20.0)}
 
 
@@ -134,8 +140,8 @@ class Projector:
         self._centre = reference.coefficients.mean(axis=0, keepdims=True)
         self._ridge = _RIDGE * float(self._weights(eta[:1]).sum())
         every = np.arange(self.rows.matrix.shape[1])
-        best = self._newton(every, self._mean, self._shift, self._centre, self._centre[0])
-        self._highest = float(best[1][0])
+        found, log_lik = self._newton(every, self._mean, self._shift, self._centre, self._centre[0])
+        self._full = MeanFit(every, found[0], float(log_lik[0]))
 
     def fit_mean(self, columns: Indices, start: MeanFit | None = None) -> MeanFit:
         """Fit these columns to the reference's mean prediction, from `start` or its intercept."""
@@ -157,7 +163,42 @@ class Projector:
         (Craven and Wahba 1979) allows for that, and keeps the order of equally wide fits.
         """
         spare = 1 - n_columns / len(self.rows.matrix)
-        return (self._highest - log_lik) / spare**2 if spare > 0 else math.inf
+        return (self._full.log_lik - log_lik) / spare**2 if spare > 0 else math.inf
+
+    def loss_bound(self, fit: MeanFit) -> float:
+        """Return a posterior quantile of the elpd that a fit loses to the reference on new rows.
+
+        Each draw of the reference is taken as the truth in turn, and gives the expected difference
+        in log-likelihood between the mean prediction and the fit, over as many rows as were fitted.
+        """
+        n_rows, eta = len(self.rows.matrix), self.rows.terms.eta - self.rows.shifts + self._shift
+        means = self.reference.family.mean(eta, self.rows.terms.params)
+        full, own = (
+            self._family.kernel(means, np.broadcast_to(one, means.shape), self._params).sum(axis=1)
+            for one in (self._eta(self._full), self._eta(fit))
+        )
+        margin = np.quantile(full - own, LOSS_LEVEL) - np.mean(full - own)
+        loss = max(self.divergence(fit.log_lik, len(fit.columns)) + float(margin), 0.0)
+        # A dispersion grows with what is missed, which softens the loss. This is the Gaussian's.
+        return n_rows / 2 * math.log1p(2 * loss / n_rows) if self._extras else loss
+
+    def gain_without_prior(self) -> float:
+        """Return about how much elpd the reference would gain if its coefficients were not shrunk.
+
+        This is the log-likelihood that one Newton step on the observed responses would gain, less
+        the penalty of the corrected AIC (Hurvich and Tsai 1989) for all the columns.
+        """
+        (n_rows, n_columns), eta = self.rows.matrix.shape, self._eta(self._full)
+        if n_columns + 1 >= n_rows:
+            return -math.inf
+        roots = np.sqrt(self._weights(eta)[0]) + 1e-150
+        residuals = self.reference.family.slope(self.rows.terms.y, eta, self._params)[0] / roots
+        weighted = self.rows.matrix * roots[:, None]
+        explained = weighted @ np.linalg.lstsq(weighted, residuals)[0]
+        # Overdispersed counts would otherwise promise gains from every column.
+        dispersion = max(float(np.mean(residuals**2)), 1.0)
+        penalty = n_columns * n_rows / (n_rows - n_columns - 1)
+        return float(explained @ explained) / (2 * dispersion) - penalty
 
     def gains(self, fit: MeanFit, additions: Sequence[Indices]) -> Floats:
         """Return about how much each set of columns would add to `log_lik`, by a score test."""
@@ -172,7 +213,7 @@ class Projector:
                 return slopes[columns[0]] ** 2 / squares[columns[0]] / 2
             gram = weighted[:, columns].T @ weighted[:, columns]
             np.fill_diagonal(gram, squares[columns])
-            return slopes[columns] @ np.linalg.solve(gram, slopes[columns]) / 2
+            return float(slopes[columns] @ np.linalg.solve(gram, slopes[columns])) / 2
 
         return np.array([gain(columns) for columns in additions])
 
@@ -188,9 +229,12 @@ class Projector:
         draws = ProjectedDraws(columns, coefficients, {})
         return draws._replace(extras=self._dispersion(draws.terms(self.rows).eta))
 
+    def _eta(self, fit: MeanFit) -> Floats:
+        return self.rows.matrix @ fit.coefficients + self._shift
+
     def _linearised(self, fit: MeanFit) -> tuple[Floats, Floats]:
         """Return the matrix and residuals of the least squares problem of a Newton step."""
-        eta = self.rows.matrix @ fit.coefficients + self._shift
+        eta = self._eta(fit)
         roots = np.sqrt(self._weights(eta)[0]) + 1e-150
         residuals = self._family.slope(self._mean, eta, self._params)[0] / roots
         return self.rows.matrix * roots[:, None], residuals
@@ -213,7 +257,7 @@ class Projector:
             slopes = family.slope(means, eta, params) @ matrix - ridge * (coefficients - centres)
             weights = self._weights(eta[:1] if family.normal_in_eta else eta)
             information = (matrix.T * weights[:, None]) @ matrix + ridge * np.eye(len(columns))
-            return np.linalg.solve(information, slopes[..., None])[..., 0]
+            return np.linalg.solve(information, slopes[..., None])[..., 0].astype(np.float64)
 
         starts = np.tile(start, (len(means), 1))
         return ascend(height, newton_step, starts, quadratic=family.normal_in_eta)

@@ -1,7 +1,7 @@
 """Choosing among many predictors, by a projection-predictive search that is cross-validated."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -18,20 +18,23 @@ from heldout.selection.candidates import Candidates
 from heldout.selection.findings import search_findings
 from heldout.selection.forward import forward, stand_ins
 from heldout.selection.multilevel import projector_for
-from heldout.selection.projection import check_family, check_projectable
+from heldout.selection.projection import Projector, check_family, check_projectable
 from heldout.selection.reference import Reference
 from heldout.selection.submodel import Submodels
+from heldout.selection.suggestion import suggested_size
 from heldout.selection.validation import SearchTask, Validation
 from heldout.support.errors import InputError
 from heldout.support.running import Running
 from heldout.support.seeds import settled_seed
 
+# These defaults are given in the docstring of `search`.
 _USUAL_STEPS = 20
 _USUAL_FOLDS = 10
 _USUAL_DRAWS = 500
 # The order of the terms rests on a mean, for which this many draws are enough.
 _SEARCHED_DRAWS = 500
-_FEWEST_ROWS = 10
+# With fewer, the default folds would be empty.
+_FEWEST_ROWS = _USUAL_FOLDS
 
 
 def search(
@@ -56,7 +59,8 @@ def search(
 
     Args:
         reference: a formula with all the candidate terms, such as "y ~ .", which is fitted with
-            the shrinkage prior. Or a `Fit`, and then no data or family are given.
+            the shrinkage prior unless that hides real effects. Or a `Fit`, and then no data or
+            family are given.
         data: a table, as for `heldout.fit`.
         family: gaussian (the default), student, bernoulli, binomial, poisson, negbin or gamma.
         keep: terms that every submodel has. They count towards its size.
@@ -123,18 +127,24 @@ def search_among(
     max_size = _settled_size(max_size, len(kept), len(candidates.terms))
     _check_folds(k, n_rows)
     draws = _USUAL_DRAWS if draws is None else draws
-    fit = fit or Fit(regression, Settings.of(draws=draws, seed=seed, progress=running.progress))
+    settings = Settings.of(draws=draws, seed=seed, progress=running.progress)
+    is_given, fit = fit is not None, fit or Fit(regression, settings)
+    reference, projector = _prepared(fit, seed)
+    overshrunk = regression.shrinkage and projector.gain_without_prior() > SMALL_DIFFERENCE
+    if overshrunk and not is_given and (plain := _without_shrinkage(regression)):
+        regression, fit = plain, Fit(plain, settings)
+        reference, projector = _prepared(fit, seed)
 
-    reference = Reference.of(fit, seed)
-    thinning = math.ceil(len(reference.points) / _SEARCHED_DRAWS)
-    projector = projector_for(replace(reference, points=reference.points[::thinning]))
-    order, _ = forward(projector, candidates, kept, max_size)
+    order, fits = forward(projector, candidates, kept, max_size)
     validation = SearchTask(reference, candidates, kept, max_size).cross_validate(k, seed, running)
-    steps = tuple(_step(n, candidates.formula(order[:n]), validation) for n in validation.by_size)
+    steps = tuple(
+        _step(size, candidates.formula(order[:size]), validation, projector.loss_bound(submodel))
+        for size, submodel in enumerate(fits, len(kept))
+    )
     path = SearchPath(
         order=order,
         steps=steps,
-        suggested_size=_suggested_size(steps),
+        suggested_size=suggested_size(steps),
         terms=tuple(candidates.terms),
         fold_orders=tuple(fold.order for fold in validation.folds),
         reference_formula=regression.formula,
@@ -150,25 +160,31 @@ def search_among(
     substitutes = {
         term: stand_ins(projector, candidates, chosen, term) for term in chosen[len(kept) :]
     }
-    path = replace(path, findings=(*fit.findings, *search_findings(path, validation, substitutes)))
+    findings = search_findings(path, validation, substitutes, overshrunk=overshrunk)
+    path = replace(path, findings=(*fit.findings, *findings))
     warn_of_doubts(path.findings, "This search is not reliable.")
     return path
 
 
-def _step(size: int, formula: str, validation: Validation) -> SearchStep:
+def _prepared(fit: Fit, seed: int) -> tuple[Reference, Projector]:
+    """Return a fit as a reference, and a projector of enough of its draws to order the terms."""
+    reference = Reference.of(fit, seed)
+    thinning = math.ceil(len(reference.points) / _SEARCHED_DRAWS)
+    return reference, projector_for(replace(reference, points=reference.points[::thinning]))
+
+
+def _without_shrinkage(regression: Regression) -> Regression | None:
+    """Return the regression with the default priors, or None if its columns are collinear."""
+    try:
+        return Regression.learn(regression.specification, regression.rows, regression.row_findings)
+    except InputError:
+        return None
+
+
+def _step(size: int, formula: str, validation: Validation, loss_bound: float) -> SearchStep:
     estimate = validation.by_size[size]
     elpd, se = float(estimate.pointwise.sum()), standard_error(estimate.pointwise)
-    return SearchStep(size, formula, elpd, se, *estimate.minus(validation.reference))
-
-
-def _suggested_size(steps: Sequence[SearchStep]) -> int:
-    """Return the smallest size within 4 of the reference (McLatchie et al. 2025).
-
-    If none comes that close, the best submodel takes the reference's place.
-    """
-    best = max(step.elpd_diff for step in steps)
-    aim = 0.0 if best >= -SMALL_DIFFERENCE else best
-    return next(step.size for step in steps if not step.elpd_diff < aim - SMALL_DIFFERENCE)
+    return SearchStep(size, formula, elpd, se, *estimate.minus(validation.reference), loss_bound)
 
 
 def _settled_size(max_size: int | None, n_kept: int, n_terms: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from heldout.core.types import Floats
 from heldout.regression.likelihood import Data
+from heldout.regression.new_rows import warn_of_new_groups
 from heldout.regression.regression import Regression
 from heldout.selection.candidates import Candidates
 from heldout.selection.multilevel import projector_for
@@ -19,14 +20,13 @@ from heldout.support.seeds import settled_seed
 
 @dataclass(frozen=True, eq=False)
 class Submodels:
-    """This projects all the reference's draws onto any terms, to predict and score rows with."""
+    """Predicts and scores rows with any choice of terms, by projecting the reference's draws."""
 
     regression: Regression
     reference: Reference
     candidates: Candidates
     n_chains: int
 
-    @np.errstate(over="ignore")
     def predict(
         self, terms: Sequence[str], new_data: Any, sheet: str | None, seed: int | None
     ) -> Floats:
@@ -35,15 +35,21 @@ class Submodels:
             [settled_seed(reference.predictive.seed if seed is None else seed), 1]
         )
         if new_data is not None:
-            data = regression.predictors_of(self._rows(terms, new_data, sheet, observed=False))
+            new_rows = self._rows(terms, new_data, sheet, observed=False)
+            data = regression.predictors_of(new_rows)
+            warn_of_new_groups(regression, new_rows)
         projection, draws = self._projected(terms, data), []
         for rows in reference.predict_in_blocks(data):
             _, eta, params = projection.terms(rows)
-            draws.append(regression.response.restore(reference.family.simulate(eta, params, rng)))
+            with np.errstate(over="ignore"):
+                modelled = reference.family.simulate(eta, params, rng)
+                draws.append(regression.response.restore(modelled))
         return np.hstack(draws).reshape(self.n_chains, -1, len(data))
 
     def log_density(self, terms: Sequence[str], new_data: Any, sheet: str | None) -> Floats:
-        data, _ = self.regression.observations_of(self._rows(terms, new_data, sheet, observed=True))
+        new_rows = self._rows(terms, new_data, sheet, observed=True)
+        data, _ = self.regression.observations_of(new_rows)
+        warn_of_new_groups(self.regression, new_rows)
         projection = self._projected(terms, data)
         parts = self.reference.predict_in_blocks(data)
         family = self.reference.family

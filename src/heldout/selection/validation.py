@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heldout.core.logspace import softmax
 from heldout.core.mixing import r_hat
 from heldout.core.totals import standard_error
 from heldout.core.types import Floats, Indices
 from heldout.core.verdicts import whole_error
+from heldout.regression.likelihood import Data
 from heldout.regression.samplers.sampling import sample
 from heldout.regression.samplers.settings import Settings
 from heldout.selection.candidates import Candidates
@@ -20,7 +22,11 @@ from heldout.selection.reference import Reference
 from heldout.support.errors import concerning
 from heldout.support.running import Running
 
-_CHAINS, _DRAWS, _THINNING = 4, 100, 2
+# Each fold projects 200 draws, which are every second one of its chains.
+_CHAINS, _DRAWS, _THINNING = 4, 50, 2
+# A held-out row whose density rests on fewer effective draws has a Monte Carlo error over 0.5 in
+# its elpd. That happens where the reference extrapolates, and its fold takes more draws.
+_FEWEST_EFFECTIVE, _MORE_DRAWS = 4, 500
 
 
 class FoldResult(NamedTuple):
@@ -63,9 +69,8 @@ class SearchTask:
     max_size: int
 
     def cross_validate(self, k: int, seed: int, running: Running) -> Validation:
-        n_rows = len(self.reference.predictive.posterior.likelihood.data)
-        rng = np.random.default_rng([seed, 4])
-        folds = rng.permutation(n_rows) % k
+        n_rows, rng = len(self.reference.data), np.random.default_rng([seed, 4])
+        folds = self._shuffled_rows(rng) % k
         held_out = [np.flatnonzero(folds == fold) for fold in range(k)]
         # A fold makes its own draws, so it is sent without those of the whole fit.
         task = replace(self, reference=replace(self.reference, points=np.empty((0, 0))))
@@ -82,17 +87,36 @@ class SearchTask:
         *submodels, reference = map(Estimate, elpd, penalties.tolist())
         return Validation(results, dict(enumerate(submodels, len(self.kept))), reference)
 
+    def _shuffled_rows(self, rng: np.random.Generator) -> Indices:
+        """Return a random rank for each row, with consecutive ranks within the smallest groups.
+
+        Dealing the rows by rank then spreads each group evenly over the folds. As in LOO, a row is
+        predicted from nearly all the others of its group.
+        """
+        data, group_model = self.reference.data, self.reference.group_model
+        ranks = rng.permutation(len(data))
+        if group_model is None:
+            return ranks
+        codes = max((data.groups[name] for name in group_model.effects), key=np.max)
+        return np.argsort(np.lexsort((ranks, rng.permutation(codes.max() + 1)[codes])))
+
+    def _refitted(self, held_out: Indices, seed: int, draws: int, thinning: int) -> Reference:
+        """Sample the reference without these rows, keeping so many draws of each chain."""
+        kept = np.setdiff1d(np.arange(len(self.reference.data)), held_out)
+        posterior = self.reference.predictive.posterior.keeping(kept)
+        # The chains start afresh: the whole fit's draws would bring news of the held-out rows.
+        settings = Settings.of(chains=_CHAINS, draws=draws * thinning, seed=seed, progress=False)
+        points = np.concatenate(sample(posterior, settings, "").points[:, ::thinning])
+        predictive = replace(self.reference.predictive, posterior=posterior, seed=seed)
+        return replace(self.reference, predictive=predictive, points=points)
+
     def _fold(self, fold: int, held_out: Indices, in_sample: Indices, seed: int) -> FoldResult:
         """Refit and search without `held_out`. Score those rows, and those of `in_sample`."""
-        whole = self.reference.predictive.posterior
-        data, family = whole.likelihood.data, whole.likelihood.family
-        posterior = whole.keeping(np.setdiff1d(np.arange(len(data)), held_out))
-        # The chains start afresh: the whole fit's draws would bring news of the held-out rows.
-        settings = Settings.of(chains=_CHAINS, draws=_DRAWS, seed=seed, progress=False)
+        data, family = self.reference.data, self.reference.family
         with concerning(f"Fold {fold}"):
-            points = np.concatenate(sample(posterior, settings, "").points[:, ::_THINNING])
-        predictive = replace(self.reference.predictive, posterior=posterior, seed=seed)
-        reference = replace(self.reference, predictive=predictive, points=points)
+            reference = self._refitted(held_out, seed, _DRAWS, _THINNING)
+            if _least_effective_draws(reference, data.take(held_out)) < _FEWEST_EFFECTIVE:
+                reference = self._refitted(held_out, seed, _MORE_DRAWS, thinning=1)
 
         projector = projector_for(reference)
         order, fits = forward(projector, self.candidates, self.kept, self.max_size)
@@ -105,3 +129,10 @@ class SearchTask:
 
         totals = family.log_prob(*projector.rows.terms).sum(axis=1).reshape(_CHAINS, -1)
         return FoldResult(order, scores(held_out), scores(in_sample).sum(axis=1), r_hat(totals))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _least_effective_draws(reference: Reference, data: Data) -> float:
+    """Return the least effective number of draws behind any row's predictive density."""
+    shares = softmax(reference.family.log_prob(*reference.predict(data).terms), axis=0)
+    return float(1 / np.square(shares).sum(axis=0).max())
