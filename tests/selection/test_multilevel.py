@@ -100,6 +100,15 @@ def test_a_new_group_gets_the_submodels_wider_spread(rng):
         assert path.predict(new, size=0).std(axis=(0, 1)) == pytest.approx(expected, rel=0.08)
 
 
+def test_a_slope_that_the_groups_absorb_is_named(shared):
+    """Each subject's own slope predicts that subject, but no new one."""
+    path = ho.search(
+        "Reaction ~ Days + (Days|Subject)", shared / "datasets/sleepstudy.csv", k=3, seed=1
+    )
+    assert (path.suggested, [one.code for one in path.findings]) == ((), ["absorbed_by_groups"])
+    assert "keep=['Days']" in path.findings[0].message
+
+
 def test_a_prior_on_the_groups_holds_in_every_submodel(rng):
     table, _ = grouped(rng, 10, 6)
     priors = {"sd(g)": stats.uniform(0, 0.01)}

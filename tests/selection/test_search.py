@@ -3,6 +3,7 @@
 import json
 import pickle
 from concurrent.futures import Future
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from scipy import special, stats
 
 import heldout as ho
 from heldout.cli.main import main
+from heldout.selection.findings import search_findings
+from heldout.selection.validation import Validation
 
 
 def codes(path):
@@ -69,6 +72,26 @@ def test_predictions_need_only_the_chosen_columns(path, table):
     assert path.log_density(table).mean() == pytest.approx(plug_in.mean(), abs=0.02)
     with pytest.raises(ho.InputError, match="There is no column"):
         path.predict(new, size=3)
+
+
+def test_an_ignored_factor_puts_no_new_row_in_an_empty_cell(rng):
+    table = pd.DataFrame({"a": list("pqpqr") * 12, "b": list("yyxxx") * 12})
+    table["y"] = rng.normal(5 * (table.a == "r"))
+    path = ho.search(ho.fit("y ~ a * b", table, seed=1), k=2)
+    means = path.predict({"a": ["p", "r"]}, size=1).mean(axis=(0, 1))
+    assert_allclose(means, table.groupby("a").y.mean()[["p", "r"]], atol=0.1)
+
+
+def test_unconverged_folds_make_it_unreliable(table, monkeypatch):
+    monkeypatch.setattr("heldout.selection.validation.r_hat", lambda totals: 1.6)
+    with pytest.warns(ho.HeldoutWarning, match="has not converged in 2 of 2 folds"):
+        assert not ho.search(ho.fit("log(y) ~ a + c", table, seed=1), k=2).reliable
+
+
+def test_a_term_that_few_folds_choose_is_called_unstable(path):
+    shaky = replace(path, fold_orders=(path.order, path.order[::-1]))
+    findings = search_findings(shaky, Validation([], {}, None), {}, [], overshrunk=False)
+    assert [finding.code for finding in findings] == ["unstable_choice"]
 
 
 def test_noise_is_not_flattered(rng):
@@ -238,3 +261,13 @@ def test_the_command(table, tmp_path):
 def test_refusals(table, formula, options, message):
     with pytest.raises(ho.InputError, match=message):
         ho.search(formula, table, **options)
+
+
+def test_too_few_rows_are_refused(table):
+    with pytest.raises(ho.InputError, match="10 complete rows or more, and there are 9"):
+        ho.search("y ~ a + c", table.head(9), k=3)
+
+
+def test_a_fit_takes_no_data(table):
+    with pytest.raises(ho.InputError, match="has its own data"):
+        ho.search(ho.fit("y ~ a", table, seed=1), table)

@@ -20,7 +20,7 @@ LOSS_LEVEL = 0.9
 
 
 class Projecting(Protocol):
-    """This projects the reference onto some terms. `SearchPath` describes the methods."""
+    """Predicts with the submodel of any terms. `SearchPath` describes the methods."""
 
     def predict(
         self, terms: tuple[str, ...], new_data: Any, sheet: str | None, seed: int | None
@@ -31,21 +31,21 @@ class Projecting(Protocol):
 
 @dataclass(frozen=True)
 class SearchStep:
-    """This says how well the search predicts if it is stopped at one size.
+    """How well the search predicts if it is stopped at one size.
 
     Each fold chose its own terms, so the values allow for the choosing.
     """
 
     size: int
     formula: str
-    """The formula has the terms that the search on all rows had chosen by this size."""
+    """The submodel with the terms that the search on all rows had chosen by this size."""
     elpd: float
     se: float
     elpd_diff: float
-    """This is the elpd less the reference's."""
+    """The elpd less the reference's."""
     se_diff: float
     error_diff: float
-    """This adds the variance from fitting to `se_diff`, as a comparison does."""
+    """`se_diff` with the variance from fitting added, as in a comparison."""
     loss_bound: float
     """By the reference's posterior, the submodel loses less elpd than this with probability 0.9.
 
@@ -55,7 +55,7 @@ class SearchStep:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """This is the 95% interval for the difference from the reference."""
+        """The 95% interval for the difference from the reference."""
         return interval_around(self.elpd_diff, self.error_diff)
 
     @property
@@ -114,12 +114,12 @@ class SearchPath(Result):
 
     @property
     def formula(self) -> str:
-        """This is the suggested model, as `heldout.fit` takes it."""
+        """The suggested model, as `heldout.fit` takes it."""
         return self[self.suggested_size].formula
 
     @property
     def stability(self) -> "pd.DataFrame":
-        """This is the share of folds in which each term (column) had entered by each size (row)."""
+        """The share of folds in which each term (column) had entered by each size (row)."""
         import pandas as pd
 
         terms = list(dict.fromkeys([*self.order, *self.terms]))

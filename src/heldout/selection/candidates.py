@@ -26,15 +26,21 @@ _PLAIN_NAME = re.compile(r"([^\W\d]|\.(?!\d))[\w.]*")
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """One term of the formula, such as log(x):f."""
+
     label: str
     variables: frozenset[str]
+    """The labels of the variables that it multiplies: log(x) and f."""
     names: frozenset[str]
-    """The variables are computed from these columns of the table."""
+    """The columns of the table that it reads: x and f."""
     columns: Indices
+    """Its columns in the reference's design matrix."""
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
+    """All the terms of the reference's formula, and the rules for their order of entry."""
+
     whole: Formula
     terms: dict[str, Candidate]
     parts: dict[str, set[str]]
@@ -42,7 +48,7 @@ class Candidates:
     partners: dict[str, str]
     """For each term of one column, the most correlated such term, if they are nearly collinear."""
     constant: Indices
-    """These columns give the intercept, or the levels of the factor that stands in for it."""
+    """The columns that every submodel has: the intercept, or a factor's levels in its place."""
 
     @classmethod
     def of(cls, regression: Regression) -> "Candidates":
@@ -88,9 +94,11 @@ class Candidates:
         return [(*sorted(self.parts[t].difference(chosen)), t) for t in left] + sorted(pairs)
 
     def columns(self, chosen: Iterable[str]) -> Indices:
+        """Return the design's columns for the submodel with these terms."""
         return np.unique(np.concatenate([self.constant, *(self.terms[t].columns for t in chosen)]))
 
     def formula(self, chosen: Sequence[str]) -> str:
+        """Write the submodel with these terms as a formula, with the offsets and group terms."""
         whole = self.whole
         right = ["0"] * (not whole.intercept)
         right += [_quoted(label, self.terms[label].names) for label in chosen]
@@ -102,7 +110,7 @@ class Candidates:
         return f"{_quoted(whole.response.label, whole.response.names)} ~ {' + '.join(right) or 1}"
 
     def unused_names(self, chosen: Iterable[str]) -> frozenset[str]:
-        """Return the table's columns that only the other terms read."""
+        """Return the table's columns that the submodel with these terms does not read."""
         fixed = replace(self.whole, terms=(), smooths=())
         used = _names_in([fixed.response, *fixed.predictors])
         return _names_in(self.whole.predictors).difference(
@@ -110,7 +118,7 @@ class Candidates:
         )
 
     def _named(self, text: str) -> list[str]:
-        """Find a term by its label, or the terms of a formula's right side however it is spaced."""
+        """Return the labels of the terms in a text such as "a * b", however it is spaced."""
         if text in self.terms:
             return [text]
         formula, labels = parse(f"y ~ {text}", []), []

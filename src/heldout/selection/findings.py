@@ -18,18 +18,30 @@ def search_findings(
     path: SearchPath,
     validation: Validation,
     stand_ins: Mapping[str, Sequence[str]],
+    absorbed: Sequence[str],
     *,
     overshrunk: bool,
 ) -> Iterator[Finding]:
     """Yield the doubts and advice about a search.
 
-    `stand_ins` gives the terms that could replace each suggested one. `overshrunk` says that the
-    shrinkage prior was found to cost the reference more than 4 in elpd.
+    `stand_ins` gives the terms that could replace each suggested one. The `absorbed` terms are
+    left out in spite of clear effects. `overshrunk` says that the shrinkage prior was found to cost
+    the reference more than 4 in elpd.
     """
     if overshrunk:
         yield _overshrunk(path)
     yield from _failed_folds(validation)
-    yield from _about_the_size(path, validation)
+    if not path[path.suggested_size].elpd_diff >= -SMALL_DIFFERENCE:
+        yield _short_path(path)
+    elif absorbed:
+        yield Finding(
+            "absorbed_by_groups",
+            f"The reference finds a clear effect of {listing(absorbed)}, which the suggestion "
+            "leaves to the group effects. That predicts about as well within the fitted groups, "
+            f"but not in new ones. For those, or to estimate effects, pass keep={absorbed!r}.",
+        )
+    elif path.suggested_size == path.steps[0].size:
+        yield _nothing_predicts(path, validation)
     if swaps := [f"{listing(of, 'or')} for {term}" for term, of in stand_ins.items() if of]:
         yield Finding(
             "interchangeable",
@@ -74,24 +86,23 @@ def _failed_folds(validation: Validation) -> Iterator[Finding]:
         )
 
 
-def _about_the_size(path: SearchPath, validation: Validation) -> Iterator[Finding]:
-    suggested, (first, *larger) = path[path.suggested_size], path.steps
-    if not suggested.elpd_diff >= -SMALL_DIFFERENCE:
-        yield Finding(
-            "short_path",
-            f"No submodel of up to {counted(len(path.order), 'term')} comes within "
-            f"{SMALL_DIFFERENCE:g} of the reference, so the suggestion is only close to the best "
-            "of them. Raise max_size, or predict with the reference: many small effects may add "
-            "up.",
-        )
-    elif suggested is first:
-        best = max(larger, key=lambda step: step.elpd)
-        gain, _, error = validation.by_size[best.size].minus(validation.by_size[first.size])
-        beyond = "those that were kept" if first.size else "a model without any"
-        yield Finding(
-            "nothing_predicts",
-            f"None of the terms is shown to predict new data better than {beyond}: the best "
-            f"size, {best.size}, changes the elpd by {gain:+z.1f}, give or take "
-            f"{REACH * error:.1f}. Their order of entry may be mere chance. Effects too small for "
-            "these data may still exist.",
-        )
+def _short_path(path: SearchPath) -> Finding:
+    return Finding(
+        "short_path",
+        f"No submodel of up to {counted(len(path.order), 'term')} comes within "
+        f"{SMALL_DIFFERENCE:g} of the reference, so the suggestion is only close to the best of "
+        "them. Raise max_size, or predict with the reference: many small effects may add up.",
+    )
+
+
+def _nothing_predicts(path: SearchPath, validation: Validation) -> Finding:
+    first, *larger = path.steps
+    best = max(larger, key=lambda step: step.elpd)
+    gain, _, error = validation.by_size[best.size].minus(validation.by_size[first.size])
+    beyond = "those that were kept" if first.size else "a model without any"
+    return Finding(
+        "nothing_predicts",
+        f"None of the terms is shown to predict new data better than {beyond}: the best size, "
+        f"{best.size}, changes the elpd by {gain:+z.1f}, give or take {REACH * error:.1f}. Their "
+        "order of entry may be mere chance. Effects too small for these data may still exist.",
+    )

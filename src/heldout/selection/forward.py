@@ -15,6 +15,8 @@ _SHORTLIST = 4
 
 
 class ForwardPath(NamedTuple):
+    """The terms in their order of entry, and the submodel of each size."""
+
     order: tuple[str, ...]
     fits: list[MeanFit]
     """The first has only the kept terms, and each of the others one term more."""
@@ -72,7 +74,11 @@ def stand_ins(
 def _ranked(
     projector: Projector, candidates: Candidates, bundles: Sequence[Bundle], fit: MeanFit, most: int
 ) -> list[tuple[Bundle, MeanFit]]:
-    """Return the few bundles that add most to a fit, per term, each with its own fit."""
+    """Return the `most` bundles that bring a fit closest to the reference, per term added.
+
+    A score test picks them from all the bundles. They are then fitted, and returned best first with
+    their fits.
+    """
     additions = [np.concatenate([candidates.terms[t].columns for t in one]) for one in bundles]
     before = projector.divergence(fit.log_lik, len(fit.columns))
 

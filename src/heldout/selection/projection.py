@@ -56,6 +56,7 @@ def check_family(family: str) -> None:
 
 
 def check_projectable(regression: Regression) -> None:
+    """Refuse a regression that has no single, unconstrained linear predictor to project."""
     check_family(regression.family.name)
     unsupported = {
         "a censored response": regression.response.status is not None,
@@ -281,6 +282,7 @@ class Projector:
         """Maximise the likelihood of responses that the reference simulates, over all draws."""
         family, (_, reference_eta, params) = self.reference.family, self.rows.terms
         names = [extra.name for extra in self._extras]
+        # Ten draws at least, so that the dispersion does not rest on one draw's.
         n_draws = max(_SIMULATED_VALUES // eta.shape[1], 10)
         draws = np.linspace(0, len(eta) - 1, n_draws).astype(np.intp)
         drawn = params | {name: params[name][draws] for name in names}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.logspace import log_mean_exp
-from heldout.core.types import Floats
+from heldout.core.types import Floats, Indices
 from heldout.families.family import Family, Terms
 from heldout.regression.fit import Fit
 from heldout.regression.formula.marginality import lower_columns, residualising
@@ -85,6 +85,12 @@ class Reference:
         effects = (self.values.effects[name] for name in self.smooths)
         curves = [times(root, z)[..., 0] for _, root, z in effects if z is not None]
         return np.linalg.solve(self.basis, np.hstack([self.values.coefficients[ETA], *curves]).T).T
+
+    def evidence_for(self, columns: Indices) -> float:
+        """Return half of Wald's statistic for these columns, less AIC's penalty for them."""
+        draws = self.coefficients[:, columns]
+        mean, covariance = draws.mean(axis=0), np.atleast_2d(np.cov(draws, rowvar=False))
+        return float(mean @ np.linalg.solve(covariance, mean)) / 2 - len(columns)
 
     def predict(self, data: Data) -> Predicted:
         return self._predicted(self._values_for(data), data)

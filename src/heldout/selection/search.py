@@ -1,7 +1,7 @@
 """Choosing among many predictors, by a projection-predictive search that is cross-validated."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -102,6 +102,7 @@ def search(
 def reference_regression(
     formula: str, data: Any, family: str, hints: Mapping[str, Any]
 ) -> Regression:
+    """Learn the formula with the shrinkage prior. `hints` are for the reader of the table."""
     check_family(family)
     remark = "Every submodel is fitted to the same other rows."
     models = [(formula, family, None)]
@@ -160,7 +161,8 @@ def search_among(
     substitutes = {
         term: stand_ins(projector, candidates, chosen, term) for term in chosen[len(kept) :]
     }
-    findings = search_findings(path, validation, substitutes, overshrunk=overshrunk)
+    absorbed = _absorbed(reference, candidates, chosen)
+    findings = search_findings(path, validation, substitutes, absorbed, overshrunk=overshrunk)
     path = replace(path, findings=(*fit.findings, *findings))
     warn_of_doubts(path.findings, "This search is not reliable.")
     return path
@@ -181,6 +183,18 @@ def _without_shrinkage(regression: Regression) -> Regression | None:
         return None
 
 
+def _absorbed(reference: Reference, candidates: Candidates, chosen: Sequence[str]) -> list[str]:
+    """Return the terms with clear effects that are left out because group effects replace them."""
+    if reference.group_model is None:
+        return []
+    left = (term for term in candidates.terms.values() if term.label not in chosen)
+    return [
+        term.label
+        for term in left
+        if len(term.columns) and reference.evidence_for(term.columns) > SMALL_DIFFERENCE
+    ]
+
+
 def _step(size: int, formula: str, validation: Validation, loss_bound: float) -> SearchStep:
     estimate = validation.by_size[size]
     elpd, se = float(estimate.pointwise.sum()), standard_error(estimate.pointwise)
@@ -188,6 +202,7 @@ def _step(size: int, formula: str, validation: Validation, loss_bound: float) ->
 
 
 def _settled_size(max_size: int | None, n_kept: int, n_terms: int) -> int:
+    """Return the largest size to search to, from the user's `max_size` or the default."""
     if n_terms == n_kept:
         raise InputError(
             "There are no terms to choose among. Give the formula all the candidates, as in "

@@ -1,15 +1,17 @@
 """The projected model of any size, which predicts and scores new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from heldout.core.types import Floats
 from heldout.regression.likelihood import Data
 from heldout.regression.new_rows import warn_of_new_groups
 from heldout.regression.regression import Regression
+from heldout.regression.terms import ETA
 from heldout.selection.candidates import Candidates
 from heldout.selection.multilevel import projector_for
 from heldout.selection.projection import Projection
@@ -62,11 +64,28 @@ class Submodels:
     def _rows(
         self, terms: Sequence[str], source: Any, sheet: str | None, *, observed: bool
     ) -> Rows:
-        """Read new rows. Columns that the submodel ignores get the values of a fitted row."""
+        """Read new rows, and fill the columns that the submodel ignores from fitted rows.
+
+        The reference's design needs those columns, though their values change no prediction.
+        """
         regression, unused = self.regression, self.candidates.unused_names(terms)
         ignored = unused.intersection(regression.columns()) - {regression.sigma}
         table = regression.read(source, observed=observed, sheet=sheet, ignored=ignored)
-        first = np.zeros(len(table), dtype=np.intp)
-        for name in ignored:
-            table[name] = regression.rows.column(name).array.take(first)
+        design, donors = regression.predictors[ETA].design, np.zeros(len(table), dtype=np.intp)
+        lacking = np.ones(len(table), dtype=bool)
+        for donor in self._donors():
+            donors[lacking] = donor
+            for name in ignored:
+                table[name] = regression.rows.column(name).array.take(donors)
+            if not design.dropped or not (lacking := ~design.estimable(Rows.of(table))).any():
+                break
         return Rows.of(table)
+
+    def _donors(self) -> Iterator[int]:
+        """Yield fitted rows to fill from, as the first may put a new row in an empty cell.
+
+        Rows that span the design include one from every cell of an interaction that has data.
+        """
+        yield 0
+        matrix = self.regression.data.matrices[ETA]
+        yield from linalg.qr(matrix.T, mode="r", pivoting=True)[1][: matrix.shape[1]].tolist()

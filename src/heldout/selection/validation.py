@@ -30,23 +30,23 @@ _FEWEST_EFFECTIVE, _MORE_DRAWS = 4, 500
 
 
 class FoldResult(NamedTuple):
-    """Both arrays have a row for each submodel, and a last one for the reference."""
+    """One fold's search. Both arrays have a row for each size, and a last for the reference."""
 
     order: tuple[str, ...]
     elpd: Floats
     """Each held-out observation has a column."""
     lppd: Floats
-    """These are the totals of the next fold's observations, which this fold was fitted to."""
+    """In-sample totals for the next fold's rows, which give the effective parameters."""
     r_hat: float
-    """This is the R-hat of the total log-likelihood in the refitted reference."""
+    """The R-hat of the total log-likelihood in the refitted reference."""
 
 
 class Estimate(NamedTuple):
-    """This is the cross-validated score of one size, or of the reference."""
+    """The cross-validated score of one size, or of the reference."""
 
     pointwise: Floats
     p: float
-    """The in-sample score exceeds the elpd by this effective number of parameters."""
+    """The effective number of parameters: the in-sample score less the elpd."""
 
     def minus(self, other: "Estimate") -> tuple[float, float, float]:
         """Return the difference in elpd, its SE, and its whole error as in a comparison."""
@@ -56,6 +56,8 @@ class Estimate(NamedTuple):
 
 
 class Validation(NamedTuple):
+    """The folds' searches, and the scores of all their held-out rows together."""
+
     folds: list[FoldResult]
     by_size: dict[int, Estimate]
     reference: Estimate
@@ -63,12 +65,15 @@ class Validation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SearchTask:
+    """What a fold needs to repeat the search. It can be sent to another process."""
+
     reference: Reference
     candidates: Candidates
     kept: Sequence[str]
     max_size: int
 
     def cross_validate(self, k: int, seed: int, running: Running) -> Validation:
+        """Repeat the search in each of k random folds, and score each size on its held-out rows."""
         n_rows, rng = len(self.reference.data), np.random.default_rng([seed, 4])
         folds = self._shuffled_rows(rng) % k
         held_out = [np.flatnonzero(folds == fold) for fold in range(k)]
