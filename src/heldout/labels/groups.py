@@ -16,9 +16,9 @@ from heldout.support.errors import InputError
 @dataclass(frozen=True, eq=False)
 class Groups:
     labels: Array
-    """The labels are distinct and sorted."""
+    """The groups' labels, sorted."""
     codes: Indices
-    """Each observation has this position in `labels`."""
+    """Each observation's group, as a position in `labels`."""
 
     @classmethod
     def of(
@@ -67,6 +67,7 @@ class Groups:
         return Layout.of_labels(self.labels, axis="group")
 
     def members(self) -> list[Indices]:
+        """Return the positions of each group's observations."""
         order = np.argsort(self.codes, kind="stable")
         return np.split(order, np.cumsum(np.bincount(self.codes))[:-1])
 
@@ -75,7 +76,7 @@ class Groups:
         return np.bincount(self.codes, values, len(self)).astype(np.float64)
 
     def mean_response(self, y: Array | None) -> Floats | None:
-        """Return each group's mean, which stands for its data when models are compared."""
+        """Return each group's mean response, by which to check that models share their data."""
         if y is None or y.ndim > 1 or y.dtype.kind not in "biuf":
             return None
         return self.sums(y) / self.sums(None)

@@ -11,29 +11,30 @@ import numpy as np
 
 from heldout.core.types import Array, Indices
 from heldout.labels.identity import beyond_floats
+from heldout.support.libraries import is_instance
 from heldout.support.wording import listing
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """An axis is one dimension of an observed variable."""
+    """One dimension of an observed variable, such as its subjects or its days."""
 
     size: int
     name: str | None = None
     coords: Array | None = None
-    """Each position has a label, as a number or text. It is None where there are only positions."""
+    """The label of each position, as a number or text, or None if the source has no labels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A variable is a grid of observations. Its columns run with the last index fastest."""
+    """An observed variable: a grid of observations, in which the last index runs fastest."""
 
     axes: tuple[Axis, ...]
     name: str | None = None
     cells: Indices | None = None
-    """Where the grid is not full, each column has this flat position in it."""
+    """Each observation's position in the flattened grid, or None if the grid is full."""
     first_index: int = 0
-    """The source counts from this, which is 1 for Stan, JAGS and R."""
+    """The number that the source counts from: 1 for Stan, JAGS and R."""
     dotted: bool = False
     """If true, the source writes log_lik.2.3 for log_lik[2, 3]."""
 
@@ -52,12 +53,14 @@ class Variable:
         return np.unravel_index(columns if self.cells is None else self.cells[columns], self.shape)
 
     def labels_by_axis(self, columns: Indices) -> list[Array]:
+        """Return the labels of these columns along each axis, or their indices if it has none."""
         return [
             position + self.first_index if axis.coords is None else axis.coords[position]
             for axis, position in zip(self.axes, self.positions(columns), strict=True)
         ]
 
     def describe(self, columns: Indices, *, named: bool) -> list[str]:
+        """Write each column as "[2, 3]", or if `named` as "log_lik[2, 3]"."""
         if not self.axes:
             return [self.name or "0"] * len(columns)
         cells = zip(
@@ -72,7 +75,7 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The observations of these variables, one variable after another, make up the columns."""
+    """The observation in each column of a log-likelihood: those of one variable after another."""
 
     variables: tuple[Variable, ...]
 
@@ -86,7 +89,7 @@ class Layout:
 
     @cached_property
     def starts(self) -> Indices:
-        """It holds the first column of each variable, and then the number of columns."""
+        """The first column of each variable, and then the number of columns."""
         return np.cumsum([0, *(variable.n_obs for variable in self.variables)])
 
     @property
@@ -147,14 +150,14 @@ def layout_of(values: Any, like: Layout | None = None) -> Layout:
     A Series with several levels of index is read as a grid if `like` is one.
     """
     shape = np.shape(values)
-    if hasattr(values, "isel"):
+    if is_instance(values, "xarray.DataArray"):
         coords = [values[dim].values if dim in values.coords else None for dim in values.dims]
         axes = [
             Axis(size, str(name), None if labels is None else as_coords(labels))
             for size, name, labels in zip(shape, values.dims, coords, strict=True)
         ]
         return Layout((Variable(tuple(axes)),))
-    if not hasattr(values, "iloc"):
+    if not is_instance(values, "pandas.Series", "pandas.DataFrame"):
         return Layout.of_shape(*shape)
     index = values.index
     if like is not None and 1 < index.nlevels == len(like.variables[0].axes) and len(shape) == 1:

@@ -1,4 +1,4 @@
-"""What the labels of two layouts say about which observation is which."""
+"""Matching the observations of two sources by their labels."""
 
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ from heldout.support.errors import InputError
 
 class Match(NamedTuple):
     order: Indices
-    """Each of the reference's observations has this position in the other layout."""
+    """The position in the other layout of each of the reference's observations."""
     guessed: bool = False
-    """If true, some axes were matched by position, for want of labels on both sides."""
+    """If true, some axis lacks labels on one side, and was matched by position."""
     contested: bool = False
     """If true, one side has row numbers in another order, and the other may be merely numbered.
 
@@ -63,6 +63,7 @@ def has_coordinates(layout: Layout) -> bool:
 
 
 def _match_variables(ours: Variable, theirs: Variable) -> Match:
+    """Pair the axes by name, or else in order, and then match the labels along each pair."""
     if _same_grid(ours, theirs):
         return Match(np.arange(ours.n_obs))
     # An axis of length 1 says nothing about order.
@@ -107,7 +108,7 @@ def _same_grid(ours: Variable, theirs: Variable) -> bool:
 
 
 class _Keys(NamedTuple):
-    """These keys identify each position on two axes."""
+    """A key for each position of two axes. Positions with equal keys are the same observation."""
 
     ours: Array
     theirs: Array
@@ -116,6 +117,7 @@ class _Keys(NamedTuple):
 
 
 def _keys(ours: Axis, theirs: Axis) -> _Keys:
+    """Match two axes by their labels. If one has none, the other's may be its row numbers."""
     a, b = _labels(ours), _labels(theirs)
     if a is not None and b is not None:
         return _keys_of_labels(a, b)

@@ -9,16 +9,16 @@ from heldout.core.types import Array, Flags
 from heldout.labels.layout import Layout
 
 Column = Callable[[str], Array]
-"""It takes a column's name, and gives its value for each observation. It refuses unknown names."""
+"""A function from a column's name to its value for each observation. It refuses unknown names."""
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
     layout: Layout
     y: Array | None = None
-    """The observed data have a value or a row for each observation."""
+    """The observed data, with a value or a row for each observation."""
     column: Column | None = None
-    """It reads the table that the model was fitted to, if there is one."""
+    """The columns of the table that the model was fitted to, if there is one."""
 
 
 def differing(ours: Array | None, theirs: Array | None) -> Flags | None:
@@ -29,7 +29,7 @@ def differing(ours: Array | None, theirs: Array | None) -> Flags | None:
     if numeric[0] != numeric[1]:
         return None
     if numeric[0]:
-        # One sampler may have stored the data in single precision.
+        # One sampler may have stored the data in single precision, which is exact to 1.2e-7.
         same = np.isclose(ours.astype(float), theirs.astype(float), 2e-7, 1e-30, equal_nan=True)
     else:
         same = ours.astype(str) == theirs.astype(str)

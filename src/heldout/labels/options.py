@@ -17,6 +17,7 @@ from heldout.labels.layout import Layout, layout_of
 from heldout.labels.matching import Mismatch, has_coordinates, is_numbered, match_labels
 from heldout.labels.observations import Observations, agree
 from heldout.support.errors import InputError
+from heldout.support.libraries import is_instance
 
 
 def per_observation(
@@ -43,6 +44,7 @@ def per_observation(
     if not has_coordinates(theirs):
         return by_position if by_label is None else by_label
 
+    # Labels and positions disagree. The source's own copy of the values can tell which is meant.
     known = _own_column(given, observations) if known is None else known
     for reading in (by_label, by_position):
         if reading is not None and agree(reading, known):
@@ -93,7 +95,10 @@ def _shapes(layout: Layout) -> list[tuple[int, ...]]:
 
 
 def _by_position(values: Array, layout: Layout) -> Array | None:
-    """Flatten the values if their shape fits. They may include rows left out for being missing."""
+    """Take the values in order, or return None if their shape does not fit.
+
+    There may be values for the rows that the source left out as missing, too.
+    """
     variable, *others = layout.variables
     if values.shape in _shapes(layout):
         return values.ravel()
@@ -103,7 +108,10 @@ def _by_position(values: Array, layout: Layout) -> Array | None:
 
 
 def _by_label(values: Array, theirs: Layout, layout: Layout) -> tuple[Array | None, bool]:
-    """Order the values by their labels or dimensions if those fit, and say if that is contested."""
+    """Order the values by their labels, or give None if those do not fit the layout's.
+
+    The second result is `Match.contested`.
+    """
     unlabelled = all(axis.name is None and axis.coords is None for axis in theirs.variables[0].axes)
     # Rows that were picked from a table and numbered anew are not its first rows.
     renumbered = theirs.n_obs > layout.n_obs and not _has_own_labels(layout)
@@ -119,14 +127,16 @@ def _by_label(values: Array, theirs: Layout, layout: Layout) -> tuple[Array | No
 
 
 def _has_own_labels(layout: Layout) -> bool:
+    """Tell whether some axis has labels other than 0, 1, 2 and so on."""
     return not is_numbered(Layout(tuple(replace(v, cells=None) for v in layout.variables)))
 
 
 def _own_column(given: Any, observations: Observations) -> Array | None:
     """Return the column of the source's table that has the name of a Series."""
-    with suppress(InputError):
-        if observations.column is not None and isinstance(name := getattr(given, "name", 0), str):
-            return observations.column(name)
+    is_series = is_instance(given, "pandas.Series", "polars.Series", "xarray.DataArray")
+    if observations.column is not None and is_series and isinstance(given.name, str):
+        with suppress(InputError):
+            return observations.column(given.name)
     return None
 
 
@@ -135,7 +145,7 @@ def _is_rearranged(values: Array, known: Array | None) -> bool:
 
 
 def _labels_clash(ours: Layout, theirs: Layout) -> bool:
-    """Tell whether both sides chose their labels, and a shared one is in different places."""
+    """Tell whether both sides have labels, and some label is at another position in each."""
     if not (_has_own_labels(ours) and _has_own_labels(theirs)) or ours.n_obs != theirs.n_obs:
         return False
     a, b = (np.array(layout.describe(np.arange(layout.n_obs))) for layout in (ours, theirs))

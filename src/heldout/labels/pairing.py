@@ -1,7 +1,8 @@
 """Pairing the observations of several models.
 
-Labels decide wherever both models have them. Where one is merely numbered, the observed data
-choose between label and position; and if the two disagree and nothing decides, the pair is refused.
+Where both models have labels, those decide. Where one only numbers its observations, they could be
+paired by number or by position, and the observed data show which is right. If the two ways differ
+and there are no data to tell, the models are refused.
 """
 
 import numpy as np
@@ -45,18 +46,18 @@ def pair(reference: Observations, other: Observations) -> Match:
 
 
 class Lineup:
-    """A lineup pairs each model's observations with those of the first model that was added."""
+    """Puts the observations of several models in the order of the first one."""
 
     def __init__(self) -> None:
         self._added: list[tuple[str, Observations, Indices]] = []
         self.guesses: list[tuple[str, str]] = []
-        """These pairs of models, by name, were paired by position alone."""
+        """The names of the pairs of models whose observations were paired by position alone."""
 
     def add(self, name: str, observations: Observations) -> Indices:
         """Return this model's position of each of the first model's observations."""
         order = np.arange(observations.layout.n_obs)
         if self._added:
-            # Models that the first cannot vouch for are paired with the first that can.
+            # The first model may be a bare array. Pair with the one that has most to check by.
             anchor, theirs, their_order = max(
                 self._added, key=lambda added: _in_common(added[1], observations)
             )
@@ -65,6 +66,7 @@ class Lineup:
             order = pairing.order[their_order]
             if pairing.guessed:
                 self.guesses.append((name, anchor))
+        # One model with each kind of evidence is enough to keep.
         if all(_evidence(known) != _evidence(observations) for _, known, _ in self._added):
             self._added.append((name, observations, order))
         return order

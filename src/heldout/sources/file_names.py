@@ -1,4 +1,4 @@
-"""What the names of files tell, both to the register of formats and to the readers."""
+"""Recognising Zarr stores and CODA files by their names, and sorting the files of chains."""
 
 import re
 from pathlib import Path

@@ -10,25 +10,27 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from heldout.sources.file_names import is_coda
 from heldout.sources.loglik import LogLik, Names
 from heldout.sources.opening import first_bytes
 from heldout.sources.readers.arviz.labelled import read_tree
 from heldout.support.errors import InputError
+from heldout.support.libraries import ArrayConvertible, comes_from, is_instance
 
 
 @dataclass(frozen=True)
 class Format:
     title: str
     module: str
-    """The reader is this module of `readers`. Saved results and fits have none."""
+    """The reader's module within `readers`. It is empty for saved results and fits."""
     content: bytes = b""
     """The start of the file, once decompressed, matches this pattern."""
     together: bool = False
     """If true, `read` takes the list of all files. Otherwise it takes one, and they are joined."""
     has_groups: bool = False
+    """If true, it is laid out in ArviZ's groups, and the module has `open_tree`."""
 
     def read(self, source: Any, names: Names) -> LogLik:
         if not self.has_groups:
@@ -58,16 +60,32 @@ FILES = (
     JSON,
     Format("Stan CSV", "stan.csv_files", rb"(?s).*?# *(stan_version|method = )", together=True),
 )
-_FRAME_PACKAGES = ("pandas", "polars", "pyarrow", "dask", "dask_expr")
+_FRAMES = (
+    *(f"{package}.DataFrame" for package in ("pandas", "polars", "dask", "dask_expr")),
+    "polars.LazyFrame",
+    "pyarrow.Table",
+    "pyarrow.RecordBatch",
+)
 
 
-def _comes_from(source: object, *packages: str) -> bool:
-    return any(kind.__module__.partition(".")[0] in packages for kind in type(source).__mro__)
+@runtime_checkable
+class _WithRunSet(Protocol):
+    """A CmdStanPy fit, or a wrapper of one, keeps its files in a run set."""
+
+    runset: Any
+
+
+def is_frame(source: object) -> bool:
+    """Tell whether this is a data frame of pandas, Polars, Dask or Arrow."""
+    return is_instance(source, *_FRAMES)
 
 
 def _is_xarray(source: object) -> bool:
-    has_labels = hasattr(type(source), "coords") or isinstance(source, Mapping)
-    return has_labels and _comes_from(source, "xarray", "arviz", "datatree")
+    """Tell whether this is a labelled array, or a dataset or tree of them, as ArviZ's are."""
+    is_collection = isinstance(source, Mapping) and comes_from(
+        source, "xarray", "arviz", "datatree"
+    )
+    return is_collection or is_instance(source, "xarray.DataArray")
 
 
 def is_dict(source: object) -> bool:
@@ -76,6 +94,7 @@ def is_dict(source: object) -> bool:
 
 
 def format_of_object(source: object) -> Format:
+    """Choose the reader for an object in memory by its type, or refuse it."""
     if type(source).__name__.startswith("ELPDData"):
         raise InputError(
             "This is a result of ArviZ's loo or waic, not draws. Pass the ArviZ object that it was "
@@ -83,11 +102,11 @@ def format_of_object(source: object) -> Format:
         )
     if _is_xarray(source):
         return Format("xarray", "arviz.xarrays", has_groups=True)
-    if hasattr(type(source), "columns") and _comes_from(source, *_FRAME_PACKAGES):
+    if is_frame(source):
         return Format("data frame", "draws_tables.frames")
-    if hasattr(source, "runset") or _comes_from(source, "cmdstanpy"):
+    if isinstance(source, _WithRunSet) or comes_from(source, "cmdstanpy"):
         return Format("CmdStanPy", "stan.cmdstanpy_fits")
-    if hasattr(source, "__array__") or isinstance(source, list | tuple):
+    if isinstance(source, ArrayConvertible | list | tuple):
         return ARRAY
     if isinstance(source, Generator | Set):
         raise InputError(f"A {type(source).__name__} has no fixed order. Pass sorted(...) of it.")
@@ -100,6 +119,7 @@ def format_of_object(source: object) -> Format:
 
 
 def format_of(path: Path) -> Format:
+    """Choose the reader for a file by its first bytes. A folder is a Zarr store."""
     if path.is_dir():
         return ZARR
     if path.suffix.lower() == ".stan":

@@ -1,4 +1,4 @@
-"""Opening users' files: compression, text, and failures as refusals."""
+"""Opening users' files, compressed or not, and turning a failure to read one into a refusal."""
 
 import io
 from collections.abc import Iterator
@@ -25,7 +25,11 @@ _CODECS = {
 
 @contextmanager
 def refusing_damage(path: object, kind: str) -> Iterator[None]:
-    """Refuse the file if another library's parser fails, since damage may raise anything."""
+    """Refuse the file as damaged if the code within fails.
+
+    Every exception is caught, because h5py, Arrow, Zarr, rdata and openpyxl raise all kinds of them
+    on damaged input. The original is kept as the cause.
+    """
     try:
         yield
     except (InputError, MissingExtraError):
@@ -43,7 +47,7 @@ def refusing_damage(path: object, kind: str) -> Iterator[None]:
 
 
 class _Expanding(io.RawIOBase):
-    """A decompressed stream that stops once it has grown out of all proportion."""
+    """A decompressed stream, which is refused if it expands past `limits.MAX_EXPANSION`."""
 
     def __init__(self, path: Path, packed: IO[bytes], codec: str) -> None:
         if codec == "zstandard":
@@ -67,7 +71,11 @@ class _Expanding(io.RawIOBase):
 
 @contextmanager
 def open_bytes(path: Path, *, ahead: int = 2 * limits.FREE_EXPANSION_BYTES) -> Iterator[IO[bytes]]:
-    """Open a file, decompressing `ahead` of the parser so that a bomb is refused first."""
+    """Open a file, and decompress it if it is compressed.
+
+    The first `ahead` bytes are decompressed at once, so that a file that expands without bound is
+    refused before a parser has started on it.
+    """
     try:
         with path.open("rb", buffering=min(ahead, 2**20)) as file:
             if (codec := _codec_of(file)) is None:
@@ -120,7 +128,7 @@ def _numbered_lines(text: IO[str], path: Path) -> Iterator[Line]:
 
 @dataclass(frozen=True)
 class Unchanged:
-    """A file that is opened anew for each block, perhaps on another machine."""
+    """A file's path, size and time, to check that it is the same file each time it is reopened."""
 
     path: Path
     size: int

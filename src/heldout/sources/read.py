@@ -1,13 +1,12 @@
-"""The one way in: any source to a LogLik."""
+"""`heldout.read`, which turns an array, an object or files of draws into a `LogLik`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from heldout.sources.blocks.grid import package_of
 from heldout.sources.blocks.joining import join_chains, join_variables, named
-from heldout.sources.formats import ARRAY, FIT, JSON, format_of, format_of_object, is_dict
+from heldout.sources.formats import ARRAY, FIT, JSON, format_of, format_of_object, is_dict, is_frame
 from heldout.sources.loglik import LogLik, Names, YieldsLogLik
 from heldout.sources.paths import find_files, names_files
 from heldout.sources.readers import choice
@@ -15,6 +14,7 @@ from heldout.sources.readers.arrays import in_memory
 from heldout.sources.readers.unmarked import confirmed
 from heldout.sources.sampler_findings import flags_in, with_flags
 from heldout.support.errors import InputError
+from heldout.support.libraries import ArrayConvertible, comes_from, is_instance
 
 Var = str | Sequence[str] | None
 _DICT = "the dict"
@@ -65,10 +65,10 @@ def as_names(var: Var) -> Names:
     return tuple(map(str, names))
 
 
-def _is_labelled(item: object) -> bool:
+def _is_labelled(item: Any) -> bool:
     """Tell whether an item of a list has names, which stacking it as an array would lose."""
-    has_axes = hasattr(item, "columns") or hasattr(item, "dims")
-    return isinstance(item, Mapping | LogLik) or (has_axes and getattr(item, "ndim", 2) > 1)
+    is_grid = is_instance(item, "xarray.DataArray", "xarray.Variable") and item.ndim > 1
+    return isinstance(item, Mapping | LogLik) or is_frame(item) or is_grid
 
 
 def _read_chains(items: Sequence[Any], names: Names) -> LogLik:
@@ -115,6 +115,7 @@ def _read_dict(source: Mapping[Any, Any], names: Names) -> LogLik:
 
 
 def _read_entry(value: Any, name: str, *, is_named: bool) -> LogLik:
+    """Read one entry of a dict. Unless the user named it, it must look like a log-likelihood."""
     is_group = name.startswith(choice.OTHER_GROUPS) and isinstance(value, Mapping)
     if is_group and not any(choice.is_usual(str(key)) for key in value):
         raise choice.none_found(_DICT, (), "arviz")
@@ -126,7 +127,6 @@ def _read_entry(value: Any, name: str, *, is_named: bool) -> LogLik:
     else:
         part = replace(read_variables(value, ()), origin=origin)
     part = named(choice.on_log_scale(part, name), name)
-    is_array = hasattr(value, "__array__") or isinstance(value, list | tuple)
-    if is_named or not is_array or hasattr(value, "columns"):
+    if is_named or is_frame(value) or not isinstance(value, ArrayConvertible | list | tuple):
         return part
-    return confirmed(part, name, _DICT, from_sampler=package_of(value) in ("jax", "jaxlib"))
+    return confirmed(part, name, _DICT, from_sampler=comes_from(value, "jax", "jaxlib"))

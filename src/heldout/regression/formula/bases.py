@@ -13,6 +13,7 @@ import numpy as np
 
 from heldout.core.types import Floats
 
+# The same limit as for the basis of s(x): beyond it, a basis only interpolates the noise.
 _MOST_COLUMNS = 100
 
 
@@ -112,6 +113,7 @@ def _splines(
 
 
 def whole(name: str, value: float, least: int) -> int:
+    """Return an argument such as a degree as an integer, or refuse it."""
     if np.ndim(value) or not least <= value <= _MOST_COLUMNS or value != int(value):
         raise ValueError(f"{name} must be a whole number from {least} to {_MOST_COLUMNS}")
     return int(value)

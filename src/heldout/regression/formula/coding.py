@@ -9,11 +9,14 @@ from heldout.regression.formula.parsing import Term
 
 
 class ColumnBlock(NamedTuple):
-    """A block holds the products of one column from each variable. The intercept has none."""
+    """Some columns of a design matrix: all the products of one column from each variable.
+
+    The intercept is the block with no variables.
+    """
 
     variables: Term
     every_level: frozenset[int] = frozenset()
-    """These factors have a column for their first level too."""
+    """The factors that have a column for every level. The others leave out their first."""
 
     def width(self, sizes: Mapping[int, int], factors: Collection[int]) -> int:
         return math.prod(map(len, self._choices(sizes, factors)))
@@ -27,9 +30,10 @@ class ColumnBlock(NamedTuple):
 
 
 def coded(terms: Sequence[Term], factors: Collection[int], *, intercept: bool) -> list[ColumnBlock]:
-    """As in R, a factor has contrasts if the rest of its term lies within an earlier term.
+    """Return a block for each term, with its factors coded as R codes them.
 
-    With no intercept, the first factor has all its levels in any case.
+    A factor leaves out its first level if the rest of its term lies within an earlier term. With
+    no intercept, the first factor keeps all its levels in any case.
     """
     blocks = [ColumnBlock(())] * intercept
     earlier: list[set[int]] = [set()]

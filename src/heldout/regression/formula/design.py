@@ -29,6 +29,8 @@ _Column = list[tuple[int, int]]
 
 @dataclass(frozen=True, eq=False)
 class GroupingFactor:
+    """The groups of (1|g) or (1|a:b): their `levels`, and in `codes` each row's level."""
+
     label: str
     levels: pd.Index
     codes: Indices
@@ -54,7 +56,7 @@ class GroupingFactor:
 
 
 class FormulaDesign:
-    """A design turns rows into the matrix and the offset of a formula's right side."""
+    """Turns rows into the design matrix and the offset of a formula's right side."""
 
     def __init__(self, formula: Formula) -> None:
         self.formula = formula

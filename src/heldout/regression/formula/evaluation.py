@@ -23,6 +23,7 @@ from heldout.regression.formula.factors import (
     compared_with_text,
     interaction,
     intervals,
+    is_factor,
     level_name,
     places_among,
     relabelled,
@@ -77,7 +78,7 @@ _INSTEAD = dict.fromkeys(("cbind", "p", "prop", "trials"), _BINOMIAL) | dict.fro
 
 
 class Evaluator:
-    """An evaluator interprets expressions on some rows.
+    """Computes a formula's expressions on some rows.
 
     Whatever depends on all rows, such as a mean or a spline's knots, is kept in `learnt` the first
     time, so that new rows are treated exactly as the fitted ones were.
@@ -125,6 +126,7 @@ class Evaluator:
         return self.rows.codes(node.id) if isinstance(node, ast.Name) else {}
 
     def value(self, node: ast.expr) -> Any:
+        """Return the value of any node: a constant, a column, an array or a factor."""
         match node:
             case ast.Constant(value):
                 return value
@@ -192,8 +194,8 @@ class Evaluator:
         return values
 
     def _is_category(self, column: Any) -> bool:
-        """Text is a factor, unless it is mostly numbers: then it is a spoilt number column."""
-        if isinstance(getattr(column, "dtype", None), pd.CategoricalDtype):
+        """Say whether values are categories. Text is, unless it is numbers with stray words."""
+        if is_factor(column):
             return True
         if not isinstance(column, pd.Series):
             return np.asarray(column).dtype.kind in "bOU"
@@ -258,14 +260,14 @@ class Evaluator:
         return compared(relation, self._as_number(left), self._as_number(right))
 
     def _among(self, node: ast.Compare, values: Any, choices: Array) -> Array:
-        """As in R, %in% is never undefined."""
+        """Compute R's %in%, which is false for a missing value."""
         if choices.dtype.kind in "biuf":
             return np.isin(self._as_number(values), choices)
         found = (self._compare(node, operator.eq, values, one) == 1 for one in choices.tolist())
         return sum(found, np.zeros(np.shape(values))) > 0
 
     def _require(self, node: ast.expr, label: str, occurs: Any) -> None:
-        """A label that no fitted row has is misspelt. New rows need not have it."""
+        """Refuse a label that no fitted row has, as it is misspelt. New rows need not have it."""
         if not self.learnt.setdefault(f"{ast.dump(node)} {label}", bool(occurs)):
             raise ValueError(f"no row that is used has the level {label!r}")
 
@@ -298,6 +300,7 @@ class Evaluator:
         raise InputError(f"A formula has no function {name}(). {remedy}")
 
     def _choose(self, test: Any, yes: Any, no: Any) -> Any:
+        """Compute R's ifelse."""
         test = self._as_number(test)
         # Beside a number, a labelled variable of Stata or SPSS gives its codes.
         texts = [value for value in (yes, no) if self._is_text(value)]
@@ -319,6 +322,7 @@ class Evaluator:
         *,
         ordered: bool | None = None,
     ) -> pd.Categorical:
+        """Compute R's factor."""
         levels = None if levels is None else self._as_labels(x, levels)
         if labels is None:
             return self._categories(x, levels, ordered=ordered)

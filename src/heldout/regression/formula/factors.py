@@ -20,11 +20,11 @@ from heldout.regression.formula.logic import compared, logical
 from heldout.support.wording import listing
 
 TextOrder = Callable[[str], Any]
-"""This is a key that sorts text."""
+"""A key that sorts text."""
 
 
 def level_name(level: object) -> str:
-    """Name 7.0 as 7, since a column of whole numbers turns to floats once one is missing."""
+    """Write a level as it appears in the names of parameters. 7.0 is written as 7."""
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
 
 
@@ -34,6 +34,11 @@ def as_text(values: Any, name: Callable[[Any], str] = level_name) -> Array:
         return np.asarray(name(values))
     codes, distinct = pd.factorize(np.asarray(values, dtype=object))
     return np.array([*map(name, distinct), *[None] * bool((codes < 0).any())])[codes]
+
+
+def is_factor(value: Any) -> bool:
+    is_column = isinstance(value, pd.Series | pd.Categorical)
+    return is_column and isinstance(value.dtype, pd.CategoricalDtype)
 
 
 def places_among(stated: Sequence[str], levels: Iterable[object]) -> list[int]:
@@ -64,7 +69,7 @@ def categories(
         if absent := [repr(level) for level, at in zip(found, places, strict=True) if at < 0]:
             raise ValueError(f"its levels lack {listing(absent)}")
         return factor.reorder_categories(factor.categories[np.argsort(places, kind="stable")])
-    if isinstance(getattr(x, "dtype", None), pd.CategoricalDtype):
+    if is_factor(x):
         return factor
     if all(isinstance(level, str) for level in found):
         return factor.reorder_categories(sorted(found, key=order))
@@ -134,7 +139,10 @@ def intervals(
     dig_lab: float = 3,
     ordered_result: bool = True,
 ) -> Callable[[Floats], Any]:
-    """Learn R's cut. It is ordered whatever `ordered_result` says, which changes no fit."""
+    """Place the breaks of R's cut on the fitted values, and return a function that cuts any.
+
+    The factor is ordered whatever `ordered_result` says, which changes no fit.
+    """
     if np.size(breaks) == 1:
         breaks = np.linspace(x.min(), x.max(), whole("breaks", breaks.item(), 2) + 1)
         breaks[[0, -1]] += np.ptp(x) / 1000 * np.array([-1, 1])

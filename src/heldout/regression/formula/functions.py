@@ -15,16 +15,17 @@ CONSTANTS = {"pi": math.pi, "Inf": math.inf} | {
     name: name[0] == "T" for name in ("TRUE", "FALSE", "T", "F", "True", "False")
 }
 _AS_IN_NUMPY = "abs cos exp expm1 floor log10 log1p log2 sign sin sqrt tan tanh trunc"
+# A sequence gives breaks, knots or levels, so a longer one is a mistake.
 _LONGEST_SEQUENCE = 10_000
 
 
 def _of_one(function: Callable[[Floats], Any]) -> Callable[[Floats], Any]:
-    """NumPy would take a second argument as an axis, or as the place to write to."""
+    """Allow a function one argument. NumPy would take a second as an axis, or as its output."""
     return lambda x: function(x)
 
 
 def _log(x: Floats, base: float = math.e) -> Floats:
-    """Whole powers of 2 and 10 come out whole, as in R."""
+    """Take a logarithm, such that whole powers of 2 and 10 come out whole, as in R."""
     if np.ndim(base) == 0 and base in (2, 10):
         return np.log2(x) if base == 2 else np.log10(x)
     return np.log(x) / np.log(base)
@@ -39,7 +40,7 @@ def _logistic(q: Floats, location: float = 0, scale: float = 1) -> Floats:
 
 
 def _round(x: Floats, digits: float = 0) -> Floats:
-    """Take the nearer candidate, as R does. NumPy would take 0.15, just under a half, to 0.2."""
+    """Round as R does. NumPy would round 0.15, which is stored as 0.1499..., to 0.2."""
     scale = 10.0 ** int(digits)
     steps = np.floor(x * scale)
     below, above = steps / scale, np.ceil(x * scale) / scale
@@ -54,7 +55,7 @@ def _quantile(x: Floats, probs: Any = (0, 0.25, 0.5, 0.75, 1), *, names: bool = 
 def sequence(
     from_: float, to: float, by: float | None = None, length_out: float | None = None
 ) -> Floats:
-    """This is R's seq, and with no step its from:to."""
+    """Compute R's seq, or with no step its from:to."""
     if np.ndim(from_) or np.ndim(to):
         raise ValueError("a sequence runs between two numbers; for an interaction, leave out I()")
     step = math.copysign(1, to - from_) if by is None else by

@@ -16,20 +16,21 @@ from heldout.regression.formula.parsing import Expression, function_of
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
+# Each category costs a threshold or a set of coefficients. More suggest a measurement or an id.
 _MOST_CATEGORIES = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """These are a response's categories, which its family numbers from 0."""
+    """The categories of a response, which its family numbers from 0."""
 
     labels: tuple[str, ...]
     values: Floats
-    """The response has these values: its ascending numbers or codes, or else 0, 1, ..."""
+    """Each category's value in predictions: its own number or code, or else 0, 1, 2, ..."""
 
     @classmethod
     def learn(cls, response: Expression, family: Family, evaluator: Evaluator) -> "Levels | None":
-        """Return None where a family of two categories can take the response as numbers."""
+        """Find the categories, or return None for a binary response that is already 0 or 1."""
         if family.categories == "two":
             factor = evaluator.variable(response)
             if not isinstance(factor, pd.Categorical) or set(factor.categories) <= {0, 1}:
@@ -46,6 +47,7 @@ class Levels:
         return cls(tuple(as_text(found).tolist()), np.asarray(values, dtype=np.float64))
 
     def codes(self, response: Expression, evaluator: Evaluator) -> Floats:
+        """Return each row's category, counting from 0."""
         values = as_text(evaluator.categories(response))
         codes = pd.Index(self.labels).get_indexer(pd.Index(values))
         if (bad := codes < 0).any():
@@ -56,7 +58,7 @@ class Levels:
 
 @dataclass(frozen=True)
 class Status:
-    """This tells an event from a censored time. As in R, it is 1 against 0, or 2 against 1."""
+    """The status of Surv(time, status). As in R, an event is 1 against 0, or 2 against 1."""
 
     expression: Expression
     of_event: float
@@ -80,6 +82,7 @@ class Status:
         return status
 
     def events(self, evaluator: Evaluator) -> Floats:
+        """Return 1 for each row with an event, and 0 for each that is censored."""
         values = evaluator.numbers(self.expression)
         if (bad := ~np.isin(values, (self.of_event - 1, self.of_event))).any():
             evaluator.rows.refuse(
@@ -165,7 +168,7 @@ def _check_several(
 
 
 def _has_stated_order(tree: ast.expr, factor: pd.Categorical) -> bool:
-    """The alphabetical order that ordered(x) gives is no statement."""
+    """Say whether the user gave the levels an order. ordered(x) alone is only alphabetical."""
     if isinstance(tree, ast.Call) and function_of(tree) in ("ordered", "factor"):
         return len(tree.args) > 1 or any(str(one.arg).startswith("le") for one in tree.keywords)
     return bool(factor.ordered)

@@ -9,13 +9,15 @@ from heldout.regression.formula.syntax import DOUBLE_BAR, Colon, Syntax
 from heldout.support.errors import InputError
 
 Term = tuple[int, ...]
-"""A term holds the positions of the variables that it multiplies, in their written order."""
+"""The positions in `Formula.variables` of the variables that a term multiplies."""
 
+# The samplers factorise a dense matrix of this order.
 MOST_COEFFICIENTS = 500
 TOO_MANY_TERMS = (
     f"The formula expands to too many terms: at most {MOST_COEFFICIENTS} coefficients can be "
     "fitted. Name the columns and interactions that you want."
 )
+# These stop (a + b + ...)^40 before it has taken long, and keep within Python's recursion limit.
 _MOST_EXPANDED = 200_000
 _MOST_OPERATIONS = 150
 # These defaults of mgcv's s() may be spelt out.
@@ -31,7 +33,7 @@ _Terms = dict[frozenset[int], Term]
 
 @dataclass(frozen=True)
 class Expression:
-    """An expression is a column, or a computation on columns."""
+    """A column, or a computation on columns, with the text by which it is shown."""
 
     label: str
     tree: ast.expr
@@ -59,7 +61,7 @@ class Formula:
     offsets: tuple[Expression, ...]
     groups: tuple["GroupFormula", ...] = ()
     smooths: tuple["SmoothFormula", ...] = ()
-    """The straight part of each is among the terms."""
+    """The smooths. The linear part of each is also among the terms."""
 
     @property
     def grouping(self) -> tuple[Expression, ...]:
@@ -67,7 +69,7 @@ class Formula:
 
     @property
     def predictors(self) -> tuple[Expression, ...]:
-        """These are all the expressions of the right side that the model uses."""
+        """All the expressions of the right side that the model uses."""
         used = sorted({place for term in self.terms for place in term})
         slopes = (variable for term in self.groups for variable in term.effects.predictors)
         curved = (smooth.variable for smooth in self.smooths)
@@ -76,7 +78,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class GroupFormula:
-    """This is (effects|grouping), for one grouping. (1|a/b) makes two."""
+    """A term (effects|grouping), for one grouping. (1|a/b) makes two of them."""
 
     label: str
     effects: Formula
@@ -103,11 +105,17 @@ def parse(text: str, columns: Sequence[str]) -> Formula:
 
 def function_of(node: ast.expr) -> str:
     """Name the function that a node calls, if any. Python users may write log as np.log."""
-    return getattr(getattr(node, "func", None), "id", "").removeprefix("np.")
+    match node:
+        case ast.Call(ast.Name(name)):
+            return name.removeprefix("np.")
+    return ""
 
 
 class _RightSide:
-    """This expands terms. As in R, the last 0 or 1 settles the intercept, wherever it stands."""
+    """Expands the right side of a formula into terms, offsets, group terms and smooths.
+
+    As in R, the last 0 or 1 settles the intercept, wherever it stands.
+    """
 
     def __init__(self, syntax: Syntax, response: Expression, others: list[str]) -> None:
         self.intercept = True
@@ -132,7 +140,11 @@ class _RightSide:
         )
 
     def expand(self, node: ast.expr, *, negated: bool = False, added: bool = True) -> _Terms:
-        """Expand a sum. It is `negated` under an odd number of minuses, `added` under only plus."""
+        """Return the terms of a sum.
+
+        `negated` says that it stands under an odd number of minuses, and `added` that it is joined
+        to the rest of the formula by plus signs alone.
+        """
         terms: _Terms = {}
         for minus, part in _summands(node):
             found = self._summand(part, negated != minus, added and not minus)
@@ -207,7 +219,7 @@ class _RightSide:
         is_variable = isinstance(base, ast.Name | ast.Call) and self._syntax.label(base) != "."
         if is_variable and base not in self._syntax.bracketed:
             raise InputError(f"Outside I(), {label} is no power. Write I({label}).")
-        order = getattr(power, "value", None)
+        order = _literal(power)
         if not (isinstance(order, float) and order.is_integer() and order >= 1):
             raise InputError(
                 f"In {label}, the power is the order of the interactions, so it must be a whole "
@@ -226,7 +238,7 @@ class _RightSide:
         return _unique(_joined([a, b]) for a in first for b in second)
 
     def _count(self, n_more: int) -> None:
-        """Bound the work, however the formula is built."""
+        """Count the terms built so far, and refuse a formula that expands to too many."""
         self._n_expanded += n_more
         if self._n_expanded > _MOST_EXPANDED:
             raise InputError(TOO_MANY_TERMS)
@@ -296,6 +308,7 @@ def _summands(node: ast.expr) -> list[tuple[bool, ast.expr]]:
 
 
 def _apart(what: str, added: bool) -> _Terms:
+    """Return no terms, for a part that is kept apart from them and can only be added."""
     if not added:
         raise InputError(f"{what} can only be added to the other terms, with +.")
     return {}
@@ -332,7 +345,7 @@ def _expression(syntax: Syntax, node: ast.expr) -> Expression:
 
 
 def _check_height(node: ast.expr) -> None:
-    """Trees are interpreted by recursion, which has a limit."""
+    """Refuse an expression that is too deep to be evaluated by recursion."""
     level: list[ast.AST] = [node]
     for _ in range(_MOST_OPERATIONS + 2):
         level = [child for parent in level for child in ast.iter_child_nodes(parent)]

@@ -24,7 +24,7 @@ from heldout.support.wording import listing
 
 
 class Transformation(NamedTuple):
-    """A transformation is a x + b, log x, x^a, exp x, or the logit or arcsine of x."""
+    """One invertible function: a x + b, log x, x^a, exp x, or the logit or arcsine of x."""
 
     kind: Literal["affine", "log", "power", "exp", "logit", "asin"]
     a: float = 1.0
@@ -38,7 +38,7 @@ class Transformation(NamedTuple):
             case "log":
                 return np.log(x), -np.log(x)
             case "power":
-                # A negative number has no place: a power is one-to-one only above 0.
+                # A power is one-to-one only above 0. Elsewhere the NaN leads to a refusal.
                 return x**self.a, np.log(abs(self.a)) + (self.a - 1) * np.log(x)
             case "exp":
                 return np.exp(x), x
@@ -48,7 +48,7 @@ class Transformation(NamedTuple):
                 return np.arcsin(x), -np.log1p(-(x**2)) / 2
 
     def backward(self, x: Floats) -> Floats:
-        """A value that the function cannot reach goes to the end of its domain."""
+        """Invert the function. A value outside its range gives the nearest end of its domain."""
         match self.kind:
             case "affine":
                 return (x - self.b) / self.a
@@ -84,12 +84,12 @@ _STEPS_OF = {
 class Response:
     label: str
     inner: Expression
-    """This is the y that models share, left when every invertible function is taken off."""
+    """The response without its invertible functions, as y of log(y + 1). Scores are for this."""
     steps: _Steps = ()
-    """They lead from `inner` to the modelled scale."""
+    """The transformations that lead from `inner` to the modelled scale, in order."""
     failures: Expression | None = None
     unknown: tuple[str, ...] = ()
-    """The number of trials does not depend on these columns, as on k in cbind(k, n - k)."""
+    """The columns that the number of trials does not depend on, as k in cbind(k, n - k)."""
     levels: Levels | None = None
     status: Status | None = None
     findings: tuple[Finding, ...] = ()
@@ -260,6 +260,8 @@ def _peel(node: ast.expr, evaluator: Evaluator) -> tuple[ast.expr, _Steps]:
 
 
 def _outermost(node: ast.expr, evaluator: Evaluator) -> tuple[ast.expr, _Steps] | None:
+    """If a node is an invertible function of one argument, return that argument and its steps."""
+
     def constant(part: ast.expr) -> float | None:
         value = evaluator.value(part)
         return float(value) if np.ndim(value) == 0 else None

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 Colon = ast.MatMult
-"""Python has no such operator, so R's takes the node of one that R formulas lack."""
+"""The node of R's colon. Python has no such operator, so it borrows the node of @."""
 
 DOUBLE_BAR = ast.Or()
 """|| computes what | does, but asks for uncorrelated group effects."""
@@ -48,6 +48,7 @@ _BINARY: dict[str, tuple[int, ast.boolop | ast.cmpop | ast.operator]] = {
 _UNARY = {"!": (3, ast.Not()), "-": (9, ast.USub()), "+": (9, ast.UAdd())}
 _COMPARING = 4
 _UNSPACED = {"/", ":", "^", "**", "%%", "%/%", "(", ")"}
+# These are far beyond any typed formula, and keep the parser within Python's limit on recursion.
 _LONGEST, _DEEPEST = 20_000, 50
 
 
@@ -60,7 +61,7 @@ _END = Token("sign", "")
 
 
 class Syntax:
-    """This parses a formula into trees, which hold the user's names and are never compiled."""
+    """Parses a formula into the trees `left` and `right`, which are never compiled or run."""
 
     def __init__(self, text: str) -> None:
         self._tokens = [*_tokens(text), _END]
@@ -89,7 +90,7 @@ class Syntax:
         return label
 
     def _expression(self, above: int = 0) -> ast.expr:
-        """Read on while the operators bind more tightly than `above`."""
+        """Parse an expression, up to an operator whose precedence is `above` or lower."""
         self._depth += 1
         if self._depth > _DEEPEST:
             raise InputError(f"A formula's brackets and signs can be nested {_DEEPEST} deep.")

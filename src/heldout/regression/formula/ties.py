@@ -1,4 +1,4 @@
-"""Tied responses whose score hangs on the Jacobian of a transformation.
+"""Tied responses whose score depends on an arbitrary choice of transformation.
 
 A density stands in for the probability of a rounded value, over the width that it was rounded to.
 That fails at the ends of the range in two ways: the transformation is far steeper at the value than
@@ -23,11 +23,11 @@ class Tie(NamedTuple):
     value: float
     n_rows: int
     at_stake: float
-    """This much of the elpd is arbitrary."""
+    """How much of the elpd is arbitrary."""
 
 
 def deciding_ties(y: Floats, modelled: Floats, log_jacobian: Floats) -> Iterator[Tie]:
-    """Yield the ties at the least and greatest y on which enough hangs to change a verdict."""
+    """Yield the ties at the least and greatest y that could change a verdict."""
     values, first, counts = np.unique(y, return_index=True, return_counts=True)
     if len(values) < 2:
         return

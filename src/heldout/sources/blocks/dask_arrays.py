@@ -40,7 +40,10 @@ class DaskColumns:
     def mapped(
         self, function: Callable[[slice, Array], Floats], blocks: list[slice], widths: list[int]
     ) -> "DaskColumns":
-        """Replace each block by a function of its columns and values, with so many columns."""
+        """Return the lazy array of `function(block, values)` for each block of columns.
+
+        `widths` are the numbers of columns that the function returns for the blocks.
+        """
         from dask.delayed import delayed
 
         matrix = self.matrix.rechunk((-1, tuple(block.stop - block.start for block in blocks)))

@@ -14,7 +14,10 @@ from heldout.support.workers import Verified
 
 
 class ComputedColumns:
-    """A fetch that calls the function. One observation is tried, to count chains and draws."""
+    """Gets columns from the user's function, at most `most` at a time.
+
+    The function is first called for one observation, to count its chains and draws.
+    """
 
     origin = "the function's result"
     portable = True

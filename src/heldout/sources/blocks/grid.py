@@ -24,13 +24,14 @@ def package_of(value: object) -> str:
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array that stays in its file, from which `read` takes a slice of each axis."""
+    """An array that stays in its file. `read` takes a slice of each axis, and loads that part."""
 
     read: Callable[[tuple[slice, ...]], Array]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunks: tuple[int, ...] | None
     portable: bool = True
+    """If true, another process can open the file too, so that the values need not be sent."""
     findings: tuple[Finding, ...] = ()
 
     def __getitem__(self, key: tuple[slice, ...]) -> Array:
@@ -40,9 +41,10 @@ class StoredArray:
 def open_grid(
     data: Any, sample_axes: tuple[int, ...], obs_axes: tuple[int, ...], origin: str
 ) -> tuple[Fetch, int | None]:
-    """Return an array's fetch and block size. `sample_axes` is chain then draw, or just draw.
+    """Return a function that reads an array's observations, and how many are best read at once.
 
-    `data` is a NumPy or Dask array, or anything with a shape and dtype that takes slices.
+    `data` is a NumPy, Dask, h5py or Zarr array, or a `StoredArray`. `sample_axes` are the axes of
+    chain and draw, or of the draw alone.
     """
     check_real(data.dtype, origin)
     n_draws = math.prod(data.shape[axis] for axis in sample_axes)
@@ -75,7 +77,7 @@ class InMemory:
 
     @property
     def in_place(self) -> bool:
-        """Say whether a range of columns is scored where it lies, and so takes no memory."""
+        """Say whether the scoring kernels can read a range of columns without copying it."""
         flags = self._values.flags
         in_order = flags.c_contiguous or (flags.f_contiguous and self._values.ndim == 2)
         return in_order and flags.aligned and self._values.dtype in (np.float32, np.float64)
@@ -92,17 +94,17 @@ class InMemory:
 class _StoredColumns:
     """The columns of a stored array, which is quick to read only in ranges of them.
 
-    Scattered columns cost the ranges around them. Once those add up to two whole passes, the
-    values are copied to a temporary file in column order, so that many such requests stay linear.
+    To get scattered columns, the ranges around them must be read too. Once that waste adds up to
+    two passes over the array, it is copied to a temporary file in column order.
     """
 
     def __init__(self, data: Any, sample_axes: tuple[int, ...], obs_axes: tuple[int, ...]) -> None:
         self.data, self.sample_axes, self.obs_axes = data, sample_axes, obs_axes
-        self.portable: bool = getattr(data, "portable", False)
+        self.portable: bool = isinstance(data, StoredArray) and data.portable
         self.obs_shape = tuple(data.shape[axis] for axis in obs_axes)
         self.n_obs = math.prod(self.obs_shape)
         self.n_draws = math.prod(data.shape[axis] for axis in sample_axes)
-        chunks = getattr(data, "chunks", None) or (1,) * len(data.shape)
+        chunks = data.chunks or (1,) * len(data.shape)
         self.chunks: tuple[int, ...] = tuple(map(min, chunks, data.shape))
         # A stripe is the fewest neighbouring columns that hold whole chunks.
         at = next((at for at, axis in enumerate(obs_axes) if self.chunks[axis] > 1), None)
@@ -143,7 +145,7 @@ class _StoredColumns:
         width = width // self.stripe * self.stripe or width
         chains = []
         for axis in chain_axes:
-            # A band's draws must follow one another, so only whole chains can share one.
+            # Draws are copied in order, so chains are read together only if each is read whole.
             step = self.chunks[axis] if tall == per_chain else 1
             chains.append([slice(c, c + step) for c in range(0, self.data.shape[axis], step)])
         draws = [slice(first, first + height) for first in range(0, per_chain, height)]
@@ -157,7 +159,7 @@ class _StoredColumns:
         return spill
 
     def _read(self, start: int, stop: int, band: tuple[slice, ...] = ()) -> Array:
-        """Return a range of columns, for a band of the draws or for all of them."""
+        """Return a range of columns, for the chains and draws in `band`, or else for all."""
         samples = band or (slice(None),) * len(self.sample_axes)
         axes = self.sample_axes + self.obs_axes
         pieces = []

@@ -194,7 +194,10 @@ def check_same_length(lengths: Sequence[int], owners: Sequence[str]) -> None:
 
 
 def check_distinct_chains(loglik: LogLik, owners: Sequence[object] = ()) -> None:
-    """Refuse a repeated chain, which would pass for twice the evidence. Ids do not show it."""
+    """Refuse two chains with the same draws, which would understate the Monte Carlo error.
+
+    Ever wider blocks of columns are compared, until no two chains are alike.
+    """
     owners = owners or [f"chain {at + 1} of {loglik.origin}" for at in range(loglik.n_chains)]
     alike = [list(range(loglik.n_chains))] if loglik.n_chains > 1 else []
     start, width = 0, 4

@@ -5,20 +5,23 @@ from collections.abc import Sequence
 
 from heldout.support.errors import InputError
 
+# These are far beyond any real posterior. They stop a damaged header from claiming all memory.
 MAX_DRAWS = 10**7
 MAX_OBSERVATIONS = 10**8
 MAX_TEXT_COLUMNS = 2 * 10**6
 MAX_LINE_LENGTH = 2**26
 MAX_LOADED_BYTES = 2**31
-"""This bounds what can only be read whole: an R file, or one compressed chunk."""
+"""The most bytes of anything that can only be read whole: an R file, or one compressed chunk."""
 
 MAX_EXPANSION = 250
-"""Draws hardly compress, and deflate reaches 1000 only on a run of equal bytes."""
+"""The most that a file may expand. Draws hardly compress; a run of one byte expands 1000-fold."""
 FREE_EXPANSION_BYTES = 2**24
+"""Any file may expand by this much, since a small or constant array does compress well."""
 
 BLOCK_BYTES = 2**25
-"""One read of a file aims for this. Narrow blocks cost a seek per draw for little data."""
+"""The size that one read of a file aims for. Narrower blocks spend their time on seeks."""
 MAX_BLOCK_BYTES = 2**27
+"""A file whose chunks would need larger reads than this is copied in column order first."""
 SMALL_BYTES = 2**24
 """A stored variable up to this size is simply loaded."""
 SPILL_BYTES = 2**28
@@ -26,6 +29,7 @@ SPILL_BYTES = 2**28
 
 
 def columns_in(n_bytes: int, n_draws: int) -> int:
+    """Return how many columns of float64 draws fit in so many bytes, and at least one."""
     return max(n_bytes // (8 * n_draws), 1)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from heldout.core.types import Array
 from heldout.sources.blocks.limits import check_size
 from heldout.support.errors import InputError
+from heldout.support.libraries import is_instance
 
 
 def check_real(dtype: Any, origin: str) -> None:
@@ -37,10 +38,10 @@ def sample_shape(shape: tuple[int, ...], origin: str) -> tuple[int, int]:
 
 def as_numbers(source: Any, origin: str) -> Array:
     """Return a NumPy view of real numbers. Nothing is copied that NumPy can share."""
-    if hasattr(source, "detach"):
+    # NumPy has no bfloat16, and cannot see a tensor that is on a GPU or has a gradient.
+    if is_instance(source, "torch.Tensor"):
         source = source.detach().cpu()
-    if "bfloat16" in str(getattr(source, "dtype", "")):
-        source = source.float() if hasattr(source, "detach") else source.astype(np.float32)
+        source = source.float() if "bfloat16" in str(source.dtype) else source
     try:
         # np.asarray would drop the masks of a list of masked chains.
         values = np.ma.asarray(source) if isinstance(source, list | tuple) else source
@@ -50,6 +51,8 @@ def as_numbers(source: Any, origin: str) -> Array:
             f"The parts of {origin} differ in length. Give every chain the same number of draws "
             "and every draw the same number of observations."
         ) from error
+    if plain.dtype.name == "bfloat16":
+        plain = plain.astype(np.float32)
     check_real(plain.dtype, origin)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         cell = [int(i) for i in np.unravel_index(np.argmax(values.mask), values.shape)]

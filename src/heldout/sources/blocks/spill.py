@@ -1,4 +1,4 @@
-"""Values that arrive by draw, kept so that they can be read by observation."""
+"""Temporary storage for values that are read a draw at a time, and needed by observation."""
 
 import tempfile
 import threading
@@ -16,7 +16,7 @@ from heldout.support.errors import InputError
 
 
 def spans(wanted: Indices, gap: int, widest: int) -> list[Indices]:
-    """Split ascending columns into sets that are each worth reading as one range."""
+    """Split ascending columns into ranges with no step above `gap`, and at most `widest` wide."""
     breaks = (np.diff(wanted) > gap) | (np.diff(wanted // widest) > 0)
     return np.split(wanted, np.flatnonzero(breaks) + 1)
 
@@ -36,9 +36,9 @@ def gather(
 
 
 class Scratch:
-    """Bytes that stay in memory while they are few.
+    """A temporary file, which stays in memory while it is small.
 
-    Their file has no name, so that not even a killed process leaves it behind.
+    On disk it has no name, so that not even a killed process leaves it behind.
     """
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class Scratch:
 
 
 class Spill(Scratch):
-    """Bands of draws, each stored observation after observation."""
+    """A log-likelihood in a temporary file. Each band of consecutive draws is stored by column."""
 
     def __init__(self, n_obs: int) -> None:
         super().__init__()

@@ -34,6 +34,7 @@ def is_usual(name: str) -> bool:
 
 
 def resembles_usual(name: str) -> bool:
+    """Tell whether a usual name is part of this one, as in log_lik_test."""
     return _USUAL.search(name) is not None
 
 
@@ -48,7 +49,10 @@ def on_log_scale(loglik: LogLik, name: str) -> LogLik:
 
 
 def check_scale_known(names: Collection[str], origin: str) -> None:
-    """Refuse a log-likelihood called deviance, since arithmetic in xarray keeps the name."""
+    """Refuse a variable called deviance where a log-likelihood belongs.
+
+    xarray keeps the name through -deviance / 2, so it may or may not have been converted.
+    """
     if any(map(is_deviance, names)):
         raise InputError(
             f"The log-likelihood in {origin} is called 'deviance', so its scale is unknown. Give "
@@ -57,7 +61,7 @@ def check_scale_known(names: Collection[str], origin: str) -> None:
 
 
 def as_option(name: str) -> str:
-    """Return what to type, in Python and on the command line."""
+    """Write the option that chooses this variable, for Python and for the command line."""
     return f"var={name[:60]!r} (--var {shlex.quote(name[:60])})"
 
 
@@ -78,6 +82,7 @@ def check_named(names: Names, available: Collection[str], origin: str) -> None:
 
 
 def check_without_prior(names: Collection[str], origin: str) -> None:
+    """Refuse variables such as lp__, which are the log posterior or the log prior."""
     for name in names:
         if name.rpartition("$")[2] in _WITH_PRIOR:
             raise InputError(
@@ -87,7 +92,10 @@ def check_without_prior(names: Collection[str], origin: str) -> None:
 
 
 def choose(names: Names, available: Collection[str], origin: str, *, mixed: bool = True) -> Names:
-    """Return the named variables or the only candidate. If `mixed`, some may be parameters."""
+    """Return the variables that the user named, or else the only candidate.
+
+    If `mixed`, parameters may be among those available, and a usual name picks the log-likelihood.
+    """
     if names:
         check_named(names, available, origin)
         return names

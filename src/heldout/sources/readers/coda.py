@@ -1,4 +1,7 @@
-"""CODA files from JAGS and BUGS: an index, and per chain one element's draws after another's."""
+"""CODA files from JAGS and BUGS.
+
+Each chain's file has all the draws of one element, then the next. An index file gives their lines.
+"""
 
 import re
 from collections import deque
@@ -26,6 +29,7 @@ from heldout.support.wording import listing
 _NOT_A_CHAIN = re.compile(r".*((chain|index)0|table\d+)\.txt(\.gz)?", re.IGNORECASE)
 _ENDING = re.compile(r"((chain|index)?\d*\.txt|\d*\.(ind|out))(\.gz)?$", re.IGNORECASE)
 _INDEX_LINE = re.compile(r"(.*\S)\s+([0-9]{1,15})\s+([0-9]{1,15})")
+# So many lines are parsed at once, which keeps their text to some megabytes.
 _BAND_LINES = 2**17
 
 

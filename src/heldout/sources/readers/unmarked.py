@@ -1,4 +1,4 @@
-"""Whether the only variable of a source, which nobody named, may be taken for a log-likelihood.
+"""Deciding whether a source's only variable is a log-likelihood, if its name does not say.
 
 A posterior with one parameter has the same form as a log-likelihood, and scores without complaint.
 """
@@ -20,7 +20,9 @@ _PARAMETER = re.compile(
     r"|(b_)?intercept|coef)s?([_.\d].*)?",
     re.IGNORECASE,
 )
+# Only the first columns are read, so that the check costs little on a large file.
 _COLUMNS_SEEN = 256
+# Normal log densities have a skewness of -2.8, and most parameters have one near 0.
 _MOST_SKEWNESS = -0.25
 
 

@@ -13,8 +13,9 @@ from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
 HEAD = 200
-"""The header is sought in this many lines."""
+"""The header is sought in this many lines, which allows for a long preamble of notes."""
 
+# Cells move from Python strings to Arrow in batches, since each string takes over 50 bytes.
 _BATCH_CELLS = 200_000
 
 
@@ -23,15 +24,16 @@ class TextCells:
     origin: str
     names: list[str]
     columns: list[pa.Array]
-    """Each holds text without surrounding spaces."""
+    """The cells of each column, as text without surrounding spaces."""
     lines: list[int]
+    """The line of the file on which each row starts."""
     separator: str
 
     @classmethod
     def of(
         cls, origin: str, header: list[str], rows: Iterable[tuple[int, list[str]]], separator: str
     ) -> "TextCells":
-        """Gather the rows, each a line's number and a cell for every name, into columns."""
+        """Turn (line number, cells) rows into columns. Empty rows and columns are left out."""
         names = [cleaned(name) for name in header]
         if any(names) and all(map(is_number, filter(None, names))):
             raise InputError(f"{origin} starts with numbers. Add a line with the column names.")

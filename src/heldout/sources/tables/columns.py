@@ -1,4 +1,4 @@
-"""From cells of text to values: the columns in use at once, and the others on demand."""
+"""Parsing cells of text as numbers, dates or labels. Columns not in use are parsed on demand."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,7 @@ _NO_LABEL = tuple(word for word in MISSING if word not in ("null", "missing"))
 
 
 def parsed_table(cells: TextCells, uses: Uses, hints: Hints) -> pd.DataFrame:
-    """Make a frame of the cells, whose names must be distinct."""
+    """Make a frame in which the columns in use are parsed, and the others stay text."""
     columns, decimals = {}, decimals_of(cells, hints.decimal)
     for name, column in zip(cells.names, cells.columns, strict=True):
         if use := use_of(name, uses):
@@ -56,6 +56,7 @@ def _values(
     place: Callable[[int], str],
     date_format: str | None = None,
 ) -> Any:
+    """Read a column as numbers, logicals or times if most cells are such, and else as labels."""
     if Use.TEXT in use:
         return _labels(cells)
     filled = _without(cells, _NO_NUMBER)
@@ -75,7 +76,7 @@ def _values(
                 f"{place(0)}: {cells[0].as_py()!r} stands above numbers, as a unit or a second "
                 "header would. Remove that line, or correct the cell."
             )
-        # A stray word stands out among plain numbers, and is refused where the column is used.
+        # The column stays text, and the formula refuses the stray word with its row.
         return _labels(plain if use == Use.QUANTITY else cells)
     if {c.lower() for c in pc.unique(filled).drop_null()[:9].to_pylist()} <= {"true", "false"}:
         truth = pc.equal(pc.utf8_lower(filled), "true")
@@ -85,7 +86,11 @@ def _values(
 
 
 def _numbers(cells: pa.Array, filled: pa.Array, plain: pa.Array, use: Use) -> Any:
-    """Labels stay text if numbers would merge two of them, as 1.1 and 1.10, or round a long one."""
+    """Convert a column in which every cell is a number.
+
+    `cells` are as written, `filled` have nulls where they are missing, and `plain` are spelt as
+    Arrow reads numbers. Labels stay text if numbers would merge two of them, as 1.1 and 1.10.
+    """
     numbers = plain.cast(pa.float64())
     values = numbers.to_numpy(zero_copy_only=False, writable=True)
     whole = (
@@ -109,6 +114,7 @@ def _numbers(cells: pa.Array, filled: pa.Array, plain: pa.Array, use: Use) -> An
 
 
 def _labels(cells: pa.Array, name: str | None = None) -> pd.Series:
+    """Return the cells as cleaned text, with NaN for the words that mean a missing label."""
     encoded = _without(cells, _NO_LABEL).dictionary_encode()
     levels = np.array([*map(cleaned, encoded.dictionary.to_pylist()), np.nan], dtype=object)
     return pd.Series(levels[encoded.indices.fill_null(-1).to_numpy()], name=name)

@@ -22,13 +22,15 @@ _DATE = re.compile(
 )
 # A month's name is rewritten as its number after a #, since %b depends on the locale.
 _NUMBERED = {name: f"#{number}" for number, name in enumerate(MONTHS, 1)}
-# Readings are never mixed: where Excel has converted only some dates, it has swapped their parts.
+# The formats that are unambiguous, day first and month first. A column must fit one of the three:
+# where Excel has converted only some of its dates, it has swapped their days and months.
 _READINGS = (("%Y %m %d", "%d #%m %Y", "%Y #%m %d", "#%m %d %Y"), ("%d %m %Y",), ("%m %d %Y",))
 _FULL_YEAR = re.compile(r"(\d{4} #?\d\d? \d\d?|#?\d\d? #?\d\d? \d{4})$")
 # With points, 1.2.10 is as likely the number of a section.
 _SHORT_YEAR = re.compile(
     rf"(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.|\d\d?[a-z]*[- ]?({_MONTH})[a-z]*[- ]?)\d\d([t, ].*:.*)?$"
 )
+# So many distinct values decide whether a column is mostly dates. All are then checked.
 _SAMPLE = 200
 
 

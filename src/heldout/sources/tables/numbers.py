@@ -22,18 +22,19 @@ from heldout.sources.text.numerals import (
 from heldout.support.errors import InputError
 
 Decimals = dict[str, str]
-"""This maps the mark in 1.234 or 1,234 to the decimal mark to read it with, if that is known."""
+"""For the point of 1.234 and the comma of 1,234, the table's decimal mark, where that is known."""
 
 _UNIT = "[%$\u20ac\u00a3]"
 
 
 def matching(cells: pa.Array, pattern: str) -> Flags:
+    """Mark the cells that match a pattern from end to end. Missing ones do not."""
     found = pc.match_substring_regex(cells, f"^(?:{pattern})$")
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def decimals_of(cells: TextCells, given: str | None) -> Decimals:
-    """Find what the table's first rows and its separator say of a number that reads two ways."""
+    """Find the table's decimal mark: the one `given`, or shown by its first rows, or usual."""
     shown = set(given or "")
     for column in [] if given else cells.columns[:HEAD]:
         marked = [cell for cell in column[:HEAD].to_pylist() if "." in cell or "," in cell]
@@ -49,7 +50,7 @@ def decimals_of(cells: TextCells, given: str | None) -> Decimals:
 def plain_numbers(
     cells: pa.Array, decimals: Decimals, place: Callable[[int], str]
 ) -> tuple[pa.Array, Flags] | None:
-    """If most cells are numbers, spell those plainly and say which they are."""
+    """Respell numbers as -1234.5, and mark the cells that are numbers. If few are, give None."""
     for mark, other in (".,", ",."):
         if decimals.get(mark) == mark and not pc.any(pc.match_substring(cells, other)).as_py():
             plain = pc.replace_substring(cells, mark, ".")
@@ -74,7 +75,8 @@ def plain_numbers(
 
 
 def _without_signs(cells: pa.Array) -> pa.Array:
-    """Full-width digits become plain ones, but a superscript does not become a digit."""
+    """Take off currency and percent signs, and write every kind of minus as a hyphen."""
+    # Only cells with full-width characters are normalised, which would make 10² into 102.
     if (wide := matching(cells, ".*[\uff01-\uff5e].*")).any():
         cells = pc.if_else(wide, pc.utf8_normalize(cells, "NFKC"), cells)
     cells = pc.replace_substring(cells, "\u2212", "-")
@@ -88,6 +90,7 @@ def _without_signs(cells: pa.Array) -> pa.Array:
 def _decimal_mark(
     cells: pa.Array, fits: dict[str, Flags], decimals: Decimals, place: Callable[[int], str]
 ) -> str:
+    """Return a column's decimal mark. `fits` marks the cells that are numbers under each mark."""
     point, comma = fits["."] & ~fits[","], fits[","] & ~fits["."]
     if point.any() and comma.any():
         first, second = sorted([int(point.argmax()), int(comma.argmax())])
@@ -109,7 +112,7 @@ def _decimal_mark(
 
 
 def _refuse_mixed_units(cells: pa.Array, amounts: Flags, place: Callable[[int], str]) -> None:
-    """Beside 0.5, 12% is not 12. A currency sign on only some amounts is harmless."""
+    """Refuse two currencies, or percentages among plain numbers, since 12% may there be 0.12."""
     rows = np.flatnonzero(amounts)
     units = pc.replace_substring_regex(cells.take(rows), f"[^{_UNIT[1:]}", "")
     found = pc.unique(units).to_pylist()

@@ -6,18 +6,19 @@ from enum import Flag, auto
 
 
 class Use(Flag):
-    """A column's use settles whether 1.10 is the same as 1.1."""
+    """How a model uses a column, which decides for instance whether 1.10 is the same as 1.1."""
 
     NONE = 0
     QUANTITY = auto()
+    """As a number, a date or a duration, if it holds those."""
     LABEL = auto()
-    """Numbers stand for the labels, unless that would merge two of them."""
+    """As the levels of a factor or as groups. It is read as numbers only if none would merge."""
     TEXT = auto()
-    """It must match labels that were text."""
+    """As new rows of a column of labels. It stays text, to be matched with the fitted labels."""
 
 
 Uses = Mapping[str, Use]
-"""The response comes first. As in a formula, "." stands for all the other columns."""
+"""The use of each column, the response first. As in a formula, "." stands for all the others."""
 
 
 def use_of(name: str, uses: Uses) -> Use:
@@ -26,7 +27,7 @@ def use_of(name: str, uses: Uses) -> Use:
 
 @dataclass(frozen=True)
 class Hints:
-    """Each overrides a guess, and is the option of the same name of `heldout fit`."""
+    """The options of `heldout fit` that override the reader's guesses."""
 
     sheet: str | None = None
     separator: str | None = None
@@ -37,5 +38,5 @@ class Hints:
 
 
 def overriding(option: str) -> str:
-    """Word the end of a refusal that an option would lift."""
+    """Return the end of a refusal, which names the option that settles the matter."""
     return f"give {option} (in Python, parse the data with pandas and pass the frame)."

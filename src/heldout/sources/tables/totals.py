@@ -1,8 +1,9 @@
 """Rows of totals and of means, which would otherwise be fitted as observations.
 
 A summary row is the sum or the mean of the block of rows before it, and the next block starts after
-it. Ordinary rows match now and then, so each match is weighed in bits: minus the binary logarithm
-of a cautious estimate of its probability, less the bits that it took to choose that row.
+it. Ordinary rows match now and then by chance, so each match is weighed in bits: minus the binary
+logarithm of a cautious estimate of that chance, less a penalty for the number of rows that were
+tried. The table is refused once the matches of successive blocks add up to `_ENOUGH_BITS`.
 """
 
 from functools import cached_property
@@ -16,7 +17,9 @@ from heldout.sources.tables.numbers import matching
 from heldout.sources.tables.request import overriding
 from heldout.support.errors import InputError
 
+# This is a chance of about 1 in 6,000. The tests hold that tables of small counts stay below it.
 _ENOUGH_BITS = 12.5
+# These bound the time on a large table. A grand total is sought whatever the number of rows.
 _MOST_BLOCKS = 12
 _LONGEST_SUBTOTAL = 5_000
 _MOST_COLUMNS = 8
@@ -40,6 +43,8 @@ def refuse_totals(cells: TextCells, numbers: list[Floats]) -> None:
 
 
 class _Column:
+    """A column of numbers, with what sets the chance of a match: its rounding, spread and ties."""
+
     def __init__(self, values: Floats) -> None:
         self.present = np.isfinite(values)
         self.values = np.where(self.present, values, 0.0)
@@ -54,7 +59,10 @@ class _Column:
         self.ties = (counts @ (counts - 1)) / max(len(sample) * (len(sample) - 1), 1)
 
     def bits(self, order: Indices, ends: Indices, statistic: str) -> Floats:
-        """Say how surprisingly each of `order[ends]` sums up those before it, or else NaN."""
+        """Return the bits by which each row `order[end]` is the sum or mean of the rows before it.
+
+        A row that is not, even allowing for rounding, has NaN.
+        """
         values, before = self.values[order], ends - 1
         own, count = values[ends], np.cumsum(self.present[order])[before]
         share = 1 / count if statistic == "mean" else 1
@@ -88,6 +96,7 @@ class _SummarySearch:
         self._response, *self._others = columns
 
     def first_summary(self, order: Indices, statistic: str) -> int | None:
+        """Walk through the rows in `order`, and return the first summary row, if there is one."""
         first, evidence = None, 0.0
         for block in range(_MOST_BLOCKS):
             lengths = np.arange(1, len(order))
@@ -130,7 +139,7 @@ class _SummarySearch:
 
     @cached_property
     def _label_bits(self) -> Floats:
-        """A summary often has a label of its own, or an empty cell, where other rows do not."""
+        """The bits from each row's rarest label, since a summary often says Total, or nothing."""
         bits = np.zeros(len(self._cells.lines))
         for column in self._cells.columns[:_MOST_COLUMNS]:
             is_label: Flags = matching(column, r"|.*\pL\pL.*")

@@ -58,7 +58,11 @@ def _read_clocks_as_durations(book: Any) -> None:
 
 
 def _find_header(rows: list[tuple[int, list[str]]], uses: Uses) -> tuple[int, tuple[int, ...]]:
-    """Find the header, and rank the sheet. A codebook has no numbers below the names."""
+    """Return the position of a sheet's header, and a rank by which to choose among sheets.
+
+    Sheets rank by the wanted names that they hold, and then by having numbers below those, which
+    a codebook has not.
+    """
     if not rows:
         return 0, (0, 0, False)
     held = [columns_held(row, uses) for _, row in rows]
@@ -93,6 +97,7 @@ def _rows(sheet: Any, decimal: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _as_text(value: object, decimal: str) -> str:
+    """Write a cell as a text file would hold it, so that both are parsed alike."""
     if isinstance(value, timedelta):
         return name_of(value)
     text = "" if value is None else str(value).strip()

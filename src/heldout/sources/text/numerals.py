@@ -10,15 +10,15 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null",
 _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+|inf(inity)?)(e[-+]?\d+)?", re.IGNORECASE)
 _SIGN = "[-+\u2212]?"
 GROUPING = " '\u2019\u00a0\u202f"
-"""These may stand between thousands, as may whichever of point and comma is not the decimal."""
+"""The characters that may separate thousands, besides a point or a comma."""
 SPELLINGS = {
     mark: rf"{_SIGN}((\d+|[1-9]\d?\d?([{other}{GROUPING}]\d\d\d)+)([{mark}]\d*)?|[{mark}]\d+)"
     rf"([eE][-+]?\d+)?|{_SIGN}(?i:inf|infinity)"
     for mark, other in (".,", ",.")
 }
-"""Each decimal mark has a pattern of numbers, which both Python and Arrow can match."""
+"""The pattern of a number under each decimal mark, in a syntax that Python and Arrow share."""
 EITHER_WAY = {mark: rf"{_SIGN}[1-9]\d?\d?[{mark}]\d\d\d" for mark in ".,"}
-"""These numbers, such as 1.234, fit both spellings and have another value in each."""
+"""The patterns of numbers such as 1.234, whose mark could be decimal or separate thousands."""
 
 
 def is_number(field: str) -> bool:
@@ -32,6 +32,7 @@ def mark_shown(cells: Sequence[str]) -> str | None:
 
 
 def usual_mark(separator: str) -> str:
+    """Return the likelier decimal mark. Spreadsheets write semicolons where it is the comma."""
     return "," if separator == ";" else "."
 
 

@@ -1,4 +1,4 @@
-"""Rows of text to numbers: parsed once, a band at a time, into a Spill."""
+"""Parsing the rows of a text table of draws into numbers, a band of rows at a time."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +17,7 @@ from heldout.sources.text.header import split
 from heldout.sources.text.numerals import MISSING
 from heldout.support.errors import InputError
 
+# A band ends at either size, which bounds the text in memory for wide and for narrow tables.
 _BAND_CHARACTERS, _BAND_LINES = 2**24, 2**18
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -50,6 +51,7 @@ class RowParser:
         return np.vstack(kept)
 
     def parse(self, band: Sequence[Line], wanted: Sequence[int]) -> Floats:
+        """Return the wanted fields of some lines, as (lines, fields)."""
         # loadtxt does not look at the fields that it skips, so it would miss a shifted row.
         if all(self._count_fields(text) == len(self.header) for _, text in band):
             texts = [text for _, text in band]

@@ -4,15 +4,16 @@ import math
 from typing import Any
 
 from heldout.labels.layout import Layout
-from heldout.sources.blocks.grid import open_grid, package_of
+from heldout.sources.blocks.grid import open_grid
 from heldout.sources.blocks.numbers import as_numbers, sample_shape
 from heldout.sources.loglik import LogLik, Names
 from heldout.support.errors import InputError
+from heldout.support.libraries import is_instance
 
 
 def read(source: Any, names: Names, origin: str = "the array") -> LogLik:
     """Read an array. It has no variables, so `names`, which all models share, is ignored."""
-    lazy = package_of(source) in ("dask", "h5py", "zarr") and hasattr(source, "shape")
+    lazy = is_instance(source, "dask.Array", "h5py.Dataset", "zarr.Array")
     data = source if lazy else as_numbers(source, origin)
     if any(math.isnan(size) for size in data.shape):
         raise InputError(f"{origin} has chunks of unknown size. Call compute_chunk_sizes() on it.")

@@ -39,7 +39,7 @@ class NamedArray:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     open: Callable[[], Any]
-    """This gives the values as `open_grid` takes them. Only the variables in use are opened."""
+    """Returns the values as `open_grid` takes them. Only the variables in use are opened."""
     attributes: Mapping[str, Any]
 
     def load(self) -> Array:
@@ -50,7 +50,7 @@ class NamedArray:
 class Group:
     variables: Mapping[str, NamedArray]
     coordinate: Callable[[str, int], Array | None]
-    """This gives the labels of a name, if there are that many."""
+    """Returns the labels of the coordinate of this name and length, or None if there is none."""
     attributes: Mapping[str, Any]
 
     @property
@@ -68,9 +68,9 @@ class Group:
 class Tree:
     origin: str
     group: Callable[[str], Group | None]
-    """This gives a group by its name, which for the root is ''."""
+    """Returns the group of this name, or None. The root's name is ''."""
     name: str = ""
-    """The root had this name in the tree that it was taken from."""
+    """The root's own name, if it is a group that was taken out of a larger tree."""
     is_one_array: bool = False
     """A bare array has no variables, so it ignores the names that are asked for."""
 
@@ -255,7 +255,10 @@ def _find_dim(dims: tuple[str, ...], names: tuple[str, ...]) -> str | None:
 
 
 def _unstacking(group: Group, n_draws: int) -> tuple[int, Indices] | None:
-    """Return the chains within a stacked dimension, unless a subset has left them unequal."""
+    """For draws stacked in one dimension, return the number of chains and the order by chain.
+
+    Return None if the chains are not recorded, or differ in length.
+    """
     chain, draw = group.coordinate("chain", n_draws), group.coordinate("draw", n_draws)
     if chain is None or draw is None:
         return None

@@ -34,7 +34,7 @@ def group_of(
     attributes: Mapping[str, Any],
     parent: Callable[[], Group | None] | None = None,
 ) -> Group:
-    """Tell the variables from the coordinates that lie among them.
+    """Make a group of a file's arrays, of which some are variables and the others coordinates.
 
     A DataTree saves an index once, in the highest group that has it, and the others inherit it.
     """

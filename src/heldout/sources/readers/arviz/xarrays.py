@@ -10,22 +10,24 @@ from heldout.core.types import Array
 from heldout.sources.blocks.grid import StoredArray
 from heldout.sources.readers.arviz.labelled import Group, NamedArray, Tree
 from heldout.sources.readers.choice import check_scale_known
+from heldout.support.libraries import is_instance
 
 
 def open_tree(source: Any) -> nullcontext[Tree]:
     origin = f"the {type(source).__name__}"
-    if hasattr(type(source), "variable"):
+    if is_instance(source, "xarray.DataArray"):
         check_scale_known([str(source.name)], origin)
         root = _group({source.name or "": source}, source.coords, {})
         return nullcontext(Tree(origin, {"": root}.get, is_one_array=True))
-    if hasattr(type(source), "children"):
+    if is_instance(source, "xarray.DataTree", "datatree.DataTree"):
         if source.name == "log_likelihood" and source.parent is not None:
             # The groups beside it hold the observed data and the sampler's statistics.
             source = source.parent
         nodes, name = {"": source, **source.children}, source.name or ""
-    elif hasattr(type(source), "data_vars"):
+    elif is_instance(source, "xarray.Dataset"):
         nodes, name = {"": source}, ""
     else:
+        # The InferenceData of ArviZ 0.x is a mapping from names to datasets.
         nodes, name = source, ""
 
     def group(key: str) -> Group | None:

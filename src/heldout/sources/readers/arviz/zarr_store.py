@@ -22,6 +22,7 @@ from heldout.sources.readers.arviz.stored_groups import check_chunks, group_of
 from heldout.sources.sampler_findings import DIVERGENCE_FLAG
 from heldout.support.errors import InputError
 from heldout.support.extras import MissingExtraError, require
+from heldout.support.libraries import is_instance
 from heldout.support.wording import counted
 
 
@@ -52,7 +53,7 @@ def _tree(path: Path) -> Tree:
 
 def _group(root: Any, path: Path, name: str) -> Group | None:
     group = root.get(name) if name else root
-    if not hasattr(group, "arrays"):
+    if not is_instance(group, "zarr.Group"):
         return None
     members = {key: _named_array(array, path) for key, array in sorted(group.arrays())}
     return group_of(members, dict(group.attrs), partial(_group, root, path, "") if name else None)
@@ -60,7 +61,8 @@ def _group(root: Any, path: Path, name: str) -> Group | None:
 
 def _named_array(array: Any, path: Path) -> NamedArray:
     attributes = dict(array.attrs)
-    names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
+    names = array.metadata.dimension_names if array.metadata.zarr_format == 3 else None
+    names = names or attributes.get("_ARRAY_DIMENSIONS")
     dims = tuple(str(names[axis]) if names else f"dim_{axis}" for axis in range(array.ndim))
     # What stands for 'missing': xarray keeps it as the array's fill value in format 2, where 0 is
     # only Zarr's default unless the values are packed, and a float in base64 in format 3.

@@ -27,11 +27,11 @@ _WHOLE = re.compile(r"[0-9]{1,12}")
 @dataclass(frozen=True)
 class Selection:
     positions: Indices
-    """The chosen columns lie at these places among all, in the layout's order."""
+    """The positions of the log-likelihood's columns in the table, in the layout's order."""
     layout: Layout
     only_total: bool = False
     name: str = ""
-    """This names the first of the variables."""
+    """The name of the first of the variables."""
 
     def to_loglik(
         self,
@@ -67,6 +67,7 @@ class _VariableColumns:
 
 
 def _by_variable(header: Sequence[str | None]) -> dict[str, _VariableColumns]:
+    """Gather columns such as y[1] and y[2] under their variable's name."""
     variables: dict[str, _VariableColumns] = {}
     for position, name in enumerate(header):
         if name is None:
@@ -101,6 +102,7 @@ def select(header: Sequence[str | None], names: Names, origin: str, sampler: str
 
 
 def _find(variables: dict[str, _VariableColumns], origin: str, sampler: str) -> str:
+    """Name the variable that is plainly the log-likelihood, or refuse with the candidates."""
     indexed = [name for name, columns in variables.items() if not columns.is_scalar]
     usual = [name for name in indexed if choice.is_usual(name)]
     if len(usual) == 1:

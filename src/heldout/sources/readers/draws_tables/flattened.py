@@ -1,4 +1,4 @@
-"""Chains that pass for observations.
+"""Detecting a table of draws whose columns mix chains with observations.
 
 R writes an array of iterations x chains x observations as a table in which the chain changes
 fastest along the columns. Without dimnames, only the values show it.
@@ -11,6 +11,7 @@ from heldout.sources.loglik import LogLik
 from heldout.sources.readers.choice import as_option
 from heldout.support.errors import InputError
 
+# Up to 16 chains are tried, on 12 observations each. Under 50 draws, correlations are mostly noise.
 _MOST_CHAINS, _MOST_COLUMNS, _FEWEST_DRAWS = 16, 192, 50
 
 
@@ -28,7 +29,10 @@ def refuse_hidden_chains(loglik: LogLik) -> None:
 
 
 def _are_chains(values: Floats, n_chains: int) -> bool:
-    """Tell whether neighbours share a distribution, and columns move only with their chain's."""
+    """Tell whether each run of `n_chains` neighbouring columns is the chains of one observation.
+
+    Then the means within a run are alike, and columns correlate only with those of their own chain.
+    """
     n_obs = values.shape[1] // n_chains
     values = values[:, : n_obs * n_chains]
     chain = np.arange(values.shape[1]) % n_chains

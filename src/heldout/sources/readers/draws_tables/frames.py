@@ -7,19 +7,20 @@ import numpy as np
 from heldout.core.types import Array, Indices
 from heldout.sources.loglik import LogLik, Names
 from heldout.sources.readers.draws_tables.table import not_numbers, read_columns
+from heldout.support.libraries import comes_from, is_instance
 
 _ORIGIN = "the data frame"
 
 
 def read(frame: Any, names: Names) -> LogLik:
-    if hasattr(type(frame), "collect"):
+    if is_instance(frame, "polars.LazyFrame"):
         frame = frame.collect()
-    elif hasattr(type(frame), "compute"):
+    elif comes_from(frame, "dask", "dask_expr"):
         frame = frame.compute()
-    if hasattr(type(frame), "iloc"):
+    if comes_from(frame, "pandas"):
         return _read_pandas(frame, names)
     # Polars and Arrow convert a column at a time, since `to_pandas` would copy the whole frame.
-    is_polars = hasattr(type(frame), "get_columns")
+    is_polars = comes_from(frame, "polars")
     header = frame.columns if is_polars else frame.column_names
     columns = frame.get_columns() if is_polars else frame.columns
     return read_columns(header, lambda some: [np.asarray(columns[i]) for i in some], names, _ORIGIN)

@@ -46,12 +46,12 @@ class ColumnPlan:
     origin: str
     selection: Selection
     positions: Indices
-    """These are the selection's columns, chain after chain if chains lie side by side."""
+    """The columns to read: the selection's, once for each chain if the chains lie side by side."""
     roles: dict[str, int]
-    """These columns number the chains and draws, or hold the sampler's statistics."""
+    """The positions of the columns that number chains and draws, or hold sampler statistics."""
     findings: tuple[Finding, ...]
     unconfirmed: bool = False
-    """If true, nothing but their lack of names says that the columns are observations."""
+    """If true, the columns have no names, and are only assumed to be observations."""
 
     def assemble(
         self, fetch: Fetch, n_rows: int, extras: Mapping[str, Array], n_chains: int | None = None
@@ -111,7 +111,7 @@ def plan_table(
             candidates[position] = None
     findings = (approximation_finding(),) if _APPROXIMATE.intersection(header) else ()
     if selection := _all_unnamed(candidates, _counts_rows(peek(0)), names):
-        # `compare` gives all its models one name, which then says nothing about this table.
+        # Only var="*" confirms them. Any other var may be meant for another model of `compare`.
         if unconfirmed := names != ("*",):
             _refuse_numbering(selection.positions, peek, origin)
         return ColumnPlan(origin, selection, selection.positions, roles, findings, unconfirmed)
@@ -174,7 +174,10 @@ def not_numbers(name: str, origin: str) -> InputError:
 
 
 def could_be_row_names(header: Sequence[str], names: Names) -> bool:
-    """Tell whether the columns could be named after rows of data, and `names` picks none."""
+    """Tell whether the columns could be named after the data's rows, as rstanarm's are.
+
+    They are not if any has a sampler's kind of name, or is one of the `names` asked for.
+    """
     has_roles = any(pattern.fullmatch(name) for name in header for pattern in _ROLES.values())
     return not (
         has_roles
@@ -211,7 +214,7 @@ def _are_counts(values: Array) -> bool:
 
 
 def _counts_rows(values: Array) -> bool:
-    """Tell whether these are row names, in any order."""
+    """Tell whether a column holds row names: words, or distinct whole numbers."""
     if values.dtype.kind not in "iuf":
         # Negative numbers stored as text are an observation, which is then refused by name.
         return not any(re.match(r"-[\d.]", str(value)) for value in values)

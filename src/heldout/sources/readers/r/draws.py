@@ -127,7 +127,7 @@ def _read_members(value: RValue, names: Names, origin: str) -> LogLik:
 
 
 def _is_one_variable(member: RValue, parent: RValue) -> bool:
-    """Tell whether only its name can tell if a member is the log-likelihood or a parameter."""
+    """Tell whether a member is a single variable, and not a table of several named ones."""
     if member.is_a("rvar", "mcarray"):
         return True
     return not parent.is_workspace and member.numbers is not None and not member.last_names
@@ -159,7 +159,10 @@ def _is_from_extract(value: RValue) -> bool:
 
 
 def _refuse_unclear_axes(member: RValue, parent: RValue, place: str) -> None:
-    """Refuse what may be (draw, i, j) from BUGS's sims.list, as vectors beside it suggest."""
+    """Refuse a 3-D array whose second axis may not be the chains.
+
+    In BUGS's sims.list it is (draw, i, j), and vectors of draws of the same length lie beside it.
+    """
     shape = member.counts("dim")
     if len(shape) < 3 or member.is_a("mcarray") or member.last_names or _is_from_extract(member):
         return
@@ -172,7 +175,7 @@ def _refuse_unclear_axes(member: RValue, parent: RValue, place: str) -> None:
 
 
 def _read_variable(value: RValue, origin: str, label: str) -> LogLik:
-    """Read one variable that knows its own axes."""
+    """Read an rvar of posterior or an mcarray of rjags, which record their own chains."""
     if value.is_a("rvar"):
         draws = value.attributes["draws"].array
         assert draws is not None

@@ -89,9 +89,11 @@ class RValue:
         return list(zip(names, map(RValue, self._node.value), strict=True))
 
     def text(self, attribute: str) -> list[str]:
+        """Return the strings of an attribute such as "names", or none if it is absent."""
         return self.attributes[attribute].strings if attribute in self.attributes else []
 
     def counts(self, attribute: str) -> list[int]:
+        """Return the whole numbers of an attribute such as "dim", or none if it is absent."""
         numbers = self.attributes[attribute].numbers if attribute in self.attributes else None
         return [] if numbers is None else [int(number) for number in numbers[:64]]
 
@@ -137,7 +139,10 @@ def _pairs(node: Any) -> list[tuple[str, RValue]]:
 
 
 def set_aside(path: Path, root: RValue) -> None:
-    """Keep a file that proved not to be a saved result for the `parse` that is about to follow."""
+    """Keep a parsed file for the next call of `parse`.
+
+    A file is first parsed to see if it is a saved result. If it holds draws, that work is reused.
+    """
     _set_aside.clear()
     _set_aside[Unchanged.of(path)] = root
 

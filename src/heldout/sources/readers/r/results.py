@@ -50,7 +50,7 @@ def _find(root: RValue, names: Names, path: Path) -> RValue | None:
 
 
 def _criterion_of(fit: RValue, names: Names, path: Path) -> RValue:
-    """Return the result that brms's add_criterion has stored: the one named, or LOO by choice."""
+    """Return the result that brms's add_criterion has stored: the one named, else LOO, else any."""
     stored = dict(fit.items).get("criteria")
     results = {name: one for name, one in (stored.items if stored else ()) if is_result(one)}
     for name in names or ("loo", *results):
@@ -122,13 +122,13 @@ def _as_score(result: RValue, path: Path) -> Score:
 
 
 def _y_hash(result: RValue) -> str | None:
-    """rstanarm hashes the response, and brms adds its trials, weights, errors and censoring."""
+    """Return the hash of the response with its package's name, since each hashes otherwise."""
     package = "rstanarm" if "discrete" in result.attributes else "brms"
     return next((f"{package}:{digest}" for digest in result.text("yhash")), None)
 
 
 def _folds(result: RValue, n_obs: int) -> Indices | None:
-    """brms records the fold of each observation."""
+    """Return the fold of each observation, counting from 0, if brms has recorded it."""
     folds = result.attributes["folds"].numbers if "folds" in result.attributes else None
     if folds is None or len(folds) != n_obs:
         return None
