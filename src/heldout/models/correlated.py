@@ -75,7 +75,10 @@ def correlated(
 
 
 class _Precisions:
-    """This gives each draw's checked precision matrix. An array of them is inverted only once."""
+    """Maps a draw's number to its precision matrix, which is checked to be positive definite.
+
+    Matrices that are given as an array are inverted once. A function is called every time.
+    """
 
     def __init__(self, given: Any, name: str, draws_shape: tuple[int, ...], n_obs: int) -> None:
         self.name, self.draws_shape, self.n_obs = name, draws_shape, n_obs
@@ -103,6 +106,7 @@ class _Precisions:
         which = f"The {self.name} matrix at {where} (counting from 0)"
         if matrix.shape != (self.n_obs, self.n_obs):
             raise InputError(f"{which} is shaped {matrix.shape}, but y has {self.n_obs:,} values.")
+        # The tolerance allows for a matrix that was computed in single precision.
         if np.abs(matrix - matrix.T).max() > 1e-5 * np.abs(matrix).max():
             raise InputError(f"{which} is not symmetric. For a Cholesky factor L, pass L @ L.T.")
         try:
@@ -116,7 +120,10 @@ class _Precisions:
 
 
 class Conditionals:
-    """This holds what the conditional densities need of each draw's precision matrix P."""
+    """The log density of observations given the others, at each draw of a normal or t vector.
+
+    It needs only the residuals and the precision matrix P (Bürkner, Gabry and Vehtari 2021).
+    """
 
     def __init__(
         self, precisions: Callable[[int], Floats], residuals: Floats, df: Floats | None
@@ -130,10 +137,12 @@ class Conditionals:
         self.distances = (self.slopes * residuals).sum(axis=1, keepdims=True)
 
     def single(self, columns: Columns) -> Floats:
+        """Return each of these observations' terms given all the others, as (draw, column)."""
         diagonals = self.diagonals[:, columns]
         return self._density(np.square(self.slopes[:, columns]) / diagonals, np.log(diagonals), 1)
 
     def joint(self, indices: Indices) -> Floats:
+        """Return the joint term of these observations given the rest, at each draw."""
         own, log_det = np.empty((2, len(self.slopes), 1))
         for draw, slopes in enumerate(self.slopes[:, indices]):
             block = self.precisions(draw)[np.ix_(indices, indices)]

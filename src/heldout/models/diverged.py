@@ -1,4 +1,4 @@
-"""How a model's `refit` says that its run diverged, while it still returns plain draws."""
+"""Marking the draws of a refit that had divergences. `Model.refit` can return only an array."""
 
 from typing import Any
 
@@ -9,8 +9,9 @@ from heldout.results.finding import Finding
 
 
 class Diverged(np.ndarray[Any, Any]):
-    """These draws come from a run with enough divergences to cast doubt on it."""
+    """An array of draws from a run with enough divergences to cast doubt on it."""
 
 
 def marked(draws: Floats, divergences: Finding | None) -> Floats:
+    """Return the draws, as `Diverged` if the finding about their divergences casts doubt."""
     return draws.view(Diverged) if divergences and divergences.casts_doubt else draws

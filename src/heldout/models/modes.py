@@ -8,8 +8,11 @@ from heldout.core.modes.newton import Ellipsoid, Mode, find_mode
 from heldout.core.modes.search import Differenced, draw_shares, find_modes
 from heldout.core.types import Floats, Indices
 
+# Gradients come from differences, so only small models are searched. The work is about 2 seconds.
 _MOST_DIMENSIONS, _MOST_WORK = 25, 4e8
+# The starts number about 60 (see `_starts`), and each is budgeted some 50 gradients.
 _STARTS_OF_A_KIND, _EVALUATIONS_PER_DIMENSION = 10, 3000
+# This many draws give the SD of each observation's term to 5%.
 _PROBED = 200
 
 
@@ -21,10 +24,11 @@ def distinct_modes(
     n_obs: int,
     point_work: float,
 ) -> tuple[Mode, ...]:
-    """Find the modes that predict differently, heaviest first.
+    """Search for the posterior's modes, and return those that predict differently, heaviest first.
 
-    There are none if the model is too large to search. Of modes that predict alike, as a mixture's
-    relabellings do, the one with the most draws stands for all.
+    `points` are the draws, and `point_work` is the cost of evaluating one. The result is empty if
+    there is only one mode, or if the model is too large to search. Of modes that predict alike, as
+    a mixture's relabellings do, only the one with the most draws is returned.
     """
     dim, scales = points.shape[1], points.std(axis=0)
     affordable = _EVALUATIONS_PER_DIMENSION * (dim + 1) * point_work <= _MOST_WORK
@@ -41,12 +45,14 @@ def distinct_modes(
         first = Mode(spread, float(heights.mean()) + dim / 2, found=True)
     modes = find_modes(target, _starts(points, np.random.default_rng(0)), first)
     if first.shape is spread:
+        # Any other mode must then lie twice as far out as the draws do.
         reach = np.quantile(spread.squared_distance(points), 0.999)
         distances = spread.squared_distance(np.array([mode.shape.centre for mode in modes]))
         modes = [m for m, d in zip(modes, distances, strict=True) if m is first or d > 4 * reach]
     if len(modes) < 2:
         return ()
 
+    # Two modes predict alike if no term differs by more than its posterior SD, or than 0.5.
     rows = np.arange(n_obs)
     at_modes = log_lik(np.array([mode.shape.centre for mode in modes]), rows)
     noise = log_lik(some, rows).std(axis=0)
@@ -60,7 +66,11 @@ def distinct_modes(
 
 
 def _starts(points: Floats, rng: np.random.Generator) -> Floats:
-    """Return draws as they are, stretched, mirrored and permuted, and some points near 0."""
+    """Return points to search from, which other modes are likely to attract.
+
+    They are some draws, the same pushed away from the mean, the mean with noise or with signs
+    flipped, draws with their coordinates swapped, and points near 0.
+    """
     centre, shape = points.mean(axis=0), (_STARTS_OF_A_KIND, points.shape[1])
     some = points[rng.choice(len(points), _STARTS_OF_A_KIND)]
     return np.vstack(

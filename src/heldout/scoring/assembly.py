@@ -24,6 +24,11 @@ def assemble(
     assumptions: tuple[str, ...] = (),
     **attributes: Any,
 ) -> Score:
+    """Make a `Score` from the pointwise values of some units, and the findings about them.
+
+    Findings that are None or repeated are dropped. `attributes` are further fields of the `Score`,
+    and override those that the units give.
+    """
     found = [finding for finding in dict.fromkeys(findings) if finding is not None]
     n_seen = units.n_units if units.counts is None else units.counts.sum()
     if n_seen == 1 and pointwise.method[0] != "total":
@@ -40,7 +45,7 @@ def assemble(
 
 
 def warn_of_doubts(findings: Iterable[Finding], what: str) -> None:
-    """Issue one warning for all the findings that cast doubt."""
+    """Issue one warning that begins with `what` and quotes the findings that cast doubt, if any."""
     doubts = [f"[{finding.code}] {finding.message}" for finding in findings if finding.casts_doubt]
     if doubts:
         warn_quoting(what, doubts)

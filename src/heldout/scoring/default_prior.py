@@ -27,7 +27,8 @@ def checking_default_prior(score: Score, source: Any, rescore: Callable[[Model],
     """Add a finding if the score moves by more than 2 when the model's default priors are widened.
 
     `rescore` scores another model as `source` was scored. That takes a new fit, so it is done only
-    if the draws feel the prior, or if some coefficient has nothing else once a unit is left out.
+    if the prior visibly shapes the draws, or if leaving out a unit leaves some coefficient with no
+    data.
     """
     if (model := model_of(source)) is None or (prior := model.default_prior) is None:
         return score
@@ -42,13 +43,14 @@ def checking_default_prior(score: Score, source: Any, rescore: Callable[[Model],
 
 
 def _feels_prior(model: Model) -> bool:
+    """Say whether the default prior varies enough over the draws that it could move the elpd."""
     assert model.default_prior is not None
     points = model.flat_points[:: max(len(model.flat_points) // _SCREENED_DRAWS, 1)]
     return bool(model.default_prior.log_widening(points).var() > _FELT_VARIANCE)
 
 
 def _left_out_together(score: Score, n_obs: int) -> Indices:
-    """Number the sets of observations that some posterior behind the score lacks."""
+    """Give each observation a number, the same for those that the score leaves out together."""
     pointwise = score.pointwise
     if score.criterion == "lfo":
         start = n_obs - score.n_obs - score.horizon + 1
@@ -61,7 +63,10 @@ def _left_out_together(score: Score, n_obs: int) -> Indices:
 def _under_wider_priors(
     score: Score, model: Model, rescore: Callable[[Model], Score]
 ) -> Finding | None:
-    """Widen the priors, and again while they still hold the draws and elpd has not fallen."""
+    """Refit with ever wider priors, and return a finding if the elpd moves by more than 2.
+
+    Stop once the elpd falls, or the prior no longer shapes the draws.
+    """
     factor = 1.0
     for _ in range(_MOST_WIDENINGS):
         assert model.default_prior is not None

@@ -31,16 +31,18 @@ _MOST_IN_PLACE = 2**24
 
 @dataclass(frozen=True, eq=False)
 class BlockScorer:
-    """This reads and scores one block at a time. It can be sent to another process."""
+    """Reads and scores a block of the log-likelihood's columns, here or in another process."""
 
     loglik: LogLik
     estimator: Estimator
     counts: Floats
     r_eff: Floats
     order: Indices
-    """Each of `loglik`'s columns holds this observation."""
+    """The unit in each of `loglik`'s columns. `counts` and `r_eff` are in the units' own order."""
     compiled: bool
+    """Whether to use the Numba kernel, and not its NumPy twin."""
     removed: Fetch | None
+    """As in `Prepared`."""
 
     def score(self, block: slice, values: Array | None = None) -> BlockStats:
         """Score a block. Its `values` are read here unless they were sent along."""
@@ -74,7 +76,11 @@ def connect(address: str) -> Iterator[Executor]:
 
 
 def plan_blocks(task: BlockScorer, options: Running) -> list[slice]:
-    """Give each thread just two blocks if they take no memory, as starting one is slow."""
+    """Split the columns into the blocks that are scored as one job each.
+
+    An array that the kernel reads in place needs no copies, so it gets a few wide blocks, at least
+    two for each thread. That saves the overhead of starting many.
+    """
     loglik, blocks = task.loglik, blocks_of(task.loglik)
     if not _in_place(task, options):
         return blocks
@@ -84,6 +90,7 @@ def plan_blocks(task: BlockScorer, options: Running) -> list[slice]:
 
 
 def _in_place(task: BlockScorer, options: Running) -> bool:
+    """Say whether the kernel will read the user's array directly, with no copy of a block."""
     loglik = task.loglik
     plain = task.compiled and not (task.removed or options.executor or loglik.block_size)
     return plain and isinstance(loglik.fetch, InMemory) and loglik.fetch.in_place
@@ -128,7 +135,7 @@ def _on_chunks(
 
 @dataclass(frozen=True)
 class _Values:
-    """This stands for a fetch, but has only the values of one block."""
+    """A fetch that holds the values of one block, so that they can be sent with its job."""
 
     values: Array
 

@@ -26,20 +26,20 @@ _WORTH_LOADING = 8_000_000
 
 @dataclass(frozen=True, eq=False)
 class DrawSummary:
-    """This holds what one pass found, for each unit and for each draw."""
+    """The statistics from one pass over the draws, for each unit and for each draw."""
 
     data: Prepared
     estimator: Estimator
     columns: Array
-    """Each unit has a `core.block.COLUMN` record, with the log Jacobian included."""
+    """A `core.block.COLUMN` record for each unit, with the log Jacobian included."""
     totals: Floats
-    """Each draw gives all the units this log-likelihood."""
+    """The log-likelihood of all the units together, at each draw."""
     influence: Floats
-    """Each draw has this first-order effect on the criterion's total."""
+    """Each draw's first-order effect on the total score, which gives its Monte Carlo error."""
 
     @cached_property
     def in_sample(self) -> "DrawSummary":
-        """This pass gives lppd, p and DIC, as `Prepared.in_sample` explains."""
+        """The summary that lppd, p and DIC come from. See `Prepared.in_sample`."""
         data = self.data.in_sample()
         return self if data is self.data else summarise_draws(data, "waic")
 
@@ -86,7 +86,7 @@ class DrawSummary:
 
 
 def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
-    """Score every block for 'loo', 'waic' or 'lppd'."""
+    """Read the log-likelihood once, block by block, for the criterion 'loo', 'waic' or 'lppd'."""
     loglik, options = data.loglik, data.options
     estimator = Estimator(criterion, loglik.n_chains, loglik.log_correction)
     counts = np.ones(loglik.n_obs) if data.counts is None else data.counts
@@ -129,6 +129,7 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
 
 
 def wants_kernel(data: Prepared) -> bool:
+    """Say whether to use Numba: if the user chose it, or if the input repays loading it."""
     loglik, choice = data.loglik, data.options.engine
     large = loglik.n_obs * (loglik.n_draws + _COLUMN_OVERHEAD) >= _WORTH_LOADING
     return (large if choice == "auto" else choice == "numba") and can_compile()

@@ -18,12 +18,14 @@ OF_ONE_CRITERION = {
     "horizon": "lfo",
     "subsample": "loo",
 }
-"""This maps each option that only one criterion has to that criterion."""
+"""The options that only one criterion takes, each with that criterion."""
 OF_REPAIR = tuple(field.name for field in fields(RepairOptions))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(RepairOptions):
+    """Every option of the criteria, with its default."""
+
     var: str | list[str] | None = None
     by: Any = None
     counts: ArrayLike | None = None
@@ -50,7 +52,11 @@ class Options(RepairOptions):
     def of(
         cls, given: Mapping[str, Any], allowed: Collection[str] = (), *, sources: Iterable[Any]
     ) -> "Options":
-        """Take the keywords of a call on these sources. By default it allows the common ones."""
+        """Check a call's keyword arguments, and return them as options.
+
+        `allowed` names those that the call takes; by default, those that all criteria share. The
+        `sources` are needed to refuse a number of repairs where there is no model.
+        """
         allowed = allowed or COMMON
         for name in given:
             if name not in allowed:
@@ -73,6 +79,7 @@ class Options(RepairOptions):
         ]
 
     def refuse(self, names: Iterable[str], method: str) -> None:
+        """Refuse any of the named options that was given, as one that `method` does not take."""
         if given := self.given(names):
             raise InputError(f"{method} does not take {given[0]}. Leave that out.")
 

@@ -18,14 +18,14 @@ from heldout.scoring.prepare import Prepared
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PsisEstimate(LooEstimate):
-    """This estimate keeps the pass over the draws that its unrepaired values come from."""
+    """A LOO estimate, open to repair, with the pass over the draws that it began from."""
 
     summary: DrawSummary
     first_k: Floats
-    """The score reports this Pareto k. It is from before any repair or resampling."""
+    """The Pareto k from before any repair or resampling, which the score reports."""
     findings: tuple[Finding | None, ...] = ()
     integrator: Integrator | None = None
-    """This has integrated the local effects out of the terms that were smoothed."""
+    """What integrated the local effects out of the terms before smoothing, if anything did."""
 
     @property
     def total_mcse(self) -> float:
@@ -36,6 +36,7 @@ class PsisEstimate(LooEstimate):
         return self.summary.influence_of(units)
 
     def rough_influence_of(self, units: Indices) -> Floats:
+        """Return `influence_of` from the raw importance ratios, which spares smoothing them."""
         data = self.summary.data
         scored = data.loglik.fetch(units)
         removed = scored if data.removed is None else data.removed(units)

@@ -1,4 +1,4 @@
-"""Judging whether the mass that no draw reaches makes a LOO score too high."""
+"""Checking whether LOO is too high because the draws miss a leave-one-out posterior's tail."""
 
 import math
 from dataclasses import replace
@@ -50,7 +50,11 @@ def doubt_missed_tails(estimate: PsisEstimate) -> PsisEstimate:
 
 
 def _bias_of(unit: int, estimate: PsisEstimate, tails: Tails) -> float:
-    """Return the mass beyond the draws that a unit's score rests on, less what makes up for it."""
+    """Estimate how much too high one unit's elpd is.
+
+    The bias is -log(1 - m), where m is the share of its leave-one-out posterior that lies beyond
+    the farthest draw, less the largest importance weight.
+    """
     if (repair := estimate.repairs.get(unit)) is not None:
         highest_tilt, log_weights = repair.highest_tilt, repair.log_weights
     else:

@@ -18,14 +18,16 @@ from heldout.support.wording import counted
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Units:
+    """What a score has a value for: the kept observations, or their groups under `by=`."""
+
     observations: Observations
-    """They are as the source has them, which is the order of the user's options."""
+    """All of the source's observations. Options with a value for each are in this order."""
     options: Options
     kept: Indices
-    """These are the observations that count, in ascending order."""
+    """The positions of the observations that are scored, in ascending order."""
     groups: Groups | None = None
     row_counts: Floats | None = None
-    """Each kept observation was seen this often."""
+    """The frequency weight of each kept observation."""
     noun: str = "observation"
     assumptions: tuple[str, ...] = ()
 
@@ -70,16 +72,16 @@ class Units:
 
     @property
     def counts(self) -> Floats | None:
-        """Each unit was seen this often. A group's term already holds its members' counts."""
+        """The frequency weight of each unit. Groups have none, as their terms include it."""
         return self.row_counts if self.groups is None else None
 
     @property
     def seen(self) -> Flags | bool:
-        """It marks the units that were seen at all. The others cast no doubt."""
+        """Marks the units whose count is above 0. Only those can make a score unreliable."""
         return True if self.counts is None else self.counts > 0
 
     def per_unit(self, values: Any, option: str) -> Floats:
-        """Turn a user's log-likelihood term for each observation into one for each unit."""
+        """Read an option with a log-likelihood term per observation, and sum it within units."""
         kept = numbers(values, self.observations, option, self.kept)
         if self.groups is None:
             return kept
@@ -97,7 +99,7 @@ class Units:
         )
 
     def attributes(self) -> dict[str, Any]:
-        """Return what every Score of these units says about its source."""
+        """Return the fields of a `Score` that describe its source, whatever the criterion."""
         return {"unit": self.noun}
 
 

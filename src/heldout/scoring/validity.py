@@ -22,13 +22,17 @@ _REMEDIES = {
 
 
 def refusal(loglik: LogLik, problem: str) -> InputError:
+    """Return an error about a log-likelihood, which names its file if it has one."""
     if loglik.origin:
         return InputError(f"{loglik.origin}: {problem}")
     return InputError(problem)
 
 
 def check_finite(loglik: LogLik, values: Array, columns: Indices, *, zero_ok: bool) -> None:
-    """Refuse the first invalid entry of `values`, which are these `columns` of `loglik`."""
+    """Refuse the first NaN or infinite entry of `values`, which are these `columns` of `loglik`.
+
+    With `zero_ok`, a log-likelihood of -inf is allowed.
+    """
     invalid = ~(values < np.inf) if zero_ok else ~np.isfinite(values)
     if not invalid.any():
         return

@@ -9,7 +9,7 @@ from heldout.support.wording import listing, plain
 
 
 class InputError(ValueError):
-    """This refuses bad input. The message names the place and the remedy."""
+    """Raised for bad input. The message names the place and the remedy."""
 
     def __init__(self, message: str) -> None:
         # Messages quote users' files, and end up on terminals.
@@ -17,18 +17,18 @@ class InputError(ValueError):
 
 
 class HeldoutWarning(UserWarning):
-    """This is issued once per call for a result that is not reliable."""
+    """Issued once per call for a result that is not reliable."""
 
     summary: str | None = None
     """The message without the findings that it quotes, if it quotes any."""
 
 
 class NewGroupsWarning(UserWarning):
-    """This says how many groups of the rows to be predicted were not among the fitted ones."""
+    """Issued when rows to be predicted belong to groups that were not fitted."""
 
 
 def warn_quoting(summary: str, findings: Iterable[str]) -> None:
-    """Issue a warning that sums up, and then gives each finding in full."""
+    """Issue a `HeldoutWarning` whose text is the summary followed by the findings' messages."""
     warning = HeldoutWarning(plain(" ".join([summary, *findings])))
     warning.summary = summary
     _issue(warning)
@@ -48,7 +48,7 @@ def _issue(warning: Warning) -> None:
 
 @contextmanager
 def concerning(place: str) -> Iterator[None]:
-    """Put the model or file being worked on in front of any refusal."""
+    """Prefix the message of any `InputError` in the block with `place`, such as a file's name."""
     try:
         yield
     except InputError as error:
@@ -56,6 +56,7 @@ def concerning(place: str) -> Iterator[None]:
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    """Refuse an option whose value is not one of the choices, and list those."""
     if not isinstance(value, str) or value not in choices:
         known = listing([repr(choice) for choice in choices], "or", most=len(choices))
         raise InputError(f"{option} must be {known}, not {value!r}.")

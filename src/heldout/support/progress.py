@@ -8,14 +8,15 @@ from typing import Any
 
 from heldout.support.wording import plain
 
+# Work that ends sooner shows no bar, which would only flicker.
 _QUIET_SECONDS = 0.5
 
 
 @contextmanager
 def tracking(what: str, total: int, wanted: bool | None) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes each amount of work done.
+    """Show a progress bar, and yield the function that adds an amount to it, out of `total`.
 
-    With `wanted` None, the bar appears only on a terminal and only after a moment.
+    With `wanted` None, the bar appears only on a terminal and only after half a second.
     """
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     shown = on_terminal if wanted is None else wanted
@@ -38,7 +39,7 @@ def tracking(what: str, total: int, wanted: bool | None) -> Iterator[Callable[[f
 
 
 def announce(message: str) -> None:
-    """Explain a wait that no bar can measure."""
+    """Print a line to standard error, to explain a wait such as that for a compiler."""
     print(f"heldout: {message}", file=sys.stderr)
 
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from heldout.support import blas
 from heldout.support.errors import InputError
@@ -19,9 +19,16 @@ from heldout.support.workers import NotSent, submit_jobs
 T = TypeVar("T")
 
 
+@runtime_checkable
+class _Submitting(Protocol):
+    """What an executor must have. A Dask client is no `concurrent.futures.Executor`."""
+
+    def submit(self, function: Callable[[], Any], /) -> Any: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Running:
-    """These options say where and how work is done. `heldout.loo` describes them."""
+    """The options that say where jobs run and whether progress is shown. See `heldout.loo`."""
 
     threads: int | None = None
     executor: Any = None
@@ -30,7 +37,7 @@ class Running:
     def __post_init__(self) -> None:
         if not (self.threads is None or (isinstance(self.threads, Integral) and self.threads > 0)):
             raise InputError(f"threads must be a whole number of 1 or more, not {self.threads!r}.")
-        if not (self.executor is None or hasattr(self.executor, "submit")):
+        if not (self.executor is None or isinstance(self.executor, _Submitting)):
             raise InputError(
                 "executor must be a Dask client or a concurrent.futures executor, not "
                 f"{type(self.executor).__name__}. For a scheduler's address, pass Client(address)."
@@ -55,7 +62,10 @@ class Running:
     def run(
         self, jobs: Sequence[Callable[[], T]], description: str, *, thread_safe: bool
     ) -> list[T]:
-        """Return the jobs' results, in order."""
+        """Run the jobs under a progress bar, and return their results in order.
+
+        Unless they are `thread_safe`, no two run at once in this process without an executor.
+        """
         results = []
         sharing = self.sharing_cores(len(jobs) if thread_safe else 1)
         with sharing, tracking(description, len(jobs), self.progress) as advance:
@@ -83,7 +93,10 @@ class Running:
 def finished_here(
     results: Iterable[T], jobs: Sequence[Callable[[], T]], threads: int
 ) -> Iterator[T]:
-    """Yield the jobs' results from other processes. If some cannot be sent, run the rest here."""
+    """Yield `results`, which other processes compute for `jobs`.
+
+    If a job turns out not to be sendable, it and the later ones run on threads here.
+    """
     n_done = 0
     try:
         for result in results:
@@ -111,7 +124,10 @@ def on_threads(jobs: Sequence[Callable[[], T]], threads: int, ahead: int) -> Ite
 
 
 def in_order(futures: Iterable[Any], ahead: int) -> Iterator[Any]:
-    """Yield the results. `futures` submits as it is iterated, at most `ahead` beyond them."""
+    """Yield the results of futures in order, with at most `ahead` of them pending.
+
+    `futures` must be lazy, and submit each task only when it is asked for the next.
+    """
     pending: deque[Any] = deque()
     futures = iter(futures)
     try:

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Turns:
-    """A lock that can be sent to another process, where it starts afresh."""
+    """A lock that can be pickled. A copy in another process is a new, unlocked one."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -19,7 +19,10 @@ class Turns:
 
 
 class TakingTurns(Generic[P, T]):
-    """A function that waits for its turn. Compiled ones often keep state between calls."""
+    """Wraps a function so that it is called only while the lock of `turns` is held.
+
+    Compiled models often keep state between calls, so two threads must not be in them at once.
+    """
 
     def __init__(self, function: Callable[P, T], turns: Turns) -> None:
         self.function, self.turns = function, turns

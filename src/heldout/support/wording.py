@@ -8,7 +8,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 
 
 def plain(text: object) -> str:
-    """Return users' text with whatever could steer a terminal spelled out as an escape."""
+    """Return a user's text with control characters written as escapes, so it is safe to print."""
     return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], str(text))
 
 

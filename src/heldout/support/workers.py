@@ -23,13 +23,14 @@ _TASKS_PER_WORKER = 2
 
 
 class NotSent(Exception):
-    """Some work cannot be packed here, or is not the same once a worker has unpacked it."""
+    """Raised when work cannot be pickled, or gives other values once a worker has unpickled it."""
 
 
 class Verified:
-    """A worker may use this function only if it gives the same values there for `example`.
+    """A function that a worker must check before use: it must give our values for `example`.
 
-    A function of a module is sent by its name alone, and a worker's copy may hold other data.
+    Pickle sends a module's function by its name alone, and the worker's copy of that module may
+    hold other data.
     """
 
     def __init__(self, function: Callable[..., Any], *example: NDArray[Any]) -> None:
@@ -43,7 +44,10 @@ class Verified:
 
 
 class Parcel:
-    """This value is packed once, and unpacked once by each process or thread that needs it."""
+    """A value that is pickled once, and unpickled at most once in each process.
+
+    If it is not thread safe, each thread gets a copy of its own.
+    """
 
     def __init__(self, packed: bytes, thread_safe: bool) -> None:
         self._packed, self._thread_safe = packed, thread_safe
@@ -69,7 +73,7 @@ class Parcel:
 def submit_each(
     executor: Any, function: Callable[[A], T], arguments: Iterable[A], *, thread_safe: bool
 ) -> Iterator[Any]:
-    """Submit a call for each argument, as the futures are asked for."""
+    """Submit `function(argument)` for each argument, lazily, and yield the futures."""
     shared, parcels = Parcel.of(function, thread_safe=thread_safe), map(Parcel.of, arguments)
     if (client := dask_client(executor)) is None:
         yield from (executor.submit(partial(_call, shared, parcel)) for parcel in parcels)
@@ -88,7 +92,11 @@ def submit_each(
 def submit_jobs(
     executor: Any, jobs: Sequence[Callable[[], T]], *, thread_safe: bool
 ) -> Iterator[Any]:
-    """Submit jobs that share much, such as a model. Each future gives a list of their results."""
+    """Submit jobs in a few batches, so that what they share, such as a model, is sent seldom.
+
+    Each future gives the list of its batch's results.
+    """
+    # The standard pools do not publish their size. Any other executor gets a task for each job.
     n_workers = getattr(executor, "_max_workers", len(jobs))
     length = math.ceil(len(jobs) / (_TASKS_PER_WORKER * n_workers))
     runs = (slice(start, start + length) for start in range(0, len(jobs), length))
@@ -97,12 +105,14 @@ def submit_jobs(
 
 def dask_client(executor: Any) -> Any:
     """Return the Dask client that an executor is or belongs to, or else None."""
+    # Dask's ClientExecutor does not publish its client.
     client = getattr(executor, "_client", executor)
     distributed = sys.modules.get("distributed")
     return client if distributed and isinstance(client, distributed.Client) else None
 
 
 def current_dask_client() -> Any:
+    """Return the Dask client that the user has made the default, or None. Dask is not imported."""
     try:
         return sys.modules["distributed"].default_client()
     except (KeyError, ValueError):
@@ -111,6 +121,7 @@ def current_dask_client() -> Any:
 
 @contextmanager
 def _sending() -> Iterator[None]:
+    """Turn any error in pickling or unpickling a user's objects into `NotSent`."""
     try:
         yield
     except Exception as error:  # A user's object may raise anything.
@@ -118,7 +129,7 @@ def _sending() -> Iterator[None]:
 
 
 def _packed(value: Any) -> bytes:
-    """Pickle the value, and then what each `Verified` function within it gives here."""
+    """Pickle a value, followed by the example's result for each `Verified` function in it."""
     import cloudpickle
 
     functions = []
@@ -136,6 +147,7 @@ def _packed(value: Any) -> bytes:
 
 
 def _unpacked(packed: bytes) -> Any:
+    """Unpickle what `_packed` made, and check its `Verified` functions."""
     unpickler = pickle.Unpickler(io.BytesIO(packed))
     value, examples = unpickler.load(), unpickler.load()
     for function, expected in examples:

@@ -36,7 +36,7 @@ def bic(fit: Any) -> Score:
 
 
 def has_maximum(data: Prepared) -> bool:
-    # Counts would move the maximum.
+    """Say whether the model can maximise its likelihood. It knows nothing of `counts=`."""
     return data.model is not None and data.model.maximum is not None and data.row_counts is None
 
 
@@ -74,7 +74,7 @@ def maximum_score(data: Prepared, criterion: str) -> Score:
 
 
 def obstacle_to(score: Score) -> str | None:
-    """Say why a criterion has no value, if it has none."""
+    """Return the reason why a criterion such as AIC has no value, or None if it has one."""
     return next((one.message for one in score.findings if one.code == "no_maximum"), None)
 
 
@@ -87,6 +87,7 @@ def _penalty(criterion: str, n_params: int, n_obs: int) -> float:
 
 
 def _or_nan(fit: Any, criterion: str) -> Score:
+    """Return the criterion. If it has no value, warn and return a score of NaN."""
     score = maximum_score(prepare(fit, Options()), criterion)
     if obstacle := obstacle_to(score):
         warn(obstacle)

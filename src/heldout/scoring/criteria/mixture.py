@@ -31,6 +31,8 @@ from heldout.sources.loglik import LogLik, as_indices
 from heldout.support.errors import InputError
 from heldout.support.seeds import settled_seed
 
+# Above this Pareto k the importance ratios have no mean. Such an observation's leave-one-out
+# posterior is too far off for the mixture's sampler to find, so it is repaired on its own.
 _FAR_K = 1.0
 
 
@@ -60,9 +62,9 @@ def loo_mixture(source: Any, **options: Any) -> Score:
 
     seed = settled_seed(model.seed if checked.seed is None else checked.seed)
     first = psis_loo(prepare(model.with_draws(starting_draws(model, seed)), checked))
-    # A far component is an island that no sampler finds, and nothing would show that it was missed.
+    # The mixture keeps at least the observation with the lowest k.
     far = first.pareto_k > max(_FAR_K, first.pareto_k.min())
-    # Scaled by a first guess at its score, each observation gets a like share of the draws.
+    # Weighted by PSIS's estimate of its density, each component gets about the same mass.
     shares = np.where(far, -np.inf, first.elpd)
     first = replace(first, doubts=np.where(far, "high_k", "").astype(object))
     first = repair(first, first.summary.data.omissions, replace(checked, seed=seed), polish=False)
@@ -83,6 +85,7 @@ def _tilt(loglik: LogLik, log_shares: Floats) -> Floats:
 
 
 def _mixture_draws(data: Prepared, log_shares: Floats, seed: int) -> Floats:
+    """Move the model's draws to the mixture by tempering, and return them as one chain."""
     model = data.model
     assert model is not None
 
@@ -106,6 +109,11 @@ def _scored(
     assumption: str,
     posterior_pass: DrawSummary | None = None,
 ) -> Score:
+    """Compute LOO from the log-likelihood at the mixture's draws.
+
+    `log_shares` weight the components, and are -inf for observations outside the mixture, whose
+    values come from `repairs`. `posterior_pass` gives the lppd where posterior draws are at hand.
+    """
     loglik, summary = data.loglik, summarise_draws(data, "waic")
     to_posterior = -_tilt(loglik, log_shares)
     posterior, log_constant = softmax(to_posterior), log_sum_exp(to_posterior)

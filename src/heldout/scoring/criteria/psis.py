@@ -16,10 +16,12 @@ from heldout.support.errors import InputError, check_choice, warn
 
 @dataclass(frozen=True, eq=False)
 class ImportanceWeights:
+    """Normalised importance weights, with their diagnostics."""
+
     log_weights: Floats
-    """They are shaped like the log ratios, and normalised over the draws."""
+    """Shaped like the log ratios. The weights sum to 1 over the draws."""
     pareto_k: Any
-    """Each column has one. For a single column it is a number."""
+    """One for each column, or a number for a single column. The same holds for `ess`."""
     ess: Any
     k_threshold: float
 

@@ -23,13 +23,16 @@ from heldout.support.errors import InputError
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
+# With fewer, the subsampling SE would itself be off by a quarter or more.
 FEWEST_SAMPLED = 10
+# A model's surrogate uses this many draws and their mirror images, about 3% of 4,000 at most.
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 64
+# It is computed for this many observations at a time, which takes at most 16 MB.
 _PIECE = 2**14
 _HIGHEST_PENALTY = 1
-"""This is above the limit of WAIC itself, as a guess from a few draws is noisy."""
+"""A surrogate with a larger WAIC penalty is doubted. The usual 0.4 is too tight for few draws."""
 _NO_PENALTY = 1e-12
-"""It is not 0, so that where no penalty is known each observation gets an equal share of p."""
+"""The least penalty. It is above 0, so that p can be shared in proportion even if none is known."""
 _OTHER_SOURCE = "previous must be a result of loo_subsample for this same source and options."
 
 
@@ -65,6 +68,7 @@ def subsampled_score(
     surrogate: ArrayLike | None = None,
     previous: Score | None = None,
 ) -> Score:
+    """Compute `loo_subsample` from checked options, without its warning."""
     options.refuse(("by", "counts", "drop_nan"), "A subsample")
     whole = prepare(source, options)
     layout = whole.loglik.layout
@@ -139,6 +143,7 @@ def _influential(layout: Layout, missed: Indices) -> Finding:
 
 
 def _earlier_sample(previous: Score | None, sample: Indices, n_obs: int) -> Indices:
+    """Return the observations that `previous` scored in full. They must lie within `sample`."""
     if previous is None:
         return sample[:0]
     if previous.pointwise.surrogate is None or previous.n_obs != n_obs:
@@ -152,7 +157,7 @@ def _earlier_sample(previous: Score | None, sample: Indices, n_obs: int) -> Indi
 
 
 def _check_same_source(previous: Score, whole: Prepared, one: Indices) -> None:
-    """Score one observation again, lest two models' values be summed."""
+    """Refuse a `previous` result of another model, by scoring one of its observations again."""
     again = to_score(psis_loo(whole.only(one))).pointwise
     if not np.allclose(again.lppd, previous.pointwise.lppd[one], rtol=1e-9, atol=1e-12):
         raise InputError(_OTHER_SOURCE)

@@ -17,13 +17,14 @@ from heldout.scoring.prepare import Prepared
 from heldout.sources.loglik import LogLik
 from heldout.support.wording import counted, listing
 
+# A converged chain does not average this many posterior SDs below the rest for 5% of its length.
 _WARM_UP_SDS = 5
 # LOO, WAIC and DIC share one pass over the draws, and each asks for its findings.
 _KNOWN: WeakKeyDictionary[DrawSummary, tuple[Finding, ...]] = WeakKeyDictionary()
 
 
 def draw_findings(summary: DrawSummary) -> tuple[Finding, ...]:
-    """Return the source's own findings, and what its draws show."""
+    """Return the source's own findings, and any about the draws' number, mixing and layout."""
     if summary not in _KNOWN:
         _KNOWN[summary] = _check_draws(summary)
     return _KNOWN[summary]
@@ -50,7 +51,11 @@ def _check_draws(summary: DrawSummary) -> tuple[Finding, ...]:
 
 
 def _transposed(summary: DrawSummary) -> Finding | None:
-    """Spot a matrix read the wrong way round, whose columns all move together and by a lot."""
+    """Detect a matrix whose rows are observations and whose columns are draws.
+
+    Its columns are then near copies of each other: they have the same mean, vary widely down the
+    rows, and share most of that variance.
+    """
     loglik = summary.data.loglik
     if summary.data.counts is not None or summary.data.groups or loglik.n_obs < FEWEST_DRAWS:
         return None
@@ -89,6 +94,7 @@ def _few_draws(chains: Floats, loglik: LogLik) -> Finding | None:
 
 
 def _not_converged(chains: Floats, loglik: LogLik) -> Finding | None:
+    """Report warm-up that was left in, or a high R-hat, from (chain, draw) log-likelihoods."""
     length, first = chains.shape[1], loglik.layout.first_index
     if length < 4:
         return None
@@ -120,6 +126,7 @@ def _not_converged(chains: Floats, loglik: LogLik) -> Finding | None:
 
 
 def poor_approximation(data: Prepared) -> Finding | None:
+    """Report draws from an approximation that importance sampling cannot correct."""
     correction = data.loglik.log_correction
     # New points for an integrated model are checked unit by unit.
     if correction is None or data.new_points is not None:

@@ -16,6 +16,7 @@ from heldout.scoring.prepare import Prepared
 from heldout.scoring.units import Units
 from heldout.support.wording import counted, listing
 
+# The other draws then hardly count. Pareto k can miss this, as its fit resists one extreme ratio.
 DOMINANT_SHARE = 0.9
 _DOUBTS = {
     "dominant_draw": (
@@ -47,7 +48,10 @@ _DOUBTS = {
 
 
 def about_units(code: str, units: Units, which: Indices, message: str) -> Finding | None:
-    """Make a finding about some units, if there are any. They are named where it has {units}."""
+    """Make a finding about the units `which`, or return None if there are none.
+
+    In the message, {units} is replaced by their count and names, and {n_units} by the total.
+    """
     if len(which) == 0:
         return None
     text = message.format(units=units.named(which), n_units=units.n_units)
@@ -57,7 +61,10 @@ def about_units(code: str, units: Units, which: Indices, message: str) -> Findin
 def loo_findings(
     data: Prepared, estimate: LooEstimate, first_k: Floats, p_loo: float | None
 ) -> Iterator[Finding | None]:
-    """Say what was repaired and what is still in doubt. `first_k` and `p_loo` are as printed."""
+    """Yield the findings about LOO's repairs and remaining doubts, with None for each absent one.
+
+    `first_k` and `p_loo` are the values that the score shows, so the messages agree with them.
+    """
     cause = _likely_cause(data, p_loo)
     yield _repaired(data, estimate, first_k, cause)
     yield _failed_repairs(data, estimate)
@@ -67,6 +74,7 @@ def loo_findings(
 
 
 def beyond_refit_draws(units: Units, which: Indices, *, has_model: bool) -> Finding | None:
+    """Report held-out units whose predictive density rests on a few of a refit's draws."""
     next_step = "Pass a Model in place of the function, and such values are repaired."
     if has_model:
         next_step = "Check those data, and raise the repair's budget, as in repair=1000."
@@ -130,7 +138,7 @@ def _failed_repairs(data: Prepared, estimate: LooEstimate) -> Finding | None:
 
 
 def _likely_cause(data: Prepared, p_loo: float | None) -> str:
-    """Read high k by p_loo against the number of parameters, as the glossary of R's loo does."""
+    """Suggest why k is high, from p_loo and the number of parameters, as R's loo glossary does."""
     n_params, loglik = data.loglik.n_params, data.loglik
     if loglik.log_correction is not None:
         return "The approximation that the draws come from may be too narrow."
@@ -168,6 +176,7 @@ def _likely_cause(data: Prepared, p_loo: float | None) -> str:
 
 
 def _next_step(data: Prepared, *, tried: bool) -> str:
+    """Advise on units with a high k. `tried` says that their repair was attempted and failed."""
     instead = "Integrate out any group effects (heldout.integrate), or use K-fold (heldout.kfold)"
     if data.model is not None:
         if not data.options.repair:
