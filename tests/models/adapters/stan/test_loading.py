@@ -224,6 +224,17 @@ def test_what_cannot_be_loaded(change, reason):
         ho.from_stan(**{"program": program(), "data": DATA, "draws": {"m": m}} | change)
 
 
+def test_a_zarr_store_is_checked_against_its_lp(tmp_path):
+    xarray, _ = map(pytest.importorskip, ("xarray", "zarr"))
+    groups = {"posterior": ("m", m), "sample_stats": ("lp", TERMS.sum(axis=-1))}
+    xarray.DataTree.from_dict(
+        {group: xarray.Dataset({v: (("chain", "draw"), x)}) for group, (v, x) in groups.items()}
+    ).to_zarr(store := tmp_path / "draws.zarr", consolidated=False)
+    assert_scored(program(), DATA, store)
+    with pytest.raises(ho.InputError, match="another program or other data"):
+        ho.from_stan(program(), DATA | {"y": y + 1}, store)
+
+
 def test_a_file_of_data_must_hold_an_object(tmp_path):
     with pytest.raises(ho.InputError, match="must be a JSON object"):
         ho.from_stan(program(), write(tmp_path / "data.json", "[1, 2]"))

@@ -19,7 +19,7 @@ from heldout.sources.formats import format_of
 from heldout.sources.loglik import LogLik
 from heldout.sources.paths import find_files, names_files
 from heldout.sources.read import read_variables
-from heldout.sources.readers.arviz import labelled, netcdf, xarrays
+from heldout.sources.readers.arviz import labelled, xarrays
 from heldout.sources.sampler_findings import divergence_finding, flags_in, n_warm_up
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
@@ -37,25 +37,34 @@ _REMEDY = "Pass the program and the data that the draws were sampled with."
 
 @dataclass(frozen=True)
 class Draws:
+    """A program's posterior draws, with what is known of their quality."""
+
     points: Floats
-    """They are unconstrained, and shaped (chain, draw, dim)."""
+    """The unconstrained draws, as (chain, draw, dim)."""
     log_q: Floats | None = None
+    """If they come from an approximation, its log density at each draw."""
     findings: tuple[Finding | None, ...] = ()
     sampler: str = "a separate run"
 
 
 @dataclass(frozen=True)
 class _Output:
+    """What a sampler's output holds, in any format."""
+
     values: Mapping[str, Any]
-    """Each parameter's are shaped (chain, draw, *its shape)."""
+    """Each parameter's draws, shaped (chain, draw, *its shape)."""
     recorded: Any = None
-    """This is the log density that the sampler found at each draw."""
+    """The log density that the sampler recorded at each draw, if it did."""
     log_correction: Floats | None = None
+    """For an approximation, the log of the posterior's density over its own, at each draw."""
     findings: tuple[Finding, ...] = ()
 
 
 def read_draws(source: Any, posterior: Engine, program: Program | None) -> Draws:
-    """Read and check draws. `program` is None for a compiled model without its text."""
+    """Read draws, put them on the unconstrained scale, and check that they are this posterior's.
+
+    `program` is None for a compiled model without its text.
+    """
     shapes = posterior.shapes
     try:
         output = _read(source, tuple(shapes))
@@ -80,15 +89,11 @@ def read_draws(source: Any, posterior: Engine, program: Program | None) -> Draws
     points = flat.reshape(*values.shape[:2], -1)
     is_approximate = any(finding.code == "approximate_posterior" for finding in output.findings)
     if output.recorded is not None and not is_approximate:
-        if (recorded := np.ravel(output.recorded)).shape != density.shape:
-            raise InputError(
-                f"lp__ has {recorded.size:,} values for {density.size:,} draws. Give one for each "
-                "draw."
-            )
         changes = _changes(posterior.log_density, flat[checked], alternatives)
-        # A draw on a bound may have been much closer to it than any of its alternatives are.
+        # A draw on a bound may have been much closer to it than any of its alternatives are. Under
+        # a beta(0.1, 0.1) prior, the log of its distance varies ten times as much as theirs.
         changes[:, was_moved[checked]] *= 10
-        _check_recorded(recorded[checked], density[checked], changes.max(axis=0))
+        _check_recorded(np.ravel(output.recorded), density, checked, changes.max(axis=0))
     elif output.log_correction is None and not is_approximate:
         findings += (_off_centre(flat, posterior),)
     if output.log_correction is None:
@@ -97,7 +102,7 @@ def read_draws(source: Any, posterior: Engine, program: Program | None) -> Draws
 
 
 def r_hat_finding(points: Floats, names: list[str]) -> Finding | None:
-    """Return what to say of the parameters' R-hat, from their (chain, draw, element) values."""
+    """Return a finding if any R-hat is high. `points` are values, as (chain, draw, element)."""
     if points.shape[1] < FEWEST_DRAWS // 2:
         return None
     r_hats = np.nan_to_num([r_hat(chains) for chains in np.moveaxis(points, -1, 0)])
@@ -121,6 +126,7 @@ def _why_impossible(point: Floats, posterior: Engine, program: Program | None) -
 
 
 def _read(source: Any, names: tuple[str, ...]) -> _Output:
+    """Read these parameters, and the sampler's own records, from any source of draws."""
     if type(source).__module__.startswith("stanli"):
         source = _after_warm_up(source)
     if type(source).__module__.startswith(("xarray", "arviz", "datatree")):
@@ -130,8 +136,8 @@ def _read(source: Any, names: tuple[str, ...]) -> _Output:
         diverged = None if (flags := flags_in(source)) is None else divergence_finding(flags)
         return _Output(source, source.get("lp__"), findings=(diverged,) if diverged else ())
     paths = find_files(source) if names_files(source) else []
-    if len(paths) == 1 and format_of(paths[0]).title == "netCDF":
-        with netcdf.open_tree(paths[0]) as tree:
+    if len(paths) == 1 and (kind := format_of(paths[0])).has_groups:
+        with kind.load().open_tree(paths[0]) as tree:
             return _of_tree(tree, names)
     loglik = read_variables(source, names)
     # An approximation records the model's density as log_p__.
@@ -152,6 +158,7 @@ def _after_warm_up(fit: Any) -> dict[str, Floats]:
 
 
 def _of_tree(tree: labelled.Tree, names: tuple[str, ...]) -> _Output:
+    """Read ArviZ's groups, with the posterior in place of any log-likelihood."""
     statistics = tree.group("sample_stats")
     groups = {"": tree.group("posterior") or tree.group(""), "sample_stats": statistics}
     loglik = labelled.read_tree(labelled.Tree(tree.origin, groups.get), names)
@@ -162,7 +169,7 @@ def _of_tree(tree: labelled.Tree, names: tuple[str, ...]) -> _Output:
 
 
 def _of_loglik(loglik: LogLik, recorded: Any) -> _Output:
-    """The readers give the variables that they are asked for as if those were observations."""
+    """Split into parameters what a reader has returned as one table of "observations"."""
     parts = np.split(loglik.to_numpy(), loglik.layout.starts[1:-1], axis=2)
     values = {
         str(variable.name): part.reshape(*part.shape[:2], *variable.shape)
@@ -225,8 +232,16 @@ def _too_few_digits(
     )
 
 
-def _check_recorded(recorded: Floats, density: Floats, rounding: Floats) -> None:
-    """Refuse draws whose density is not their lp__. `rounding` is how far that moves each one."""
+def _check_recorded(recorded: Floats, density: Floats, checked: Array, rounding: Floats) -> None:
+    """Refuse the draws if the density at the `checked` ones is not their lp__, up to a constant.
+
+    `rounding` is how far the rounding of each of those draws can move its log density.
+    """
+    if recorded.shape != density.shape:
+        raise InputError(
+            f"lp__ has {recorded.size:,} values for {density.size:,} draws. Give one for each draw."
+        )
+    recorded, density = recorded[checked], density[checked]
     # Versions of Stan drop different constants.
     gaps = np.abs(density - recorded - np.median(density - recorded))
     low, high = rounding_intervals(recorded.astype(np.float64)[:, None])
@@ -241,7 +256,10 @@ def _check_recorded(recorded: Floats, density: Floats, rounding: Floats) -> None
 
 
 def _off_centre(points: Floats, posterior: Engine) -> Finding | None:
-    """Without lp__, test that the gradient averages zero, as it does over the posterior."""
+    """Doubt draws over which the log density's gradient does not average zero.
+
+    It does over the true posterior, so this checks draws that have no lp__.
+    """
     if len(points) < FEWEST_DRAWS:
         return None
     slopes = posterior.gradient(points[:: -(-len(points) // 1000)])

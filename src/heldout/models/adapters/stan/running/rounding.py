@@ -64,7 +64,7 @@ class RoundedDraws:
         A draw that breaks a constraint by more than its rounding is not finite.
         """
         points = self.posterior.unconstrain(self._meeting_equalities(self.values.copy()))
-        was_moved = ~np.isfinite(points).all(axis=1)
+        was_moved = np.asarray(~np.isfinite(points).all(axis=1))
         waiting, failed_tries = np.flatnonzero(was_moved), 0
         while len(waiting) and failed_tries < _MOST_FAILED_TRIES:
             points[waiting] = self.alternatives(waiting, near_ends=failed_tries > 0)
@@ -135,7 +135,7 @@ class RoundedDraws:
         if columns:
             engine, width = self._twins, values.shape[1]
             # Stan orders an array's unconstrained elements otherwise, and shows here how.
-            order = engine.constrain(np.arange(engine.dim)[None])[0, :width].astype(int)
+            order = engine.constrain(np.arange(float(engine.dim))[None])[0, :width].astype(int)
             points, ends = np.empty((len(values), engine.dim)), []
             points[:, order] = values
             for extreme in (-_BEYOND_REACH, _BEYOND_REACH):
