@@ -130,6 +130,27 @@ def test_a_spread_that_changes_along_a_predictor_is_found():
     assert ho.predictions(ho.fit("y ~ x; sigma ~ x", table, draws=250, seed=1)).trend_p_value > 0.05
 
 
+def test_infinite_predictions_do_not_hide_a_trend():
+    """A normal model of 1 / y puts weight below 0, where y has no value."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    table = {"x": x, "y": np.exp(x + rng.normal(0, 0.3, 200))}
+    result = ho.predictions(ho.fit("1 / y ~ x", table, draws=150, seed=1))
+    assert np.isinf(result.at_levels([0.75]).values).any()
+    assert result.trends[0].p_value < 0.001
+
+
+def test_contrasts_within_pairs_keep_the_level():
+    """Each of a pair is predicted from the other, so their residuals are mirror images."""
+    rng, p_values = np.random.default_rng(0), []
+    for _ in range(300):
+        half = rng.random(50)
+        pit = np.r_[half, 1 - half]
+        residuals = trends.Residuals(*trends.of_location(pit, pit), 0.5, None)
+        p_values += trends.by_level(residuals, np.repeat([0, 1], 50)).tolist()
+    assert np.mean(np.array(p_values) < 0.05) < 0.08
+
+
 def test_two_groups_with_one_prediction_each_raise_no_alarm():
     """Within each group, every 1 has a lower leave-one-out probability than every 0."""
     table = {"g": np.repeat(["a", "b"], 200), "y": np.r_[np.arange(200) < 60, np.arange(200) < 68]}
@@ -185,7 +206,7 @@ def test_the_verdict_claims_only_what_was_checked():
     printed = said(ho.predictions(log_lik, y=y, y_rep=y_rep, seed=0))
     assert "no sign of miscalibration along the prediction (" in printed
     assert "No predictor was checked" in printed
-    assert f"With {y.sum()} of the rarer outcome" in printed
+    assert f"With all but {y.sum()} outcomes alike" in printed
 
 
 def test_the_reliability_curve_pools_adjacent_violators(without_z):

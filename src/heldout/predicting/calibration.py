@@ -81,13 +81,11 @@ def targets_of(
     # A median needs no moments, but that of a discrete outcome moves by jumps.
     ties = (at_most - below)[~result.censored]
     if len(ties) and np.median(ties) > 1e-9:
-        parts = np.array([summary[name] for name in ("mean", "spread", "sd")])
+        parts = np.array([_finite(summary[name]) for name in ("mean", "spread", "sd")])
     else:
-        low, median, high = result.at_levels([0.25, 0.5, 0.75]).values
+        low, median, high = _finite(result.at_levels([0.25, 0.5, 0.75]).values)
         parts = np.array([median, _SPREAD_PER_IQR * (high - low), _SD_PER_IQR * (high - low)])
-    parts = parts if trials is None else parts / np.maximum(trials, 1)
-    # Predictions that overflowed are flagged elsewhere, and are only ranked last here.
-    centre, spread, sd = np.nan_to_num(parts, nan=1e100).clip(-1e100, 1e100)
+    centre, spread, sd = parts if trials is None else parts / np.maximum(trials, 1)
     targets = [Target("location", of_location, Forecast(centre, spread, sd, noise))]
     # Where one value is very likely, its own probability is what shows the dispersion.
     if len(ties) and ties.mean() < _LIKELY:
@@ -100,6 +98,13 @@ def targets_of(
         of_value = residuals(*trends.of_event(y == value, probability))
         targets.append(Target("value", of_value, forecast, value))
     return targets
+
+
+def _finite(values: Floats) -> Floats:
+    """Bring predictions that are infinite, or nearly overflow, to the range of the others."""
+    usable = values[np.abs(values) < 1e100]
+    low, high = (usable.min(), usable.max()) if usable.size else (0, 0)
+    return np.clip(np.nan_to_num(values, nan=high), low, high)
 
 
 def trends_of(targets: Sequence[Target], predictors: Sequence[Predictor]) -> tuple[Trend, ...]:

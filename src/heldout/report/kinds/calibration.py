@@ -1,5 +1,7 @@
 """What the check of calibration found, in words that claim only what was checked."""
 
+import numpy as np
+
 from heldout.report.tables import p_value
 from heldout.results.predictions import Predictions
 from heldout.support.wording import counted, listing
@@ -23,11 +25,12 @@ def calibration_verdict(result: Predictions) -> str:
     sentences = [f"There is no sign of miscalibration {checked} ({check})."]
     if not names:
         sentences.append("No predictor was checked; predictors= adds some.")
-    n_rarer = int(min(result.y.sum(), (1 - result.y).sum()))
-    if result.binary and n_rarer < _FEW_EVENTS:
-        sentences.append(f"With {n_rarer} of the rarer outcome, only a gross fault would show.")
-    elif (size := _size(result))[0] < _FEW_OBSERVATIONS:
-        sentences.append(f"With {counted(*size)}, only a gross fault would show.")
+    size, unit = _size(result)
+    n_others = result.n_obs - int(np.unique(result.y, return_counts=True)[1].max())
+    if size < _FEW_OBSERVATIONS:
+        sentences.append(f"With {counted(size, unit)}, only a gross fault would show.")
+    elif n_others < _FEW_EVENTS:
+        sentences.append(f"With all but {n_others} outcomes alike, only a gross fault would show.")
     return " ".join(sentences)
 
 

@@ -53,11 +53,11 @@ def outline(score: Score) -> ResultOutline:
         notes.append(
             f"Every Pareto k{where} is at most {threshold:.2f}; the largest is {np.nanmax(k):.2f}."
         )
-    conclusion = (
-        "No check casts doubt on this estimate."
-        if score.reliable
-        else "This estimate is NOT reliable; the findings say why."
-    )
+    conclusion = "No check casts doubt on this estimate."
+    if not score.reliable:
+        conclusion = "This estimate is NOT reliable; the findings say why."
+    elif (score.pointwise.method == "given").all() and np.isnan(k).all():
+        conclusion = "This estimate could not be checked."
     return ResultOutline(
         title, [main, grades] if grades else [main], notes, conclusion, score.findings
     )
