@@ -81,9 +81,22 @@ def with_cell(column, value):
         ("y ~ height; sigma ~ 1; sigma ~ plot", "sigma has two formulas"),
         ("y ~ height; sigma ~ y", "'y' is on both sides"),
         ("Surv(height, y > 0) ~ 1", "family gamma, lognormal or weibull"),
+        ("y ~ log(x = height, x = 2)", "x is given twice"),
+        ("y ~ bs(height, knots = 9)", "strictly inside its range"),
+        ("y ~ poly(height, 1.5)", "degree must be a whole number"),
+        ("y ~ I(height > 0)", "is 'True' in every row"),
+        ("y ~ offset(poly(height, 2))", "must be one number a row"),
+        ("y ~ as.numeric(factor(site))", "labels, such as 'a', are used as numbers"),
+        ("y ~ factor(log(height - 2))", "undefined for some rows"),
+        ("y ~ cut(height, c(0, 3, 3, 9))", "breaks must differ"),
+        ("y ~ factor(site, levels = c('a', 'b'))", "its levels lack 'c'"),
+        ("Surv(height, y > 0, type = 'left') ~ 1", "censored on the right"),
+        ("y ~ " + "+".join(f"I(height + {n})" for n in range(501)), "too many terms"),
+        ("y ~ " + "height + " * 3000 + "1", "20,000 characters"),
         ("y ~ 1|site", "in brackets"),
         ("y ~ (1|I(height > 0))", "single group"),
     ],
+    ids=lambda text: text[:60],
 )
 def test_bad_formulas(formula, message):
     with pytest.raises(ho.InputError, match=message):
@@ -106,6 +119,7 @@ def test_bad_formulas(formula, message):
         (TABLE.astype({"height": str}), "gaussian", "numbers stored as text"),
         (TABLE.assign(height=["1/5/2020", "2/5/2020"] * 3), "gaussian", "day or the month"),
         (TABLE.assign(height=np.nan), "gaussian", "Every row"),
+        (TABLE.assign(height=1j), "gaussian", "complex numbers"),
         (TABLE.assign(y=3), "gaussian", "constant"),
     ],
 )
@@ -136,6 +150,12 @@ def test_bad_tables(table, family, message):
 def test_bad_options(options, message):
     with pytest.raises(ho.InputError, match=message):
         ho.fit("y ~ height", TABLE, **options)
+
+
+def test_a_category_that_was_not_fitted_cannot_be_scored():
+    fit = ho.fit("site ~ 1", TABLE, family="categorical", seed=1)
+    with pytest.raises(ho.InputError, match=r"site must be a, b or c, but row 1 .*'d'"):
+        fit.log_lik_of({"site": ["d"]})
 
 
 def test_a_file_s_fault_is_named_by_file_column_and_row(tmp_path):

@@ -1,13 +1,13 @@
 """Tables of data for `fit`."""
 
 import gzip
-import struct
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sources.writers import r_vector, rds
 
 import heldout as ho
 from heldout.sources.tables.read import read_table
@@ -74,28 +74,12 @@ def test_data_sets_of_other_packages(suffix):
     assert fit("y ~ day", path).column("day")[0] == np.datetime64("2021-04-12")
 
 
-def r_vector(values, **attributes):
-    """Serialise numbers, strings or a list of serialised vectors, as R Internals describes."""
-
-    def string(text):
-        return struct.pack(">ii", 9, len(text)) + text.encode()
-
-    kind, item = {float: (14, struct.Struct(">d").pack), str: (16, string), bytes: (19, bytes)}[
-        type(values[0])
-    ]
-    body = struct.pack(">ii", kind + 512 * bool(attributes), len(values))
-    body += b"".join(map(item, values))
-    for name, value in attributes.items():
-        body += struct.pack(">ii", 1026, 1) + string(name.rstrip("_")) + r_vector(value)
-    return body + struct.pack(">i", 254) * bool(attributes)
-
-
 def test_codes_that_haven_declares_missing_are_missing(tmp_path):
     pytest.importorskip("rdata")
     declared = {"na_values": [99.0], "na_range": [-9.0, -1.0], "class_": ["haven_labelled_spss"]}
     age = r_vector([31.0, 99.0, -8.0, 45.0], **declared)
     frame = r_vector([age], names=["age"], class_=["data.frame"])
-    path = saved(tmp_path, b"X\n" + struct.pack(">iii", 2, 0x40000, 0x20300) + frame, "a.rds")
+    path = saved(tmp_path, rds(frame), "a.rds")
     np.testing.assert_array_equal(read_table(path)["age"], [31, np.nan, np.nan, 45])
 
 

@@ -1,5 +1,7 @@
 """Small files laid out as each sampler lays them out."""
 
+import struct
+
 import numpy as np
 
 import heldout as ho
@@ -88,3 +90,24 @@ def as_text(rows, separator=",", decimal=".", end="\n"):
     header, *body = rows
     lines = [header, *([cell.replace(".", decimal) for cell in row] for row in body)]
     return "".join(separator.join(cells) + end for cells in lines)
+
+
+def r_vector(values, **attributes):
+    """Serialise numbers, strings or a list of serialised vectors, as R Internals describes."""
+
+    def string(text):
+        return struct.pack(">ii", 9, len(text)) + text.encode()
+
+    kind, item = {float: (14, struct.Struct(">d").pack), str: (16, string), bytes: (19, bytes)}[
+        type(values[0])
+    ]
+    body = struct.pack(">ii", kind + 512 * bool(attributes), len(values))
+    body += b"".join(map(item, values))
+    for name, value in attributes.items():
+        body += struct.pack(">ii", 1026, 1) + string(name.rstrip("_")) + r_vector(value)
+    return body + struct.pack(">i", 254) * bool(attributes)
+
+
+def rds(vector):
+    """The bytes of an .rds file that holds what `r_vector` serialised."""
+    return b"X\n" + struct.pack(">iii", 2, 0x40000, 0x20300) + vector

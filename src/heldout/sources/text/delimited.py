@@ -22,17 +22,18 @@ BLANK = re.compile(r'(?:[\s,;|"]|:?-{2,}+:?|```\w*+)*+')
 
 @dataclass(frozen=True)
 class DelimitedText:
+    """An open table of draws. `separator`, `width` and `row_names` are those of its `Header`."""
+
     separator: str
-    """A space stands for any run of white space."""
     width: int
     row_names: bool
     first: Line
-    """This is the first line after any title: the header, where there is one."""
+    """The first line after any title: the header, where there is one."""
     rest: Iterator[Line]
     sample: list[Line]
-    """These are the first few lines of `rest`, which still yields them."""
+    """The first few lines of `rest`, which still yields them."""
     comment: Line | None
-    """This is the last comment above `first`, without its mark."""
+    """The last comment above `first`, without its mark."""
 
     def fields(self, line: Line) -> list[str]:
         return split(line[1], self.separator)
@@ -65,10 +66,10 @@ def wrong_width(origin: str, number: int, expected: int, found: int) -> InputErr
     )
 
 
-def open_table(lines: Iterable[str], origin: str, *, comments: bool = True) -> DelimitedText:
-    """Find the separator and first row. With `comments`, lines that start with # are skipped."""
+def open_table(lines: Iterable[str], origin: str) -> DelimitedText:
+    """Find the separator and the first row. Lines that start with # are comments."""
     remarks: list[Line] = []
-    content = _content(lines, origin, remarks if comments else None)
+    content = _content(lines, origin, remarks)
     sample: list[Line] = []
     size = 0
     for line in content:
@@ -83,13 +84,13 @@ def open_table(lines: Iterable[str], origin: str, *, comments: bool = True) -> D
     return DelimitedText(separator, width, row_names, sample[start], rest, after, comment)
 
 
-def _content(lines: Iterable[str], origin: str, comments: list[Line] | None) -> Iterator[Line]:
+def _content(lines: Iterable[str], origin: str, comments: list[Line]) -> Iterator[Line]:
     """Yield records, which may span lines within quotes, and move early comments to `comments`."""
     numbered = enumerate(lines, 1)
     for number, text in numbered:
         if BLANK.fullmatch(text) or text.startswith("sep="):
             continue
-        if comments is not None and text.startswith(_COMMENTS):
+        if text.startswith(_COMMENTS):
             if number <= _SAMPLE_LINES:
                 comments.append((number, text.strip("# \n")))
             continue

@@ -21,7 +21,7 @@ from heldout.support.errors import InputError
 def read(path: Path, names: Names) -> LogLik:
     origin = str(path)
     with open_lines(path) as numbered:
-        table = open_table((text for _, text in numbered), origin, comments=True)
+        table = open_table((text for _, text in numbered), origin)
         header = _header(table)
         lines, sample = table.below_header(origin), table.sample
         if header is None:
