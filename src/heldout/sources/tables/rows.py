@@ -20,6 +20,7 @@ from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
 
 _NUMBER_FIRST = re.compile(rf"(?i)[\s<>~$€£(\u2212+-]*[.,]?\d|({'|'.join(MONTHS)})[a-z]*\W+\d")
+# Up to this many values such as "5 mg" are taken for the arms of an experiment.
 _MOST_TREATMENTS = 8
 _TYPEWRITTEN = str.maketrans("\u2018\u2019\u2013\u2014", "''--")
 
@@ -27,8 +28,9 @@ _TYPEWRITTEN = str.maketrans("\u2018\u2019\u2013\u2014", "''--")
 @dataclass(frozen=True, eq=False)
 class Rows:
     table: pd.DataFrame
-    """This is the whole table, which is never changed."""
+    """The whole table, which is never changed."""
     used: Indices
+    """The positions of these rows in it."""
     repeats: bool = False
     """If this is true, a row may be used several times, and each use is an observation."""
 
@@ -110,7 +112,7 @@ class Rows:
         return values.to_numpy(dtype=np.float64)
 
     def refuse(self, bad: Flags, rule: str, values: Array, remedy: str) -> NoReturn:
-        """Say which rule the first of these rows breaks."""
+        """Raise an InputError that names the rule, the first `bad` row and its value."""
         first = int(np.argmax(bad))
         value = values[first]
         shown = f"{value:.15g}" if isinstance(value, float | np.number) else repr(str(value)[:60])
@@ -120,12 +122,13 @@ class Rows:
         raise InputError(f"{rule}, but {place} of {self.origin} has {shown}{others}. {remedy}")
 
     def describe(self, position: int) -> str:
-        """Data rows count from 1, as in R. A pandas user is also told the index."""
+        """Name a row, counting from 1 as R does, and with its index if it is from a frame."""
         if self.table.attrs.get("origin"):
             return f"data row {position + 1}"
         return f"row {position + 1} (index {self.table.index[position]})"
 
     def layout(self) -> Layout:
+        """Label the rows by a frame's index, or else by their positions in the whole table."""
         if self.repeats:
             return Layout.of_shape(len(self))
         index: Any = self.table.index
