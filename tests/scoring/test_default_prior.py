@@ -127,3 +127,15 @@ def test_a_held_out_outlier_does_not_widen_the_priors_that_predict_its_fold(seri
         own.summary().parameters["prior"][1:].tolist()
         == alone.summary().parameters["prior"][1:].tolist()
     )
+
+
+@pytest.mark.parametrize("formula", ["y ~ ns(t, df = 3)", "y ~ x + (x|g)"])
+def test_no_held_out_row_shapes_the_predictions_of_its_fold(series, formula):
+    series["g"] = np.arange(48) % 12
+    series["y"] += series["g"]
+    folds = np.arange(48) // 24
+    predicted = ho.predictions(ho.fit(formula, series, seed=1), folds=folds)
+    draws = ho.fit(formula, series[:24], seed=2).predict(series[24:])
+    misses = (predicted.mean[24:] - draws.mean(axis=(0, 1))) / draws.std(axis=(0, 1))
+    assert np.abs(misses).max() < 0.1
+    np.testing.assert_allclose(predicted.sd[24:], draws.std(axis=(0, 1)), rtol=0.1)

@@ -11,16 +11,25 @@ from heldout.core.forecasts.trends import HIGHEST_LEVERAGE
 from heldout.core.mixing import HIGHEST_R_HAT
 from heldout.core.smoothing import FEWEST_DRAWS
 from heldout.core.types import Array, Flags, Floats
+from heldout.models.capabilities import Predictive
 from heldout.predicting.batches import Batch, pieces, same_weights
 from heldout.predicting.leave_out import LeaveOut
-from heldout.predicting.outcomes import Simulate
+from heldout.predicting.outcomes import Simulate, simulated
+from heldout.repair.methods import Resampled
+from heldout.repair.omission import Omission
 from heldout.results.finding import Finding
 from heldout.scoring.criteria.loo import repair_from_model, to_score
 from heldout.scoring.findings.draws import draw_findings
 from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.refits.folds import held_out_by_fold, make_folds
-from heldout.scoring.refits.refitting import diverged_refit, draws_without, over_folds, unmixed
+from heldout.scoring.refits.refitting import (
+    diverged_refit,
+    draws_without,
+    over_folds,
+    relearnt,
+    unmixed,
+)
 from heldout.scoring.smoothing import PsisEstimate, psis_loo
 from heldout.sources.loglik import LogLik
 from heldout.support.errors import InputError
@@ -74,7 +83,8 @@ def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> Pr
     )
 
 
-def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
+def by_refits(data: Prepared, seed: int, *, has_mean: bool) -> PredictionPlan:
+    """Plan by a refit without each fold. The model must have a predictive distribution."""
     model, options = data.model, data.options
     assert model is not None
     if model.refit is None:
@@ -86,13 +96,14 @@ def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
         )
     # As in `kfold`, models share their folds unless a seed is given.
     members = held_out_by_fold(make_folds(data, options.seed or 0), data)
-    refits = over_folds(model, members, draws_without, options, seed)
+    predictives, refits = zip(*over_folds(model, members, _refit, options, seed), strict=True)
 
     batches, reliable, failed = [], np.ones(model.n_obs, dtype=bool), []
     for fold, (rows, (draws, _)) in enumerate(zip(members, refits, strict=True)):
         points = draws.reshape(-1, draws.shape[-1])
         equal = partial(same_weights, np.full(len(points), -math.log(len(points))))
-        batches += [Batch(r, partial(simulate, points), equal) for r in pieces(rows, len(points))]
+        outcomes = partial(simulated, predictives[fold], points, has_mean=has_mean)
+        batches += [Batch(piece, outcomes, equal) for piece in pieces(rows, len(points))]
         if unmixed(draws) or len(points) < FEWEST_DRAWS:
             reliable[rows] = False
             failed.append(fold)
@@ -121,6 +132,15 @@ def by_refits(data: Prepared, simulate: Simulate, seed: int) -> PredictionPlan:
         tuple(findings),
         _leverage(psis_loo(data)),
     )
+
+
+def _refit(
+    omission: Omission, full: Floats, rng: np.random.Generator
+) -> tuple[Predictive, Resampled]:
+    """Return draws without a fold, and the predictive distribution that they are parameters of."""
+    omission, full = relearnt(omission, full)
+    assert omission.model.predictive is not None
+    return omission.model.predictive, draws_without(omission, full, rng)
 
 
 def _leverage(plain: PsisEstimate) -> float:

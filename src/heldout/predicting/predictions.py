@@ -106,7 +106,7 @@ def predictions(
         no_mean = _why_no_mean(predictive, model.flat_points)
         simulate = partial(simulated, predictive, has_mean=no_mean is None)
         if refits:
-            plan = plans.by_refits(data, simulate, seed)
+            plan = plans.by_refits(data, seed, has_mean=no_mean is None)
         else:
             seeded = replace(data, options=replace(checked, seed=seed))
             plan = plans.by_importance(seeded, simulate, seed)
