@@ -35,6 +35,7 @@ FAMILIES: dict[str, Family] = {
 
 
 def family_named(name: str, link: str | None = None, *, censored: bool = False) -> Family:
+    """Return the family of this name, under another link or with right censoring if asked."""
     check_choice("family", name, FAMILIES)
     family = FAMILIES[name]
     if censored:

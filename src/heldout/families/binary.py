@@ -12,6 +12,8 @@ from heldout.families.family import Extra, Family, Params, is_count, logistic, s
 
 
 class Binomial(Family):
+    """The response is the number of successes in `trials`, each with the chance logistic(eta)."""
+
     name = "binomial"
     link = "logit"
     other_links: tuple[str, ...] = ("probit", "cloglog", "log", "identity")
@@ -63,6 +65,8 @@ class Binomial(Family):
 
 
 class Bernoulli(Binomial):
+    """The response is 1 with the chance logistic(eta), and otherwise 0."""
+
     name = "bernoulli"
     requirement = "0 or 1"
     advice = " For counts out of several trials, use the binomial family."
@@ -178,4 +182,5 @@ class Beta(Family):
 
 
 def _beta_shapes(eta: Floats, params: Params) -> tuple[Floats, Floats]:
+    """Return the shapes a and b of the beta law with mean logistic(eta) and a + b = phi."""
     return params["phi"] * logistic(eta), params["phi"] * logistic(-eta)

@@ -11,6 +11,8 @@ from heldout.families.links import RELINKS
 
 
 class _Categories(Family):
+    """The response is the number of a category. Each has a label, and a value for taking means."""
+
     measure = "mass"
     requirement = "one of its categories"
 
@@ -35,6 +37,7 @@ class _Categories(Family):
         return np.sum(passed, axis=0, dtype=np.float64)
 
     def _shares_up_to(self, eta: Floats, params: Params) -> Iterator[Floats]:
+        """Yield P(Y <= k) for each category k but the last."""
         return (self.cdf(np.array([k]), eta, params) for k in range(len(self.labels) - 1))
 
 
@@ -85,6 +88,7 @@ class Cumulative(_Categories):
         return np.where(y < 0, 0.0, np.where(y > len(self.extras), 1.0, inside))
 
     def _weights(self, k: Floats) -> Floats:
+        """Return each gap's coefficient in threshold k, as (gap, row)."""
         return self.layout.T.take(k.astype(np.intp), axis=1, mode="clip")
 
     def _threshold(self, k: Floats, params: Params) -> Floats:
@@ -103,6 +107,7 @@ class Cumulative(_Categories):
         )
 
     def _threshold_slopes(self, y: Floats, eta: Floats, params: Params) -> tuple[Floats, Floats]:
+        """Return the derivatives of the log-probability in the thresholds below and above y."""
         margins = self._margins(y, eta, params)
         low, high = self._log_odds(y, *margins)
         narrow = 1 / np.expm1(np.minimum(high - low, 700))
@@ -145,6 +150,7 @@ class Categorical(_Categories):
         return sum((share * (k <= y) for k, share in shares), np.zeros(1))
 
     def _log_shares(self, eta: Floats, params: Params) -> Floats:
+        """Return the log-probability of every category, along a new first axis."""
         others = (params[one.name] for one in self.extras)
         log_odds = np.array(np.broadcast_arrays(0.0, eta, *others))
         log_odds -= log_odds.max(axis=0)

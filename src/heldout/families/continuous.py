@@ -31,6 +31,8 @@ class _Location(Family):
 
 
 class Gaussian(_Location):
+    """The response is normal, with mean eta and SD `sigma`."""
+
     name = "gaussian"
     extras = (Extra("sigma", "sd"),)
     normal_in_eta = True
@@ -133,6 +135,7 @@ class Student(_Location):
         ratio = np.square((y - eta) / sigma) / nu
         pull = (nu + 1) * ratio / (1 + ratio)
         exact = special.digamma((nu + 1) / 2) - special.digamma(nu / 2) - 1 / nu
+        # For a large nu the digamma functions cancel, and the first term of their series is better.
         of_constant = np.where(nu < 1e3, exact, 1 / (2 * nu**2))
         return {"sigma": (pull - 1) / sigma, "nu": (of_constant - np.log1p(ratio) + pull / nu) / 2}
 

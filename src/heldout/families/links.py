@@ -10,11 +10,15 @@ from scipy import special
 from heldout.core.types import Floats
 from heldout.families.family import Family, Modified, Params
 
+# A mean stays this far inside its range, so that its logarithm and reciprocal are finite.
 _TINY = 1e-300
 
 
 class Relink(NamedTuple):
-    """This takes eta under a chosen link to eta under the family's own."""
+    """The map from eta under a chosen link to eta under the family's own link.
+
+    It has its derivative, its inverse, and the range of eta that gives a possible mean.
+    """
 
     value: Callable[[Floats], Floats]
     slope: Callable[[Floats], Floats]
@@ -27,6 +31,7 @@ def _same(eta: Floats) -> Floats:
 
 
 def _probit_odds(eta: Floats) -> Floats:
+    """Return logit(Phi(eta)), accurately in both tails."""
     log_tail = special.log_ndtr(-np.abs(eta))
     return np.copysign(np.log1p(-np.exp(log_tail)) - log_tail, eta)
 
@@ -41,6 +46,7 @@ def _probit(log_odds: Floats) -> Floats:
 
 
 def _cloglog_odds(eta: Floats) -> Floats:
+    """Return logit(1 - exp(-exp(eta))), accurately in both tails."""
     return np.exp(np.minimum(eta, 700)) + eta - np.log(_cloglog_slope(eta))
 
 
@@ -54,6 +60,7 @@ def _cloglog(log_odds: Floats) -> Floats:
 
 
 def _log_odds(eta: Floats) -> Floats:
+    """Return logit(exp(eta))."""
     return eta - np.log(-np.expm1(eta))
 
 
@@ -126,4 +133,5 @@ class Linked(Modified):
         return self.base.cdf(y, self._own(eta), params)
 
     def _own(self, eta: Floats) -> Floats:
+        """Return eta on the scale of the base family's link."""
         return self.relink.value(np.clip(eta, *self.relink.domain))

@@ -15,10 +15,12 @@ _TOLERANCE = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class Centring:
-    constant: Floats
-    """These coefficients give 1 in every row: the intercept, or the cell means of 0 + factor.
+    """The means of a design's columns, and how its coefficients change when they are subtracted."""
 
-    They are all 0 where there are none, and then nothing is centred.
+    constant: Floats
+    """The coefficients that give 1 in every row: the intercept, or every level of 0 + factor.
+
+    If the columns span no constant, these are all 0 and nothing is centred.
     """
     means: Floats
     """These are subtracted from the columns. They are 0 for those that make up the constant."""
@@ -29,10 +31,14 @@ class Centring:
         return cls(constant, np.where(constant.any() & (constant == 0), matrix.mean(axis=0), 0.0))
 
     def to_centred(self, coefficients: Floats, raw: Flags) -> Floats:
-        """Move those of the (n, p) coefficients that are marked as raw to the centred columns."""
+        """Turn (n, p) coefficients of the raw columns into those of the centred ones.
+
+        Only the coefficients that make up the constant change, and of those only the ones in `raw`.
+        """
         return coefficients + np.outer(coefficients @ self.means, self.constant * raw)
 
     def to_raw(self, coefficients: Floats, centred: Flags) -> Floats:
+        """Invert `to_centred`, for the coefficients that are marked as `centred`."""
         return coefficients - np.outer(coefficients @ self.means, self.constant * centred)
 
 
@@ -76,7 +82,10 @@ def independent_columns(matrix: Floats, tolerance: float = _TOLERANCE) -> Flags:
 
 
 def fits_exactly(centred: Floats, y: Floats, groups: Indices | None = None) -> bool:
-    """Say whether the columns and a level per group give y, up to rounding, with rows to spare."""
+    """Say whether y is a combination of the columns and of a mean for each group, up to rounding.
+
+    That is not counted where there are as many coefficients as rows, since any y then is.
+    """
     if np.ptp(y) == 0:
         return True
     columns, spare = np.column_stack([centred, y]), len(y)
@@ -94,6 +103,7 @@ def fits_exactly(centred: Floats, y: Floats, groups: Indices | None = None) -> b
 
 
 def _constant_of(matrix: Floats) -> Floats:
+    """Return the coefficients for which every row gives 1, or zeros if there are none."""
     if (matrix[:, 0] == 1).all():
         return np.eye(matrix.shape[1])[0]
     sizes = np.maximum(np.abs(matrix).max(axis=0), np.finfo(float).tiny)

@@ -13,6 +13,7 @@ from heldout.regression.multilevel.terms import EffectTerm, GroupTerm, largest_f
 from heldout.regression.terms import ETA
 from heldout.support.errors import InputError
 
+# The usual 4,000 draws of this many effects take 3.2 GB.
 _MOST_EFFECTS = 100_000
 # These make a dense matrix, which the sampler factorises over a thousand times.
 _MOST_CROSSED = 4000
@@ -34,6 +35,7 @@ def check_estimable(
 
 
 def check_effects(effects: Sequence[EffectTerm]) -> None:
+    """Refuse two terms that give the same effect, and more effects than can be sampled."""
     groups = [term for term in effects if isinstance(term, GroupTerm)]
     for slot, count in Counter(slot for term in groups for slot in term.slots).items():
         if count > 1:

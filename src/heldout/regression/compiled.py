@@ -15,6 +15,7 @@ _MOST_COLUMNS = 200
 
 
 def pays_for_rows(n_rows: int) -> bool:
+    """Say whether the compiled kernel is quicker than NumPy for this design matrix."""
     return n_rows >= MANY_ROWS and can_compile()
 
 
@@ -28,6 +29,7 @@ def arguments(values: Values) -> tuple[Floats, Floats]:
 
 
 def cdf(family: Family, y: Floats, eta: Floats, params: Params) -> Floats:
+    """Return P(Y <= y): by the kernel for counts that it can sum, and otherwise by the family."""
     if (dispersion := family.count_dispersion(params)) is None:
         return family.cdf(y, eta, params)
     from heldout.core.kernel import counts
@@ -39,6 +41,7 @@ def cdf(family: Family, y: Floats, eta: Floats, params: Params) -> Floats:
 
 
 def simulate(family: Family, terms: Terms, rng: np.random.Generator) -> Floats:
+    """Draw a response for each term: by the kernel for small counts, or else by the family."""
     if (dispersion := family.count_dispersion(terms.params)) is None:
         return family.simulate(terms.eta, terms.params, rng)
     from heldout.core.kernel import counts

@@ -17,11 +17,16 @@ from heldout.regression.multilevel.covariance import Covariance, EffectValues
 from heldout.regression.priors import DefaultPriors, Parameter, Range
 from heldout.regression.terms import ETA
 
+# A SciPy prior has no gradient. This step is near the cube root of a double's precision, which is
+# the best for a central difference.
 _DIFFERENCE = 1e-5
 
 
 class Values(NamedTuple):
-    """These are the parameters at n points as a likelihood takes them, or derivatives in them."""
+    """The parameters at n points, in the form that a likelihood takes them.
+
+    The same record holds a likelihood's derivatives in them.
+    """
 
     coefficients: dict[str, Floats]
     """Each linear predictor has (n, p) of them, for its centred columns."""
@@ -38,9 +43,11 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """A point has a coordinate for each of `all`, and then a standard normal one for each effect.
+    """The map from a sampler's unconstrained points to a regression's parameters, and their prior.
 
-    The coefficients come first. The three dicts give each parameter's place, by name.
+    A point has a coordinate for each parameter in `all`, coefficients first, and then a standard
+    normal one for each effect. `coefficients`, `extras` and `effects` say where in it to find each
+    linear predictor, each of the family's own parameters and each effect term.
     """
 
     all: tuple[Parameter, ...]
@@ -49,7 +56,8 @@ class Parameters:
     effects: dict[str, Covariance]
     links: Mapping[str, Range]
     raw: Flags
-    """This marks the priors that are on the raw scale, which matters only for an intercept."""
+    """The parameters with a prior of the user's. An intercept's then applies where every column is
+    0, and not at the columns' means."""
     defaults: DefaultPriors
     conditionals: Conditionals
     """This turns the first of `all`, whose priors are independent, into the coefficients."""
@@ -92,6 +100,7 @@ class Parameters:
         ]
 
     def values(self, points: Floats) -> Values:
+        """Return what the likelihood needs of (n, dim) points."""
         placed = self._placed(points)
         return Values(
             {
@@ -118,7 +127,7 @@ class Parameters:
         return placed
 
     def locate(self, reported: Floats) -> Floats:
-        """Return the coordinates of one vector of reported values."""
+        """Invert `reported` for one vector of values. The result has no coordinates for effects."""
         placed = reported.copy()
         for own, centring in self.coefficients.values():
             placed[own] = centring.to_centred(placed[None, own], ~self.raw[own])[0]
@@ -147,6 +156,7 @@ class Parameters:
         return total + self.horseshoe.log_density(points) if self.horseshoe else total
 
     def log_density_of_effects(self, points: Floats) -> Floats:
+        """Return the standard normal log density of the effects' coordinates, up to a constant."""
         effects = self._split(points)[1]
         return -np.vecdot(effects, effects) / 2
 
@@ -166,7 +176,11 @@ class Parameters:
         return gradient
 
     def pull_back(self, points: Floats, derivatives: Values, *, latent: bool = False) -> Floats:
-        """Turn derivatives in the values into a gradient, and add that of the effects' density."""
+        """Return the gradient at the points of the log-likelihood plus `log_density_of_effects`.
+
+        `derivatives` are the log-likelihood's in `values(points)`. With `latent`, the gradient is
+        right only in the coefficients and effects, which is quicker.
+        """
         gradient, (placed, slopes) = np.zeros(points.shape), self._constrain(points, latent=latent)
         for name, (own, centring) in self.coefficients.items():
             of_centred = derivatives.coefficients[name]

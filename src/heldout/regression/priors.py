@@ -48,6 +48,8 @@ class DefaultPriors:
 
 
 class Prior(NamedTuple):
+    """The prior of one parameter, with the words in which a summary shows it."""
+
     description: str
     log_density: Callable[[Floats], Floats]
     """It may leave out a constant."""
@@ -63,7 +65,11 @@ def normal(mean: float, sd: float) -> Prior:
 
 @dataclass(frozen=True)
 class Range:
-    """A range maps the real line onto (low, high), and 0 to `middle` or `unit` off a bound."""
+    """A smooth map from the real line onto (low, high).
+
+    It takes 0 to `middle` on the whole line, to `unit` from the bound on a half line, and to the
+    midpoint of an interval.
+    """
 
     low: float = -math.inf
     high: float = math.inf
@@ -75,7 +81,7 @@ class Range:
         return self.low == -math.inf and self.high == math.inf
 
     def constrain(self, t: Floats) -> tuple[Floats, Floats]:
-        """Return the value and its derivative."""
+        """Return the values at unconstrained coordinates t, and their derivatives in t."""
         if self.unbounded:
             return self.middle + self.unit * t, np.full_like(t, self.unit)
         if self.high == math.inf:
@@ -97,6 +103,8 @@ class Range:
 
 @dataclass(frozen=True)
 class Parameter:
+    """A named parameter, with its prior and the map from its unconstrained coordinate."""
+
     name: str
     range: Range
     prior: Prior
@@ -110,6 +118,8 @@ class Parameter:
 
     def with_prior(self, distribution: Any) -> "Parameter":
         """Return this parameter under a SciPy distribution, confined to where that is positive."""
+        from scipy.stats.distributions import rv_frozen
+
         try:
             low, high = map(float, distribution.support())
             low, high = max(low, self.limits[0]), min(high, self.limits[1])
@@ -125,7 +135,7 @@ class Parameter:
                 f"The prior of {self.name!r} gives no weight to any value it can take, from "
                 f"{self.limits[0]:g} to {self.limits[1]:g}. Check the prior's parameters."
             )
-        is_normal = hasattr(distribution, "dist") and distribution.dist.name == "norm"
+        is_normal = isinstance(distribution, rv_frozen) and distribution.dist.name == "norm"
         if is_normal and narrowed.unbounded:
             prior = normal(float(distribution.mean()), float(distribution.std()))
         else:
@@ -204,7 +214,10 @@ def _log_degrees(x: Floats) -> Floats:
 
 
 def _described(frozen: Any) -> str:
-    if not hasattr(frozen, "dist"):
+    """Write a SciPy distribution as it was called, such as t(3, scale=2)."""
+    from scipy.stats.distributions import rv_frozen
+
+    if not isinstance(frozen, rv_frozen):
         return str(frozen)
     options = [f"{name}={value:g}" for name, value in frozen.kwds.items()]
     return f"{frozen.dist.name}({', '.join([*map('{:g}'.format, frozen.args), *options])})"

@@ -17,6 +17,8 @@ ETA = "eta"
 
 @dataclass(frozen=True, eq=False)
 class LinearPredictor:
+    """One formula's right side: its fixed columns, their centring, and its effect terms."""
+
     design: FormulaDesign
     centring: Centring
     effects: tuple[EffectTerm, ...]
@@ -58,6 +60,7 @@ class LinearPredictor:
         return [":".join(formula.variables[v].label for v in term) for term in formula.terms]
 
     def matrix(self, rows: Rows) -> Floats:
+        """Return the design matrix of any rows, centred by the fitted rows' means."""
         return self.design.matrix(rows) - self.centring.means
 
     @property

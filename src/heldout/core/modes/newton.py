@@ -7,8 +7,11 @@ import numpy as np
 from heldout.core.types import Floats
 
 _MOST_STEPS = 200
+# A step widens the shape at most tenfold, so a flat direction gets this many to show a slope.
 _MOST_WIDENINGS = 6
+# The Hessian comes from gradients this far apart, in units of the current shape.
 _DIFFERENCE = 1e-4
+# The line search tries these shares of a step in one call.
 _STEP_SHARES = 2.0 ** -np.arange(4)
 
 
@@ -41,6 +44,8 @@ class Ellipsoid(NamedTuple):
 
 
 class Mode(NamedTuple):
+    """The end of a search for a maximum of a log density."""
+
     shape: Ellipsoid
     """This holds the mode, and a root of the inverse of the negative Hessian."""
     log_density: float
@@ -49,7 +54,7 @@ class Mode(NamedTuple):
 
     @property
     def log_mass(self) -> float:
-        """This is Laplace's approximation, up to a constant that depends only on the dimension."""
+        """The log of the mass about the mode by Laplace's approximation, less dim log(2 pi) / 2."""
         return self.log_density + self.shape.log_volume
 
 
@@ -99,6 +104,7 @@ def _reach(point: Floats, start: Ellipsoid) -> float:
 
 
 def _line_search(target: Target, point: Floats, step: Floats, log_p: float) -> Floats | None:
+    """Return a point along the step whose log density exceeds `log_p`, or None if none does."""
     for _ in range(10):
         trials = point + _STEP_SHARES[:, None] * step
         values = target.log_density(trials)

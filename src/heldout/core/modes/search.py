@@ -10,7 +10,10 @@ from heldout.core.modes.newton import Ellipsoid, Mode, Target, find_mode
 from heldout.core.types import Flags, Floats
 
 MOST_MODES = 8
+"""Only the heaviest are kept, since every later step does some work for each."""
+# All starts take at most this many steps, and the highest few ends go on to Newton's method.
 _MOST_STEPS, _MOST_POLISHED = 120, 16
+# Radii are in SDs of the known mode. A start rests when a step promises less log density than this.
 _FIRST_RADIUS, _LEAST_RADIUS, _LEAST_GAIN = 1.0, 1e-6, 1e-3
 # A point within this many SDs of a mode is on its slope.
 _SAME_MODE = 1.5
@@ -41,7 +44,10 @@ class Differenced:
 
 
 def find_modes(target: Target, starts: Floats, known: Mode) -> list[Mode]:
-    """Return the modes that these starts lead to, heaviest first. `known` is one, if found."""
+    """Return the modes that (n, dim) starts lead to, heaviest first.
+
+    `known` is an earlier search's result. It sets the scale, and is included if it was found.
+    """
     ends = _ascend_together(target, starts, known)
     guesses = [Ellipsoid(end, known.shape.root) for end in ends]
     return polished(target, guesses, [known] if known.found else [])
@@ -68,7 +74,7 @@ def mass_shares(modes: Sequence[Mode]) -> Floats:
 
 
 def draw_shares(modes: Sequence[Mode], points: Floats) -> Floats:
-    """Return the share of the points that lie nearest to each mode, as its shape measures that."""
+    """Return each mode's share of the points, giving each to the likeliest of their t(4) shapes."""
     costs = [
         (points.shape[1] + 4) / 2 * np.log1p(mode.shape.squared_distance(points) / 4)
         + mode.shape.log_volume

@@ -18,10 +18,13 @@ from heldout.regression.posterior import Posterior
 from heldout.regression.priors import WIDTH
 from heldout.regression.terms import ETA
 
+# Points are taken in batches of about this many values, a megabyte, which stay in the cache.
 _BATCH_VALUES = 2**17
 # A dense product takes about this share of the time of a sparse one, for each multiplication.
 _DENSE_COST = 1 / 150
+# The step of finite differences in coordinates, whose posterior SDs are seldom under 0.01.
 _HYPER_STEP = 1e-3
+# The fit only starts the sampler's warm-up, so it need not converge within these.
 _MOST_ROUNDS, _MOST_REWEIGHTINGS = 6, 30
 _STEP_SHARES = 4.0 ** -np.arange(5)
 
@@ -46,6 +49,7 @@ class QuadraticLikelihood:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, posterior: Posterior, points: Floats) -> "QuadraticLikelihood":
+        """Return the quadratic with the likelihood's mean slope and curvature at the points."""
         parameters, partition = posterior.parameters, Partition.of(posterior.parameters)
         height = max(_BATCH_VALUES // len(posterior.likelihood.data), 1)
         batches = [points[start : start + height] for start in range(0, len(points), height)]
@@ -83,11 +87,15 @@ class QuadraticLikelihood:
         return products + n_levels * n_slots**2 + size**2 * (2 + size * _DENSE_COST / 2)
 
     def about(self, points: Floats) -> "QuadraticLikelihood":
+        """Return the quadratic for these draws. That of a normal response never changes."""
         return self if self.posterior.linear else QuadraticLikelihood.of(self.posterior, points)
 
     @np.errstate(all="ignore")
     def given(self, hyper: Floats, shrinkage: Floats | float = 0.0) -> Whitening:
-        """`shrinkage` is a further precision of the coefficients, about 0."""
+        """Return the posterior of the coefficients and effects, given (n, k) hyperparameters.
+
+        `shrinkage` is the precision of a further normal prior on the coefficients, with mean 0.
+        """
         points = np.hstack([np.zeros((len(hyper), self.partition.n_coefficients)), hyper])
         values = self._without_effects.values(points)
         slopes = self.slopes[:1]
@@ -144,7 +152,10 @@ class LaplaceMarginal:
 
 
 def laplace_fit(posterior: Posterior, point: Floats) -> tuple[QuadraticLikelihood, Mode]:
-    """Find the hyperparameters' mode from a start, with the likelihood expanded near there."""
+    """Return a quadratic approximation to the likelihood, and the hyperparameters' mode under it.
+
+    From the start `point`, the two are updated in turn until the mode moves by under two SDs.
+    """
     hyper = Partition.of(posterior.parameters).hyper
     shape = Ellipsoid(point[hyper], np.eye(len(hyper)))
     for _ in range(_MOST_ROUNDS):
@@ -247,6 +258,7 @@ def _design(posterior: Posterior, partition: Partition, centre: Floats) -> Any:
 
 
 def _in_parts(hessian: Any, partition: Partition) -> Curvature:
+    """Split a sparse Hessian into the largest grouping's blocks, the rest, and their coupling."""
     (n_slots, n_levels), n_blocked = partition.block_shape, partition.n_blocked
     blocks = np.zeros((n_slots, n_slots, n_levels))
     for a, b in np.ndindex(n_slots, n_slots):
@@ -260,11 +272,12 @@ def _in_parts(hessian: Any, partition: Partition) -> Curvature:
 
 
 def _sparse_products(coupling: Any) -> float:
+    """Return the number of multiplications in coupling' coupling, for a sparse matrix."""
     return float(np.square(np.diff(coupling.indptr), dtype=np.float64).sum())
 
 
 def _coefficient_prior(posterior: Posterior, points: Floats) -> tuple[Floats, Floats]:
-    """Return the precisions and the slopes at 0 of a normal likeness of the coefficients' prior."""
+    """Return the curvature and the slope at 0 of a quadratic like each coefficient's log prior."""
     parameters, own = posterior.parameters, slice(posterior.parameters.n_coefficients)
     if posterior.flat:
         return np.zeros(own.stop), np.zeros(own.stop)

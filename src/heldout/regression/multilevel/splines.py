@@ -6,15 +6,18 @@ import numpy as np
 
 from heldout.core.types import Floats
 
+# The basis takes an eigendecomposition of this size, which is three times the largest k.
 _MOST_KNOTS = 300
+# Distances from this many rows to every knot take 10 MB.
 _ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class ThinPlate:
-    """The sum of its squared coefficients is proportional to the integral of squared curvature.
+    """A function from x to the columns of a spline's curved part.
 
-    On the fitted values its columns are orthogonal to a straight line, and their squares add up to
+    The sum of a curve's squared coefficients is proportional to its integrated squared curvature.
+    On the fitted values the columns are orthogonal to a straight line, and their squares add up to
     1 on average. Beyond those values they are straight.
     """
 

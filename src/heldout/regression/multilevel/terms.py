@@ -17,12 +17,20 @@ from heldout.regression.multilevel.splines import ThinPlate
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError, concerning
 
+# This many correlated effects already have 210 SDs and correlations to estimate.
 _MOST_SLOTS = 20
+# The first is mgcv's default.
 _USUAL_K, _LARGEST_K = 10, 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EffectTerm(ABC):
+    """A term that adds normal effects to a linear predictor.
+
+    Each of its levels has one effect for each slot, such as an intercept and a slope. A row adds
+    its level's effects, weighted by the row's loadings.
+    """
+
     label: str
     predictor: str
     """The effects are added to this linear predictor."""
@@ -69,6 +77,8 @@ class EffectTerm(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GroupTerm(EffectTerm):
+    """A term such as (1 + x|g): its levels are the groups, and its slots the columns."""
+
     formula: GroupFormula
     design: FormulaDesign
     groups: GroupingFactor
@@ -202,6 +212,7 @@ def largest_factor(effects: Sequence[EffectTerm]) -> list[GroupTerm]:
 def _check_slopes(
     formula: GroupFormula, names: list[str], matrix: Floats, groups: GroupingFactor
 ) -> None:
+    """Refuse too many slopes, and a slope of a column that is constant within every group."""
     if len(names) > _MOST_SLOTS:
         raise InputError(
             f"{formula.label} gives each group {len(names)} effects, and at most {_MOST_SLOTS} can "

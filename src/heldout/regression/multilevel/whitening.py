@@ -24,7 +24,11 @@ _SMALL = 4
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """This sorts a point's coordinates. The latent ones are the blocked and then the dense."""
+    """The division of a point's coordinates into hyperparameters and latent ones.
+
+    The latent ones are put in the order of the factorisation: the largest grouping's effects (the
+    blocked terms), the other effects (the dense terms), and the coefficients.
+    """
 
     dim: int
     n_coefficients: int
@@ -65,9 +69,11 @@ class Partition:
         return spans
 
     def latent(self, points: Floats) -> Floats:
+        """Return the latent coordinates of (n, dim) points, in the order of the factorisation."""
         return np.hstack([points[:, own] for own, _ in self.spans])
 
     def points(self, hyper: Floats, latent: Floats) -> Floats:
+        """Put hyperparameters and latent coordinates back together as (n, dim) points."""
         points = np.empty((len(hyper), self.dim))
         points[:, self.hyper] = hyper
         for own, places in self.spans:
@@ -148,7 +154,7 @@ class Whitening:
         return blocked + dense[:, : dense.shape[1] - n_last].sum(axis=1)
 
     def place(self, z: Floats) -> Floats:
-        """Return the points, with their hyperparameters."""
+        """Return the whole points whose latent coordinates are m + L^-T z."""
         blocked, dense = self._split(z + self.mean)
         dense = (dense[:, None] @ self.dense_inverse)[:, 0]
         blocked = _apply_transposed(self.block_inverse, blocked - self._to_blocks(dense))
@@ -204,7 +210,7 @@ class Whitening:
         return _apply(self.spread, pulls.reshape(len(dense), *self.partition.block_shape))
 
     def _explained(self) -> Floats:
-        """Return what integrating the blocks out takes from the dense curvature."""
+        """Return what the Schur complement subtracts from the dense part of the curvature."""
         (n_slots, n_levels), size = self.partition.block_shape, self.coupling.shape[1]
         if not sparse.issparse(self.coupling):
             by_slot = self.coupling.reshape(n_slots, n_levels, size)

@@ -17,13 +17,14 @@ from heldout.sources.tables.request import Use
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
 
+# A curve has this many segments, and an axis has room for the names of this many levels.
 _GRID = 100
 _MOST_LEVELS = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Each array has a value at each place along the column."""
+    """The posterior median and interval of the mean response, at each value of a grid."""
 
     category: str | None
     """With categories that have no order, each has a curve of its probability."""
@@ -60,6 +61,7 @@ def curve_columns(regression: Regression) -> list[str]:
 
 
 def is_factor(regression: Regression, name: str) -> bool:
+    """Say whether the formulas use this column as labels, and not as a number."""
     uses = uses_in_all(regression.specification.formulas.values())
     numeric = regression.rows.column(name).infer_objects().dtype.kind in "iufmM"
     return not numeric or Use.LABEL in uses.get(name, Use.NONE)
@@ -130,7 +132,10 @@ def _along(
 
 
 def _typical(column: pd.Series) -> pd.Series:
-    """Return a value that occurs, since a formula may use a number as a label."""
+    """Return the column's lower median or commonest label, as a series of one.
+
+    It is a value that occurs, since a formula may use a number as a label.
+    """
     column = column.dropna()
     if column.infer_objects().dtype.kind in "iufmM":
         return column.sort_values().iloc[[(len(column) - 1) // 2]]

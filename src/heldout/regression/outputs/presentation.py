@@ -13,6 +13,8 @@ from heldout.regression.parameters import Parameters
 
 @dataclass(frozen=True, eq=False)
 class Presentation:
+    """The names, priors and values of the parameters, as `Fit.draws` and summaries show them."""
+
     parameters: Parameters
     family: Family
 
@@ -34,7 +36,7 @@ class Presentation:
         return ["see below"] * (len(self.parameters.all) - len(priors)) + priors
 
     def values(self, points: Floats) -> Floats:
-        """Take the last axis of the points to the parameters of `names`."""
+        """Turn points, along the last axis, into the values of the parameters in `names`."""
         own = points[..., : len(self.parameters.all)]
         values = self.parameters.reported(own.reshape(-1, own.shape[-1]))
         for covariance in self.parameters.effects.values():
@@ -66,7 +68,10 @@ class Presentation:
 
     @property
     def _others(self) -> list[int]:
-        """These are shown as they are. An intercept and gaps make thresholds."""
+        """The places of the parameters that are shown under their own names.
+
+        Those are all but a cumulative model's intercept and gaps, which are shown as thresholds.
+        """
         ordered = isinstance(self.family, Cumulative)
         replaced = [0, *self.parameters.extras.values()] if ordered else []
         return [j for j in range(len(self.parameters.all)) if j not in replaced]

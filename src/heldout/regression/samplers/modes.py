@@ -15,10 +15,13 @@ from heldout.core.types import Floats, Indices
 from heldout.regression.posterior import Posterior
 from heldout.regression.terms import ETA
 
+# If a third of the rows are outliers, 24 random subsets of three all hold one once in 4,000 fits.
 _RANDOM_SUBSETS, _SCATTERED = 24, 12
+# These shares of the rows of highest leverage are left out, up to nearly the half that can be.
 _TRIMMED_SHARES = (0.0, 0.01, 0.03, 0.1, 0.25, 0.45)
 # The search sees a sample of a larger table, with its most outlying rows added.
 _MOST_ROWS, _OUTLYING_ROWS = 1000, 30
+# A normal distribution's SD is this many times its median absolute deviation.
 _MAD_TO_SD = 1.4826
 
 
@@ -46,6 +49,7 @@ def all_modes(posterior: Posterior, start: Ellipsoid) -> list[Mode]:
 def _starts(
     posterior: Posterior, known: Mode, leverage: Floats, rng: np.random.Generator
 ) -> Floats:
+    """Return starts for the search: some at random, and robust fits to subsets of the rows."""
     parameters, data = posterior.parameters, posterior.likelihood.data
     family, matrix = posterior.likelihood.family, data.matrices[ETA]
     centre, (own, centring) = known.shape.centre, parameters.coefficients[ETA]
@@ -69,6 +73,7 @@ def _starts(
 def _subsets(
     leverage: Floats, peaks: Floats, n_coefficients: int, rng: np.random.Generator
 ) -> Iterator[Indices]:
+    """Yield sets of rows that may be free of outliers. `peaks` is each row's likeliest eta."""
     n_rows, by_leverage = len(leverage), np.argsort(leverage)
     for share in _TRIMMED_SHARES:
         yield by_leverage[: n_rows - int(np.ceil(share * n_rows))]
@@ -82,7 +87,10 @@ def _subsets(
 
 
 def _trimmed_fit(matrix: Floats, y: Floats, rows: Indices) -> tuple[Floats, float]:
-    """Fit least squares to some rows, and then twice to the half of all rows that it fits best."""
+    """Fit least squares to some rows, and then twice to the half of all rows that it fits best.
+
+    Return the coefficients, and a robust estimate of the residual SD.
+    """
     for _ in range(3):
         coefficients = np.linalg.lstsq(matrix[rows], y[rows])[0].astype(np.float64)
         misses = np.abs(y - matrix @ coefficients)
@@ -91,4 +99,5 @@ def _trimmed_fit(matrix: Floats, y: Floats, rows: Indices) -> tuple[Floats, floa
 
 
 def leverage_of(matrix: Floats) -> Floats:
+    """Return the diagonal of the hat matrix."""
     return np.vecdot(matrix @ np.linalg.pinv(matrix.T @ matrix, hermitian=True), matrix)

@@ -23,12 +23,15 @@ from heldout.support.errors import InputError
 
 # The independence sampler factorises about four times for each draw.
 _MOST_INDEPENDENT_WORK = 1e5
+# Further modes are sought from fits without these shares of the rows of highest leverage.
 _TRIMMED_SHARES = (0.1, 0.4)
 # Two fits are different modes if some coefficient differs by this many posterior SDs.
 _APART = 3.0
 
 
 class LaplaceFit(NamedTuple):
+    """Laplace's approximation to a multilevel posterior, about one of its modes."""
+
     quadratic: QuadraticLikelihood
     mode: Mode
     """This is the mode of the hyperparameters alone."""
@@ -65,7 +68,11 @@ def laplace_fits(posterior: Posterior) -> list[LaplaceFit]:
 def sample_effects(
     fits: list[LaplaceFit], length: RunLength, rng: np.random.Generator, advance: Advance
 ) -> Chains:
-    """Sample about the heaviest of the fits."""
+    """Draw from the posterior about the heaviest fit, and record the mass that the others hold.
+
+    For a small model with a normal response, the hyperparameters are drawn from their exact
+    marginal posterior. Any other model takes the alternating sampler.
+    """
     quadratic, mode = fits[0]
     posterior, n_rows = quadratic.posterior, len(quadratic.posterior.likelihood.data)
     if posterior.linear and mode.found and quadratic.work + n_rows < _MOST_INDEPENDENT_WORK:
@@ -85,7 +92,10 @@ def _completed(quadratic: QuadraticLikelihood, hyper: Floats, rng: np.random.Gen
 
 
 def _tolerating(posterior: Posterior, point: Floats) -> Floats:
-    """Move the one parameter of the family that best excuses the rows that the point misses."""
+    """Return the best point that differs from this one in one of the family's own parameters.
+
+    A fit to trimmed rows has too light a tail, say, for the outliers that it left out.
+    """
     axes = np.zeros((len(posterior.parameters.extras), len(point)))
     axes[np.arange(len(axes)), list(posterior.parameters.extras.values())] = 1
     trials = np.vstack([point, *(point + step * axes for step in range(-5, 6))])
@@ -93,5 +103,6 @@ def _tolerating(posterior: Posterior, point: Floats) -> Floats:
 
 
 def _apart(fit: LaplaceFit, other: LaplaceFit) -> bool:
+    """Say whether some coefficient of `other` lies far out in the posterior of `fit`."""
     z = fit.quadratic.given(fit.mode.shape.centre[None]).standardise(other.centre[None])[0]
     return bool(np.abs(z[-fit.quadratic.partition.n_coefficients :]).max() > _APART)

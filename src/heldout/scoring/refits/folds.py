@@ -45,6 +45,7 @@ def held_out_by_fold(folds: Indices, units: Units) -> list[Indices]:
 
 
 def _per_unit(labels: Groups, units: Groups | None, option: str) -> Indices:
+    """Return the code of each unit's label. All the rows of a group must have the same one."""
     if units is None:
         return labels.codes
     per_unit = np.empty(len(units), dtype=np.intp)

@@ -22,9 +22,13 @@ from heldout.support.wording import counted
 
 # A prior moves no posterior mean by more SDs than the SD of its log density over the draws.
 _UNFELT = 0.05
+# Of the usual 4,000 draws this is 80, which is about where a score has too few.
+_LEAST_SHARE = 0.02
 
 
 class Forecast(NamedTuple):
+    """The score of one prediction, with the diagnostics of the weights behind it."""
+
     elpd: float
     pareto_k: float
     mcse: float
@@ -35,6 +39,8 @@ class Forecast(NamedTuple):
 
 @dataclass
 class ForecastSeries:
+    """The predictions along a series so far, and what is known of the refits that made them."""
+
     forecasts: list[Forecast] = field(default_factory=list)
     variance: float = 0.0
     """This is the Monte Carlo variance of their total."""
@@ -54,7 +60,11 @@ class ForecastSeries:
 
 
 class _Origin:
-    """An origin is one refit, with the state of the predictions that are made from it."""
+    """One refit to the rows before some time, from which later rows are predicted by reweighting.
+
+    `influence` is each draw's effect on the total of those predictions, and `own_variance` the
+    Monte Carlo variance from any further draws that their repairs made.
+    """
 
     def __init__(self, future: Omission, draws: Floats) -> None:
         self.future, self.draws = future, draws
@@ -77,7 +87,11 @@ def forecast_series(
     options: Options,
     rng: np.random.Generator,
 ) -> ForecastSeries:
-    """Predict from each of these consecutive rows on. `full` are draws given all the data."""
+    """Score the `horizon` rows from each of `rows` on, given only the rows before.
+
+    `rows` are consecutive, and `full` are draws given all the data. A refit serves later
+    predictions too, reweighted by the likelihood of the rows since, until those weights fail.
+    """
     series = ForecastSeries()
     origin: _Origin | None = None
     with tracking("Predicting", len(rows), options.progress) as advance:
@@ -139,7 +153,11 @@ def _future_shapes_priors(model: Model, row: int, rng: np.random.Generator) -> b
 def _predict(
     origin: _Origin, ahead: Floats, row: int, horizon: int, rng: np.random.Generator | None
 ) -> Forecast:
-    """Score the rows from `row` on, whose terms are `ahead`. Without `rng`, nothing is repaired."""
+    """Score the rows from `row` on, by importance sampling from the origin's draws.
+
+    `ahead` is their joint log-likelihood at each draw. If the weights fail and `rng` is given, the
+    score is estimated again by moment matching or bridge sampling.
+    """
     log_weights, k, _ = smooth(origin.log_ratios)
     weights, terms = np.exp(log_weights), log_weights + ahead
     elpd = float(log_sum_exp(terms))
@@ -163,8 +181,12 @@ def _predict(
 
 
 def _too_heavy(log_ratios: Floats) -> bool:
-    """Ratios can have a light tail and still leave next to no effective draws."""
+    """Say whether importance ratios have too high a Pareto k, or too few effective draws.
+
+    Ratios can have a light tail and still put nearly all their weight on a few draws.
+    """
     if log_ratios.max() == -math.inf:
         return True
     log_weights, k, _ = smooth(log_ratios)
-    return k > k_threshold(len(log_ratios)) or np.exp(2 * log_weights).sum() > 50 / len(log_ratios)
+    effective_share = 1 / np.exp(2 * log_weights).sum() / len(log_ratios)
+    return bool(k > k_threshold(len(log_ratios)) or effective_share < _LEAST_SHARE)

@@ -30,12 +30,14 @@ from heldout.support.errors import InputError
 
 # Below this Monte Carlo error, a plain average over the refit's draws needs no second look.
 _QUIET_ERROR = 0.03
+# Under a Pareto k of 1/3 the terms have three moments, so their Monte Carlo error can be believed.
+_LIGHT_TAIL = 0.3
 _ONE_THREAD = Options(threads=1, progress=False)
 
 
 @dataclass
 class FoldScores:
-    """Its arrays have a value for each unit of the fold, in the order of the units."""
+    """The scores of one fold. Each array has a value for each of its units, in their order."""
 
     elpd: Floats
     mcse: Floats
@@ -43,9 +45,9 @@ class FoldScores:
     method: list[str]
     n_draws: int
     variance: float
-    """Draws that are the fold's own give its total this Monte Carlo variance."""
+    """The Monte Carlo variance of the fold's total that comes from draws made for this fold."""
     influence: Floats | None = None
-    """Each of the full posterior's draws, which all folds share, has this effect on that total."""
+    """Each full-posterior draw's effect on that total. Folds share those draws, so these add up."""
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -74,13 +76,18 @@ def score_with_model(
     most_repairs: int,
     work: float,
 ) -> FoldScores:
-    """Refit without the fold, and repair up to `most_repairs` of its units with this much work."""
+    """Refit the model without a fold, and score each of the fold's units from the new draws.
+
+    A unit's score is its likelihood averaged over those draws. Where few draws carry that average,
+    up to `most_repairs` units are estimated again by moment matching or bridge sampling, within a
+    budget of `work`. `full` are draws given all the data, and `groups` any units of several rows.
+    """
     model, test = omission.model, omission.indices
     members = (
         list(test[:, None]) if groups is None else [test[m] for m in _among(groups, test).members()]
     )
     if len(members) == 1 and most_repairs and not model.modes and omission.reweighting() is None:
-        # The full posterior is this fold's with its one unit added, so its draws end the bridge.
+        # One unit's score is a ratio of evidences: bridge between the refit and the full posterior.
         pair = omission.posteriors()
         attempt = estimate_log_ratio(pair, particles_of(pair, full), rng, match=False, sample=True)
         if attempt.estimate is not None:
@@ -127,6 +134,7 @@ def score_with_model(
 
 
 def _among(groups: Groups, rows: Indices) -> Groups:
+    """Return the groups of these rows alone, numbered from 0."""
     present, codes = np.unique(groups.codes[rows], return_inverse=True)
     return Groups(groups.labels[present], codes)
 
@@ -141,6 +149,7 @@ def _shifting_mode(omission: Omission, members: list[Indices], points: Floats) -
 
 
 def _bridged_to_full(estimate: LogRatio) -> FoldScores:
+    """Return a one-unit fold's score, given the log ratio of the evidence without it to with it."""
     return FoldScores(
         elpd=np.array([-estimate.log_ratio]),
         mcse=np.array([estimate.error]),
@@ -161,7 +170,7 @@ def _averaged(loglik: LogLik) -> tuple[FoldScores, DrawSummary, list[int]]:
     for unit in np.flatnonzero(reliable & (mcse > _QUIET_ERROR)):
         k = smooth(loglik.fetch(np.array([unit]))[:, 0].astype(np.float64)).pareto_k
         reliable[unit] = k <= k_threshold(loglik.n_draws)
-        noisy[unit] |= k > 0.3
+        noisy[unit] |= k > _LIGHT_TAIL
     scores = FoldScores(
         elpd=elpd,
         mcse=mcse,

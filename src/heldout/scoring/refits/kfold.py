@@ -73,6 +73,7 @@ def kfold(
 
 
 def kfold_score(source: Any, options: Options, n_obs: int | None = None) -> Score:
+    """Return the score of `kfold`, without its warning or its check of default priors."""
     seed = settled_seed(options.seed or 0)
     if callable(source):
         return _with_function(source, options, n_obs, seed)
@@ -129,6 +130,7 @@ def _score_relearnt(
 
 
 def _with_function(function: Any, options: Options, n_obs: int | None, seed: int) -> Score:
+    """Score the folds by a user's function from (train, test) indices to log-likelihood draws."""
     given = [len(one) for one in (options.by, options.stratify, options.folds) if np.ndim(one) == 1]
     n_obs = given[0] if n_obs is None and given else n_obs
     if not isinstance(n_obs, Integral) or n_obs < 2:
@@ -154,6 +156,7 @@ def _gathered(
     findings: Iterable[Finding | None],
     seed: int,
 ) -> Score:
+    """Put the folds' results into one `Score`, with the units back in the data's order."""
     in_data_order = np.argsort(np.argsort(folds, kind="stable"))
 
     def column(name: str) -> Any:

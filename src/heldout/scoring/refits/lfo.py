@@ -47,6 +47,7 @@ def lfo(model: Model, *, start: int, horizon: int = Options.horizon, **options: 
 
 
 def lfo_score(source: Any, options: Options) -> Score:
+    """Return the score of `lfo`, without its warning or its check of default priors."""
     if options.by is not None:
         raise InputError("Leave-future-out predicts rows in order, not groups. Leave out by.")
     data, model = prepare_model(source, options, "Leave-future-out")
@@ -122,7 +123,7 @@ def _diverged(rows: list[int]) -> Finding | None:
 
 
 def _future_in_fits(model: Model) -> Finding | None:
-    """Nothing says when another variable was observed, so its future cannot be left out."""
+    """Return a doubt if the model has other observed variables, whose future stays in every fit."""
     if not model.unscored:
         return None
     return Finding(
@@ -134,7 +135,10 @@ def _future_in_fits(model: Model) -> Finding | None:
 
 
 def _changes_mode(model: Model, start: int) -> Finding | None:
-    """Importance weights cannot carry draws from one mode to another."""
+    """Return a doubt if the first rows favour another mode than the whole series does.
+
+    Importance weights cannot carry draws from one mode to another.
+    """
     if not model.modes:
         return None
     with np.errstate(all="ignore"):

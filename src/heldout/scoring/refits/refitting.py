@@ -98,6 +98,7 @@ def relearnt(omission: Omission, full: Floats) -> tuple[Omission, Floats]:
 
 
 def run_folds(jobs: Sequence[Callable[[], T]], options: Options, *, thread_safe: bool) -> list[T]:
+    """Run a job for each fold, in parallel if the options allow. An error names its fold."""
     named = [partial(_in_fold, fold, job) for fold, job in enumerate(jobs)]
     return options.run(named, "Refitting", thread_safe=thread_safe)
 
@@ -108,6 +109,7 @@ def unmixed(draws: Floats) -> bool:
 
 
 def diverged_refit(which: str) -> Finding:
+    """Return the finding that a refit diverged. `which` completes "The refit ..."."""
     return Finding(
         "divergences",
         f"The refit {which} diverged, so it may have missed part of its posterior. Reparameterise, "
