@@ -9,6 +9,7 @@ from heldout.core.forecasts import summary as plain
 from heldout.core.kernel import forecasts as compiled
 
 LEVELS = np.array([0.001, 0.025, 0.25, 0.5, 0.75, 0.975, 0.9999])
+VALUES = np.array([0, 1, 2.5])
 ORDINARY = {
     "normal": lambda rng, n: rng.normal(5, 2, n),
     "far from 0": lambda rng, n: 1e9 + rng.normal(size=n),
@@ -47,19 +48,24 @@ def test_the_twins_agree(n, seed):
     assert_allclose(ratios / ratios.max(axis=1, keepdims=True), weighting.ratios, rtol=1e-9)
 
     means = draws if seed % 2 else draws / 2 + removed
-    fast, slow = (one.summarise(draws, means, weighting, y, LEVELS) for one in (compiled, plain))
+    fast, slow = (
+        one.summarise(draws, means, weighting, y, LEVELS, VALUES) for one in (compiled, plain)
+    )
     for name in plain.FORECAST.names:
         assert_allclose(fast.records[name], slow.records[name], 1e-7, 1e-12, err_msg=name)
     assert_allclose(fast.quantiles, slow.quantiles, rtol=1e-12, atol=1e-12)
+    assert_allclose(fast.probabilities, slow.probabilities, atol=1e-12)
     assert_array_equal(fast.reliable, slow.reliable)
 
 
 def test_ordinary_rows_are_not_handed_back(monkeypatch):
     handed = []
     monkeypatch.setattr(plain, "weigh_rows", lambda _, which, __: handed.extend(which))
-    monkeypatch.setattr(plain, "summarise_rows", lambda *given: handed.extend(given[5]))
+    monkeypatch.setattr(plain, "summarise_rows", lambda *given: handed.extend(given[6]))
     draws, removed, r_eff, y = problem(ORDINARY, 4000, 0)
-    compiled.summarise(draws, draws, compiled.leave_out_weighting(removed, r_eff), y, LEVELS)
+    compiled.summarise(
+        draws, draws, compiled.leave_out_weighting(removed, r_eff), y, LEVELS, VALUES
+    )
     assert handed == []
 
 

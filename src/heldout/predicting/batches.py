@@ -33,10 +33,6 @@ class Summaries(NamedTuple):
     forecasts: Forecasts
     exact_means: Flags
     """These observations' means come from the model's own, and not from simulation."""
-    probabilities: Floats
-    """The predicted probability of each of the summariser's `values`, as (value, observation)."""
-    noise: Floats
-    """Each observation's sum of squared weights, which is 1 over its effective draws."""
 
     def quantiles(self) -> Quantiles:
         return Quantiles(self.forecasts.quantiles.T, self.forecasts.reliable.T)
@@ -57,14 +53,8 @@ class Summariser(NamedTuple):
     """The values of the outcome whose probabilities are wanted."""
 
     def summarise(self, levels: Floats) -> Summaries:
-        n_obs = len(self.y)
-        forecasts = Forecasts.blank(n_obs, len(levels))
-        summaries = Summaries(
-            forecasts,
-            exact_means=np.zeros(n_obs, dtype=bool),
-            probabilities=np.empty((len(self.values), n_obs)),
-            noise=np.empty(n_obs),
-        )
+        forecasts = Forecasts.blank(len(self.y), len(levels), len(self.values))
+        summaries = Summaries(forecasts, np.zeros(len(self.y), dtype=bool))
         jobs = [partial(self._fill, batch, levels, summaries) for batch in self.batches]
         replace(self.options, executor=None).run(jobs, "Predicting", thread_safe=True)
         forecasts.reliable[:] &= self.weights_reliable[:, None] & np.isfinite(forecasts.quantiles)
@@ -80,12 +70,11 @@ class Summariser(NamedTuple):
         draws = np.ascontiguousarray(outcomes.draws.T, float)
         means = draws if outcomes.expected is None else outcomes.expected.T
         exact = summaries.exact_means[rows] = outcomes.expected is not None
-        found = engine(self.compiled).summarise(draws, means, weighting, self.y[rows], levels)
+        found = engine(self.compiled).summarise(
+            draws, means, weighting, self.y[rows], levels, self.values
+        )
         if self.rare_counts:
             self.rare_counts.check(means, weighting, found.records, exact=exact)
-        summaries.noise[rows] = np.vecdot(weighting.weights, weighting.weights)
-        for value, probabilities in zip(self.values, summaries.probabilities, strict=True):
-            probabilities[rows] = np.minimum(np.vecdot(weighting.weights, draws == value), 1)
         if outcomes.cdf is not None:
             for name, shares in zip(("below", "at_most"), outcomes.cdf, strict=True):
                 found.records[name] = np.einsum("ij,ji->i", weighting.weights, shares)

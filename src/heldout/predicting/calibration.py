@@ -16,7 +16,6 @@ from heldout.core.forecasts.trends import Forecast, Residuals, pooled
 from heldout.core.forecasts.uniformity import far_out, uniformity_by_groups, uniformity_p_value
 from heldout.core.types import Array, Floats
 from heldout.labels.groups import Groups
-from heldout.predicting.batches import Summaries
 from heldout.predicting.predictors import Predictor
 from heldout.results.finding import Finding
 from heldout.results.predictions import CALIBRATION_LEVEL, Predictions, Trend
@@ -65,15 +64,15 @@ def randomised_pit(summary: Array, groups: Groups | None, seed: int) -> tuple[Fl
 
 
 def targets_of(
-    result: Predictions, summaries: Summaries, leverage: float, trials: Floats | None
+    result: Predictions, summary: Array, leverage: float, trials: Floats | None
 ) -> list[Target]:
     """Return what is tested for trends. A count of `trials` is predicted as a proportion."""
-    summary, y = summaries.forecasts.records, result.y
+    y = result.y
     below, at_most = summary["below"], summary["at_most"]
     residuals = partial(Residuals, leverage=leverage, clusters=result.clusters)
     of_location = residuals(*trends.of_location(below, at_most))
     # An exact PIT, which has no step, shares no Monte Carlo error with the prediction.
-    noise = np.where(summary["step"] > 0, summaries.noise, 0)
+    noise = np.where(summary["step"] > 0, summary["noise"], 0)
     if result.binary:
         of_one = np.clip(1 - np.where(y == 1, below, at_most), 0, 1)
         return [Target("value", of_location, Forecast.of_event(of_one, noise), 1)]
@@ -94,7 +93,7 @@ def targets_of(
             Target("dispersion", residuals(*trends.of_dispersion(below, at_most)), forecast)
         )
     for value, probability in zip(*(result.probabilities or ((), ())), strict=True):
-        forecast = Forecast.of_event(probability, summaries.noise)
+        forecast = Forecast.of_event(probability, summary["noise"])
         of_value = residuals(*trends.of_event(y == value, probability))
         targets.append(Target("value", of_value, forecast, value))
     return targets

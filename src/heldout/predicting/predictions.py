@@ -123,7 +123,7 @@ def predictions(
     )
 
     trials = rows.loglik.trials if rows.loglik.measure == "mass" else None
-    targets = targets_of(result, summaries, plan.leverage, trials)
+    targets = targets_of(result, summaries.forecasts.records, plan.leverage, trials)
     result = replace(result, trends=trends_of(targets, variables))
     if not result.calibrated:
         failure = miscalibration(result, targets, variables)
@@ -184,8 +184,9 @@ def _assembled(
     light = (summary["mean_k"] <= k_threshold(plan.n_draws)) & np.isfinite(mean + crps)
     pit, p_value = randomised_pit(summary, groups, summariser.seed)
     # A density gives no probability to a value, however often rounding has made it appear.
-    has_mass = summaries.probabilities.any(axis=1)
-    probabilities = Probabilities(summariser.values[has_mass], summaries.probabilities[has_mass])
+    table = np.minimum(summaries.forecasts.probabilities.T, 1)
+    has_mass = table.any(axis=1)
+    probabilities = Probabilities(summariser.values[has_mass], table[has_mass])
     result = Predictions(
         y=y,
         mean=mean,

@@ -24,6 +24,8 @@ FORECAST = np.dtype(
         ("below", float),
         ("at_most", float),
         ("step", float),
+        # The sum of the squared weights, which is 1 over the effective number of draws.
+        ("noise", float),
         ("mean_k", float),
         ("binary", bool),
     ],
@@ -48,11 +50,14 @@ class Forecasts(NamedTuple):
     """They are shaped (observation, level)."""
     reliable: Flags
     """This says whether enough draws lie beyond each quantile."""
+    probabilities: Floats
+    """The probability of each of some values, as (observation, value)."""
 
     @classmethod
-    def blank(cls, n_obs: int, n_levels: int) -> "Forecasts":
+    def blank(cls, n_obs: int, n_levels: int, n_values: int) -> "Forecasts":
         shape = (n_obs, n_levels)
-        return cls(np.zeros(n_obs, FORECAST), np.empty(shape), np.empty(shape, dtype=bool))
+        records, probabilities = np.zeros(n_obs, FORECAST), np.empty((n_obs, n_values))
+        return cls(records, np.empty(shape), np.empty(shape, dtype=bool), probabilities)
 
 
 def leave_out_weighting(removed: Floats, r_eff: Floats) -> Weighting:
@@ -72,11 +77,14 @@ def weigh_rows(removed: Floats, which: Iterable[int], weighting: Weighting) -> N
 
 
 def summarise(
-    draws: Floats, means: Floats, weighting: Weighting, y: Floats, levels: Floats
+    draws: Floats, means: Floats, weighting: Weighting, y: Floats, levels: Floats, values: Floats
 ) -> Forecasts:
-    """Summarise (observation, draw) values. `means` are the draws, or else their expectations."""
-    forecasts = Forecasts.blank(len(y), len(levels))
-    summarise_rows(draws, means, weighting, y, levels, range(len(y)), forecasts)
+    """Summarise predictive draws, with their quantiles at `levels` and probabilities of `values`.
+
+    `draws` are shaped (observation, draw). `means` are the same, or else their expectations.
+    """
+    forecasts = Forecasts.blank(len(y), len(levels), len(values))
+    summarise_rows(draws, means, weighting, y, levels, values, range(len(y)), forecasts)
     return forecasts
 
 
@@ -88,6 +96,7 @@ def summarise_rows(
     weighting: Weighting,
     y: Floats,
     levels: Floats,
+    values: Floats,
     which: Iterable[int],
     forecasts: Forecasts,
 ) -> None:
@@ -97,7 +106,10 @@ def summarise_rows(
         record["mean"], record["sd"] = weights[i] @ means[i], sample.sd()
         record["distance"], record["spread"] = sample.distance_to(y[i]), sample.spread()
         record["below"], record["at_most"] = sample.shares(y[i])
-        record["step"] = sample.step_at(y[i])
+        record["step"], record["noise"] = sample.step_at(y[i]), weights[i] @ weights[i]
+        forecasts.probabilities[i] = [
+            at_most - below for below, at_most in map(sample.shares, values)
+        ]
         # Steps between a few values would pass for a heavy tail.
         record["mean_k"] = (
             -math.inf if sample.few_values else k_of_mean(means[i], ratios[i], r_eff[i])

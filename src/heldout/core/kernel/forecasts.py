@@ -41,14 +41,19 @@ def leave_out_weighting(removed: Floats, r_eff: Floats) -> Weighting:
 
 
 def summarise(
-    draws: Floats, means: Floats, weighting: Weighting, y: Floats, levels: Floats
+    draws: Floats, means: Floats, weighting: Weighting, y: Floats, levels: Floats, values: Floats
 ) -> Forecasts:
-    forecasts, done = Forecasts.blank(len(y), len(levels)), np.zeros(len(y), dtype=bool)
-    inputs = [np.ascontiguousarray(one, float) for one in (draws, means, *weighting, y, levels)]
+    forecasts, done = (
+        Forecasts.blank(len(y), len(levels), len(values)),
+        np.zeros(len(y), dtype=bool),
+    )
+    inputs = [
+        np.ascontiguousarray(one, float) for one in (draws, means, *weighting, y, levels, values)
+    ]
     rows = scratch_rows(draws.shape[1], 1, 1)
     _summarise(*inputs, rows.ctypes.data, rows.shape[1], *forecasts, done)
     odd = np.flatnonzero(~done).tolist()
-    summary.summarise_rows(draws, means, weighting, y, levels, odd, forecasts)
+    summary.summarise_rows(draws, means, weighting, y, levels, values, odd, forecasts)
     mean_k = forecasts.records["mean_k"]
     with np.errstate(over="ignore", invalid="ignore"):
         for i in np.flatnonzero(done & ~(mean_k <= INFINITE_VARIANCE)):
@@ -98,11 +103,12 @@ def _weigh(
 @kernel(
     "predictions",
     *[MATRIX] * 4,
-    *[VECTOR] * 3,
+    *[VECTOR] * 4,
     *[WHOLE] * 2,
     numba.from_dtype(FORECAST)[::1],
     _TABLE,
     _FLAG_TABLE,
+    _TABLE,
     FLAGS,
 )
 def _summarise(
@@ -113,11 +119,13 @@ def _summarise(
     r_eff: Floats,
     y: Floats,
     levels: Floats,
+    values: Floats,
     scratch: int,
     stride: int,
     records: Array,
     quantiles: Floats,
     reliable: Flags,
+    probabilities: Floats,
     done: Flags,
 ) -> None:
     work, n = workspace_at(scratch, stride), draws.shape[1]
@@ -132,6 +140,9 @@ def _summarise(
             sample, work.sorted_draws, own_weights, own_means, y[i], record
         )
         _locate(sample, y[i], record)
+        for j in range(len(values)):
+            below, at_most = _shares(sample, values[j])
+            probabilities[i, j] = at_most - below
         for j in range(len(levels)):
             quantiles[i, j], reliable[i, j] = _quantile(sample, levels[j], whole)
         record["binary"] = whole and sample.values[0] >= 0 and sample.values[n - 1] <= 1
@@ -199,15 +210,23 @@ def _measure(
     unbiasing = 1 / (1 - squares) if squares < 1 else math.nan
     record["mean"], record["sd"] = mean, math.sqrt(variance * unbiasing)
     record["distance"], record["spread"] = distance, 2 * spread * unbiasing
+    record["noise"] = squares
     return n_distinct, whole
 
 
 @routine
-def _locate(sample: _Sample, y: float, record: Any) -> None:
+def _shares(sample: _Sample, y: float) -> tuple[float, float]:
+    """Return P(X < y) and P(X <= y)."""
     first = _count_below(sample.values, sample.size, y, False)
     last = _count_below(sample.values, sample.size, y, True)
-    record["below"] = sample.cumulative[first - 1] if first else 0.0
-    record["at_most"] = sample.cumulative[last - 1] if last else 0.0
+    below = sample.cumulative[first - 1] if first else 0.0
+    return below, sample.cumulative[last - 1] if last else 0.0
+
+
+@routine
+def _locate(sample: _Sample, y: float, record: Any) -> None:
+    record["below"], record["at_most"] = _shares(sample, y)
+    first = _count_below(sample.values, sample.size, y, False)
     start, stop, near = max(first - NEIGHBOURS, 0), min(first + NEIGHBOURS, sample.size), 0.0
     for s in range(start, stop):
         near += sample.weights[s]
