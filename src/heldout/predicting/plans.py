@@ -53,7 +53,7 @@ class PredictionPlan(NamedTuple):
 
 
 def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> PredictionPlan:
-    """Plan by PSIS, with integration and repair where the options allow them."""
+    """Plan to predict by PSIS weights, with integration and repair where the options allow."""
     plain = psis_loo(data)
     estimate = repair_from_model(integrate_local_effects(plain), keep_draws=True)
     score, leave_out = to_score(estimate), LeaveOut(data, predictor, seed)
@@ -62,7 +62,7 @@ def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> Pr
     )
     rest = np.delete(np.arange(score.n_obs), list(estimate.repairs))
     batches = list(leave_out.repaired(estimate))
-    # New effects are dear to draw, so units that do not need them keep the sampler's own.
+    # Drawing new group effects is slow, so units whose plain weights are sound keep the sampler's.
     if estimate.integrator and not any(one.casts_doubt for one in draw_findings(plain.summary)):
         sound = ((plain.pareto_k <= _SOUND_K) & (plain.doubts == "") & reliable)[rest]
         kept, rest = rest[sound], rest[~sound]
