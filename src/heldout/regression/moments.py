@@ -5,12 +5,15 @@ The weights depend only on the space that the columns span, so every coding of a
 
 import numpy as np
 
-from heldout.core.types import Flags, Floats
+from heldout.core.types import Floats
 
-# Lognormal predictors with a log SD of up to 5 settle within 60 rounds.
+# A lognormal predictor with a log SD of 2.5 settles in about 30 rounds. Its cubic may not settle at
+# all, which does no harm, since every round is the same under any coding.
 _MOST_ROUNDS, _SETTLED = 200, 1e-4
 # A share of a direction's sum of squares that is this small is rounding error.
 _ROUNDING = 1e-13
+# With this margin, normal columns need their rows sorted into near and suspect only once.
+_MARGIN = 0.8
 
 
 def moment_root(matrix: Floats, *, has_constant: bool) -> Floats:
@@ -19,7 +22,8 @@ def moment_root(matrix: Floats, *, has_constant: bool) -> Floats:
     The matrix must have full column rank. If its columns span a constant, the result is m m' + C
     for the weighted mean m and covariance C, and C has the usual divisor of n - 1.
     """
-    basis, triangle = np.linalg.qr(matrix)
+    triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
+    basis = matrix @ np.linalg.inv(triangle)
     weights = row_weights(basis, has_constant=has_constant)
     moments, total = (basis.T * weights) @ basis, weights.sum()
     if has_constant and total > 1:
@@ -41,24 +45,26 @@ def row_weights(basis: Floats, *, has_constant: bool) -> Floats:
     weights would only shrink that variance towards 0, so that part of their distance is allowed.
     """
     limit = 2 * (basis.shape[1] - has_constant) + 6
-    weights, alone = np.ones(len(basis)), np.zeros(len(basis))
-    far = np.zeros(len(basis), dtype=bool)
+    weights, leverages = np.ones(len(basis)), np.vecdot(basis, basis)
+    far, alone = np.zeros(len(basis), dtype=bool), np.zeros(len(basis))
+    moments, floor = np.eye(basis.shape[1]), np.inf
     for _ in range(_MOST_ROUNDS):
-        root = np.linalg.cholesky((basis.T * weights) @ basis)
-        white, total = basis @ np.linalg.inv(root).T, weights.sum()
-        distances = total * np.vecdot(white, white) - has_constant
+        (shares, axes), total = np.linalg.eigh(moments), weights.sum()
+        # Weights raise no leverage by more than 1 / shares[0], so most rows stay near for certain.
+        if shares[0] < floor:
+            floor = _MARGIN * shares[0]
+            near = len(basis) * leverages <= limit * floor
+            suspects, rows = np.flatnonzero(~near), basis[~near]
+            of_near = (basis.T * near) @ basis
+        distances = total * np.square(rows @ (axes / np.sqrt(shares))).sum(axis=1) - has_constant
         # A dummy can lie exactly on the limit, where rounding must not decide.
-        if ((beyond := distances > limit * (1 + 1e-6)) & ~far).any():
-            far |= beyond
-            alone = np.square(basis @ unseen_directions(basis, ~far)).sum(axis=1)
-        limits = limit + total * alone
-        before, weights = weights, limits / np.maximum(distances, limits)
-        if np.abs(weights / before - 1).max() < _SETTLED:
+        if not far[beyond := suspects[distances > limit * (1 + 1e-6)]].all():
+            far[beyond] = True
+            shares, axes = np.linalg.eigh(of_near + (rows.T * ~far[suspects]) @ rows)
+            alone[suspects] = np.square(rows @ axes[:, shares < _ROUNDING]).sum(axis=1)
+        limits, before = limit + total * alone[suspects], weights[suspects]
+        weights[suspects] = limits / np.maximum(distances, limits)
+        if np.allclose(weights[suspects], before, rtol=_SETTLED, atol=0):
             break
+        moments = of_near + (rows.T * weights[suspects]) @ rows
     return weights
-
-
-def unseen_directions(basis: Floats, seen: Flags) -> Floats:
-    """Return, as columns, the combinations of orthonormal columns that are 0 in the rows `seen`."""
-    shares, directions = np.linalg.eigh((basis.T * seen) @ basis)
-    return directions[:, shares < _ROUNDING]
