@@ -17,6 +17,9 @@ from scipy import stats
 from scipy.special import softmax
 
 import heldout as ho
+from heldout.scoring.integration.plan import plan_integration
+from heldout.scoring.options import Options
+from heldout.scoring.prepare import prepare
 
 N_OBS = 24
 ROWS = np.arange(N_OBS)
@@ -254,12 +257,17 @@ class TestFit(Contract):
         return ho.fit("y ~ 1", TABLE, seed=1)
 
 
-class TestMultilevelFit(Contract):
-    declares = (*TestFit.declares, "dependent")
-    names = ("Intercept", "sigma", "sd(g)")
+class TestIntegratedFit(Contract):
+    """The model that is left when a fit's group effects have been integrated out."""
+
+    declares = ("refit", "dependent")
+
+    def parameters(self, model, points):
+        return self.fit.constrain(points).T
 
     def make(self):
-        return ho.fit("y ~ 1 + (1|g)", TABLE, seed=1)
+        type(self).fit = ho.fit("y ~ 1 + (1|g)", TABLE, seed=1)
+        return plan_integration(prepare(self.fit, Options()), [])[0].marginal(1)
 
 
 class TestLaplaceFit(TestFit):

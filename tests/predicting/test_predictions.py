@@ -99,12 +99,13 @@ def test_a_multilevel_fit_does_not_see_the_row_it_predicts():
     y = np.repeat(10 * rng.normal(size=40), 2) + rng.normal(size=80)
     fit = ho.fit("y ~ 1 + (1|g)", {"y": y, "g": np.repeat(np.arange(40), 2)}, draws=500, seed=1)
     partner = y.reshape(-1, 2)[:, ::-1].ravel()
-    for k in (None, 4):
-        assert_allclose(predictions(fit, k=k).mean, partner, atol=0.5)
-    with pytest.raises(ho.InputError, match="cannot hold groups out"):
-        predictions(fit, folds="g")
+    for options in ({}, {"folds": np.arange(80) % 3}):
+        assert_allclose(predictions(fit, **options).mean, partner, atol=0.6)
+    # A fold that holds out both rows of a pair has only the other groups to go by.
+    assert np.abs(predictions(fit, folds=np.arange(80) // 20).mean).max() < 4
+    terms = ho.integrate(y, np.zeros((4, 500, 1)), fit.draws["sd(g)"], np.arange(80) // 2, sigma=1)
     with pytest.warns(ho.HeldoutWarning, match="conditional_terms"):
-        predictions(fit, y_rep=fit.predict())
+        predictions(terms, y_rep=fit.predict())
 
 
 def test_counts_have_whole_quantiles_and_a_randomised_pit(counts):

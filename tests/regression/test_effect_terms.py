@@ -232,10 +232,12 @@ def test_divergences_cast_doubt(table, monkeypatch):
 
 def test_a_lone_intercept_that_mixes_slowly_is_sampled_marginally(table, monkeypatch):
     sparse = ho.fit("n ~ (1|b)", table, family="poisson", **SHORT)
-    monkeypatch.setattr("heldout.regression.samplers.sampling._LEAST_EFFICIENCY", np.inf)
+    for name, value in (("_LEAST_EFFICIENCY", 1e9), ("LEAST_ESS", 1e6)):
+        monkeypatch.setattr(f"heldout.regression.samplers.sampling.{name}", value)
     marginal = ho.fit("n ~ (1|b)", table, family="poisson", **SHORT)
     assert (sparse.sampler, marginal.sampler) == (alternating.NAME, "independence sampler")
     assert_same_mean(sparse.draws["sd(b)"], marginal.draws["sd(b)"].mean(), 0.015)
+    assert marginal.points.shape == sparse.points.shape
     assert marginal.refit(np.arange(50), 1).shape == marginal.points.shape
 
 
@@ -294,17 +296,6 @@ def test_loo_and_k_fold_are_those_of_the_closed_form(fit, table, by):
     if by is not None:
         short = ho.fit(SLOPES, table, chains=2, draws=250, seed=1)
         assert ho.kfold(short, by=by, k=10).elpd == pytest.approx(exact, abs=1)
-
-
-def test_a_large_table_keeps_a_lone_intercept_and_scores_the_same(table, monkeypatch, tmp_path):
-    marginal = ho.fit("n ~ x + (1|a)", table, family="poisson", **SHORT)
-    monkeypatch.setattr("heldout.regression.regression._MOST_MARGINAL_WORK", 0)
-    ho.fit("n ~ x + (1|a)", table, family="poisson", **SHORT).save(tmp_path / "saved")
-    whole = ho.load(tmp_path / "saved")
-    assert (marginal.n_params, whole.n_params) == (3, 13)
-    assert whole.group_effects().keys() == marginal.group_effects().keys()
-    assert ho.aic(whole).ic == pytest.approx(ho.aic(marginal).ic, abs=1e-5)
-    assert ho.loo(whole).elpd == pytest.approx(ho.loo(marginal).elpd, abs=0.5)
 
 
 def test_nested_and_independent_terms_are_their_long_forms(table):

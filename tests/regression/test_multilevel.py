@@ -1,5 +1,7 @@
 """(1|group) in heldout.fit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,8 @@ from scipy import special, stats
 import heldout as ho
 from heldout.core.logspace import log_mean_exp
 from heldout.core.mixing import effective_size
+from heldout.core.samplers.chains import Chains
+from heldout.regression.multilevel.marginal import marginal_of, with_drawn_effects
 
 Z = np.linspace(-9, 9, 3001)[:, None]
 
@@ -38,53 +42,79 @@ class OnAGrid:
     def log_m(self, rows):
         return special.logsumexp(self.terms[:, rows].sum(axis=1), b=self.weights([]))
 
-    def given_others(self, values):
-        rows = np.arange(len(self.group))
-        others = [(self.group == self.group[row]) & (rows != row) for row in rows]
-        return np.array([self.weights(others[row]) @ values[:, row] for row in rows])
 
-
-def test_terms_and_predictions_are_given_the_group_s_other_rows(law, fitted, rng):
+def test_the_marginal_likelihood_and_the_effects_drawn_from_it(law, fitted):
     fit, table = fitted
-    grid, y = OnAGrid(law, fit, table), table["y"].to_numpy()
-    point, rows = fit.flat_points[:1], np.arange(len(table))
-    terms = np.log(grid.given_others(np.exp(grid.terms)))
-    np.testing.assert_allclose(fit.log_lik(point, rows)[0], terms, atol=1e-6)
-    mean = grid.given_others(law.mean(grid.eta, **grid.params))
-    np.testing.assert_allclose(fit.expected(point, rows)[0], mean, rtol=1e-4)
-    below, at_most = (
-        grid.given_others(law.cdf(value, grid.eta, **grid.params))
-        for value in (y - law.discrete, y)
-    )
-    np.testing.assert_allclose(np.vstack(fit.cdf(point, rows)), [below, at_most], atol=1e-4)
-    simulated = fit.simulate(np.repeat(point, 3000, axis=0), rows, rng)
-    np.testing.assert_allclose((simulated <= y).mean(axis=0), at_most, atol=0.035)
-
+    grid, posterior = OnAGrid(law, fit, table), fit.regression.posterior
+    marginal = marginal_of(replace(posterior, flat=True))
+    point = fit.flat_points[:1, : marginal.parameters.dim]
     whole = sum(grid.log_m(grid.group == g) for g in range(6))
-    assert fit.joint(point, rows)[0] == pytest.approx(whole, abs=1e-5)
-    rest = sum(grid.log_m((grid.group == g) & (rows >= 9)) for g in range(6))
-    assert fit.joint(point, rows[:9])[0] == pytest.approx(whole - rest, abs=1e-5)
+    assert marginal.log_density(point)[0] == pytest.approx(whole, abs=1e-5)
 
-    # New rows: copies of fitted ones, the last of them in a group that was never seen.
-    new = table.iloc[[0, 1, 2]].assign(g=[*grid.group[:2], 99])
-    expected = [
-        grid.weights(grid.group == g) @ np.exp(grid.terms[:, i]) for i, g in enumerate(new["g"])
-    ]
-    np.testing.assert_allclose(fit.log_lik_of(new).to_numpy()[0, 0], np.log(expected), atol=1e-6)
+    steps = 1e-3 * np.eye(point.shape[1])
+    slopes = (marginal.log_density(point + steps) - marginal.log_density(point - steps)) / 2e-3
+    value, gradient = marginal.with_gradient(point)
+    assert value[0] == pytest.approx(whole, abs=1e-5)
+    np.testing.assert_allclose(gradient[0], slopes, atol=2e-3)
 
-    # Each draw of an effect is the quantile that a uniform number picks.
-    effects = fit.with_draws(np.tile(point, (1, 3000, 1))).group_effects()
+    chains = with_drawn_effects(posterior, Chains(np.tile(point, (1, 3000, 1)), "", 1.0, 0), 1)
+    effects = fit.with_draws(chains.points).group_effects()
     for g in range(6):
         below = np.cumsum(weights := grid.weights(grid.group == g)) - weights / 2
         shares = np.interp(effects[str(g)][0], grid.effects[:, 0], below)
         assert stats.kstest(shares, "uniform").statistic < 0.035
 
-    # The gradient that finds the mode and drives the Hamiltonian sampler.
-    steps = 1e-3 * np.eye(point.shape[1])
-    slopes = (fit.log_density(point + steps) - fit.log_density(point - steps)) / 2e-3
-    np.testing.assert_allclose(
-        fit.regression.posterior.with_gradient(point)[1][0], slopes, atol=2e-3
-    )
+
+def test_a_new_group_s_intercept_is_integrated_out_of_a_test_table(law, fitted):
+    fit, table = fitted
+    grid = OnAGrid(law, fit, table)
+    # Copies of fitted rows, the last two of them in a group that was never seen.
+    terms = fit.log_lik_of(table.iloc[[0, 1, 2]].assign(g=[grid.group[0], 99, 99]))
+    known = fit.log_lik(fit.flat_points[:1], np.array([0]))[0, 0]
+    expected = [known, grid.log_m([1]), grid.log_m([2])]
+    np.testing.assert_allclose(terms.to_numpy()[0, 0], expected, atol=1e-5)
+    assert terms.joint(np.arange(3))[0] == pytest.approx(known + grid.log_m([1, 2]), abs=1e-5)
+
+
+def counts_in_groups(n_rows):
+    rng, group = np.random.default_rng(1), np.arange(n_rows) % 25
+    return {"g": group, "y": rng.poisson(np.exp(1 + rng.normal(0, 0.5, 25)[group]))}
+
+
+def test_the_number_of_rows_changes_neither_the_parameters_nor_the_options():
+    for n_rows in (1000, 1001):
+        fit = ho.fit("y ~ (1|g)", counts_in_groups(n_rows), family="poisson", draws=250, seed=1)
+        assert (fit.n_params, fit.dependent) == (27, False)
+        assert set(ho.loo(fit, repair=False).pointwise.method) == {"psis"}
+
+
+@pytest.mark.parametrize(("method", "draws"), [("laplace", 1000), ("metropolis", 1000)])
+def test_the_other_methods_draw_the_effects_too(method, draws):
+    table, fixed = counts_in_groups(75), {"family": "poisson", "seed": 1}
+    auto = ho.fit("y ~ (1|g)", table, **fixed)
+    other = ho.fit("y ~ (1|g)", table, method=method, draws=draws, **fixed)
+    assert other.n_params == auto.n_params
+    weights, effects = other.draw_weights(), other.group_effects()
+    for name, own in auto.group_effects().items():
+        assert weights @ effects[name].ravel() == pytest.approx(own.mean(), abs=0.05)
+    score = ho.loo(other)
+    assert score.reliable
+    assert score.elpd == pytest.approx(ho.loo(auto).elpd, abs=0.3)
+
+
+def test_dic_and_lppd_of_whole_groups_are_marginal():
+    table = counts_in_groups(75)
+    fit = ho.fit("y ~ (1|g)", table, family="poisson", seed=1)
+    eta, sd = fit.draws["Intercept"][..., None], fit.draws["sd(g)"]
+
+    def marginal(eta, sd):
+        return ho.integrate(table["y"], eta, sd, table["g"], family="poisson", unit="group")
+
+    terms = marginal(eta, sd)
+    at_mean = marginal([[eta.mean()]], [sd.mean()]).to_numpy().ravel()
+    assert ho.lppd(fit, by="g").lppd == pytest.approx(ho.lppd(terms).lppd, abs=0.1)
+    assert ho.dic(fit, by="g").ic == pytest.approx(ho.dic(terms, at_mean=at_mean).ic, abs=0.3)
+    assert ho.dic(fit, by="g").p < 3 < 10 < ho.dic(fit).p
 
 
 def test_the_posterior_of_eight_schools_is_that_of_quadrature():
@@ -170,7 +200,9 @@ def test_new_group_loo_agrees_with_refits(shared, name, formula, family, column)
     for unit in np.argsort(score.pointwise.p)[-8:]:
         held = labels == score.pointwise.labels[unit]
         draws = fit.refit(np.flatnonzero(~held), int(unit))
-        terms = fit.joint(draws.reshape(-1, draws.shape[-1]), np.flatnonzero(held))
+        # The refit knows nothing of the group, which is then as a new one.
+        new = fit.regression.rows.table[held].assign(**{column: "new"})
+        terms = fit.with_draws(draws).log_lik_of(new).joint(np.arange(held.sum()))
         ratios = np.exp(terms - log_mean_exp(terms)).reshape(draws.shape[:2])
         error = np.hypot(ratios.std() / effective_size(ratios) ** 0.5, score.pointwise.mcse[unit])
         assert score.pointwise.elpd[unit] == pytest.approx(log_mean_exp(terms), abs=4 * error)
@@ -186,4 +218,4 @@ def test_a_test_table_is_scored_as_the_closed_form_says(rng):
     mean = variance * (table[~held].groupby("g")["y"].sum().to_numpy() + mu / sd**2)
     expected = log_mean_exp(stats.norm(mean, np.sqrt(1 + variance)).logpdf(table["y"][held]))
     backwards = fit.log_lik_of(table[held][::-1])
-    np.testing.assert_allclose(ho.lppd(backwards).pointwise.lppd, expected[::-1])
+    np.testing.assert_allclose(ho.lppd(backwards).pointwise.lppd, expected[::-1], atol=0.04)

@@ -121,4 +121,5 @@ def test_folds_split_each_group_evenly(rng):
     table = pd.DataFrame({"g": np.arange(60) // 2, "x": rng.normal(size=60)})
     table["y"] = rng.normal(rng.normal(0, 20, 30)[table.g])
     path = ho.search(ho.fit("y ~ x + (1|g)", table, draws=400, seed=1), k=2)
-    assert path.reference_elpd > -60 * 3.4
+    # A row of a new group would score about -4.4.
+    assert path.reference_elpd > -60 * 3.8

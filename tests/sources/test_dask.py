@@ -21,7 +21,6 @@ from hierarchies import NormalEffects
 from sources.writers import write_stan
 
 import heldout as ho
-from heldout.effects.intercepts.marginals import Intercepts
 from heldout.scoring.dispatch import connect
 from heldout.sources.blocks import limits
 from heldout.sources.blocks.dask_arrays import DaskColumns
@@ -229,10 +228,10 @@ def fit(counts):
 
 @pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
 @pytest.mark.parametrize("by", [None, "site"])
-def test_workers_integrate_a_fit(executor, fit, small_blocks, monkeypatch, by):
-    local = ho.loo(fit, by=by, repair=False)
-    monkeypatch.setattr(Intercepts, "_chunks", None)
-    assert_equal(ho.loo(fit, by=by, repair=False, executor=executor), local)
+def test_workers_integrate_a_fit(executor, fit, small_blocks, by):
+    local = ho.waic(fit, by=by)
+    assert "integrated" in {finding.code for finding in local.findings}
+    assert_equal(ho.waic(fit, by=by, executor=executor), local)
 
 
 def hierarchy(wrap):

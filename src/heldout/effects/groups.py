@@ -108,8 +108,9 @@ def refined(cells: Cells, rules: Sequence[Rule | None]) -> Iterator[Batch]:
             done = ~np.isnan(integrals.log_integrals[0])
             if done.any():
                 yield Batch(some, integrals, places[run], done)
-            if not done.all() and level + 1 < len(rules):
-                failed = np.flatnonzero(~done)
+            # No finer rule helps an integrand whose peak was not found, even at a second try.
+            failed = np.flatnonzero(~done & (integrals.found_peak[0] | (level == 0)))
+            if len(failed) and level + 1 < len(rules):
                 centred = replace(some, start=integrals.centre)
                 waiting.append((centred.take(failed), places[run][failed], level + 1))
 

@@ -1,10 +1,12 @@
 """The Model that is left when the local effects of another have been integrated out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from heldout.core.modes.newton import Mode
 from heldout.core.types import Floats, Indices
 from heldout.effects.integrator import Integrator
 from heldout.models.capabilities import Evaluation, IntegratedEffects
@@ -13,12 +15,12 @@ from heldout.sources.loglik import LogLik
 
 
 def marginal_model(
-    integrator: Integrator, stride: int, plain: LogLik, *, multimodal: bool
+    integrator: Integrator, stride: int, plain: LogLik, modes: Sequence[Mode] | None
 ) -> Model:
     """Return the marginal model, at every `stride`-th draw of the integrator's model.
 
-    `plain` is the log-likelihood given the effects, from which lppd, p and DIC still come. Modes
-    are sought only if the original posterior is `multimodal`.
+    `plain` is the log-likelihood given the effects, from which lppd, p and DIC still come. The
+    marginal posterior's `modes` are sought if they are None.
     """
     model, kept = integrator.model, integrator.kept
     return Model(
@@ -31,15 +33,13 @@ def marginal_model(
         y=model.y,
         trials=model.trials,
         measure=model.measure,
+        is_mass=model.is_mass,
         name=model.name,
         description=model.description,
         layout=model.layout,
         column=model.observations.column,
-        effects=IntegratedEffects(
-            integrator.groups, partial(_given_effects, model, plain), integrator.each
-        ),
-        # The modes of a hierarchy's joint density are often those of a funnel, and vanish here.
-        known_modes=None if multimodal else (),
+        effects=IntegratedEffects(integrator.groups, _given_effects(model, plain), integrator.each),
+        known_modes=modes,
         evaluation=Evaluation(
             built_in=True,
             thread_safe=True,
@@ -57,7 +57,7 @@ def _refit(refit: Refit, kept: Indices, stride: int, rows: Indices, seed: int) -
     return np.asanyarray(refit(rows, seed))[..., ::stride, kept]
 
 
-def _given_effects(model: Model, plain: LogLik, _: Model) -> LogLik:
+def _given_effects(model: Model, plain: LogLik) -> LogLik:
     def at_mean() -> Floats:
         return model.log_lik(model.posterior_mean()[None], np.arange(model.n_obs))[0]
 

@@ -8,12 +8,11 @@ from scipy import special
 
 from heldout.core import canonical
 from heldout.core.logspace import log_sum_exp
-from heldout.core.types import Flags, Floats, Indices
+from heldout.core.types import Flags, Floats
 from heldout.families.family import (
     Extra,
     Family,
     Params,
-    Terms,
     is_count,
     logistic,
     softplus,
@@ -61,14 +60,6 @@ class Poisson(_Counts):
 
     def count_dispersion(self, params: Params) -> Floats:
         return _ZERO
-
-    def pooled(self, terms: Terms, starts: Indices) -> tuple[Terms, Floats]:
-        y, eta, _ = terms
-        highest = np.maximum.reduceat(eta, starts)
-        below = eta - np.repeat(highest, np.diff(starts, append=len(y)))
-        count, log_rate = np.add.reduceat(y, starts), np.log(np.add.reduceat(np.exp(below), starts))
-        difference = np.add.reduceat(y * below, starts) - count * log_rate
-        return Terms(count, highest + log_rate, {}), difference
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return y - np.exp(eta)

@@ -70,13 +70,6 @@ class Likelihood(ABC):
         """Return about where in eta each term is highest, if it is not log-concave."""
         return None
 
-    def pooled(self, terms: Terms, starts: Indices) -> tuple[Terms, Floats] | None:
-        """Replace each run of rows by one sufficient row, if the family has one.
-
-        Also return the constant by which that row's kernel falls short of the run's.
-        """
-        return None
-
     def log_prob(self, y: Floats, eta: Floats, params: Params) -> Floats:
         values = self.kernel(y, eta, params)
         values += self.constant(y, params)

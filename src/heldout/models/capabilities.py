@@ -76,14 +76,12 @@ class IntegratedEffects:
 
     groups: Indices
     """This is each observation's group. Given a point, different groups are independent."""
-    given: Callable[[Any], LogLik]
-    """It takes the model, and returns its terms given draws of the effects, with `at_mean`."""
-    each: Callable[[Floats, Sequence[Indices], Indices], Floats] | None = None
+    given: LogLik
+    """The terms given draws of the effects, with `at_mean`."""
+    each: Callable[[Floats, Sequence[Indices], Indices], Floats]
     """It takes points, sets of observations and the observations that are omitted, and gives each
-    set's log-likelihood given the rest. It is declared where that is cheaper than a call for each.
+    set's log-likelihood given the rest.
     """
-    simulate_without: Callable[[Floats, Indices, np.random.Generator], Floats] | None = None
-    """It takes points and observations, and draws those anew given only all the others."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from heldout.core.modes.newton import Mode
 from heldout.core.smoothing import posterior_weights
-from heldout.core.types import Array, Floats, Indices
+from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.labels.layout import Layout
 from heldout.labels.observations import Column, Observations
 from heldout.models.capabilities import (
@@ -72,6 +72,8 @@ class Model:
         y: the observed data, which lets `compare` check that models share them.
         trials: (n_obs,), for a binomial response; `compare` checks these too.
         measure: "density" or "mass".
+        is_mass: (n_obs,), true where a term is a probability though the outcome has a density: a
+            censored value, or a hurdle's zero.
 
     Other Args:
         name: what a comparison calls the model, if it is passed in a list.
@@ -87,7 +89,8 @@ class Model:
         maximum: a function that gives the `Maximum` of the likelihood.
         effects: the group effects that have been integrated out.
         integrable: whether local effects may be found and integrated out.
-        known_modes: every mode of the posterior, which spares the search for them.
+        known_modes: every mode of the posterior, which spares the search for them. If the last
+            coordinates are group effects, the modes may be those with the effects integrated out.
         evaluation: how the functions may be called, and what they cost.
         seed: the seed of the draws, which makes their repairs repeatable too.
         findings: what the sampler or the adapter has to say, such as divergences.
@@ -111,6 +114,7 @@ class Model:
         y: ArrayLike | None = None,
         trials: ArrayLike | None = None,
         measure: str | None = None,
+        is_mass: ArrayLike | None = None,
         name: str = "",
         description: Description | None = None,
         layout: Layout | None = None,
@@ -156,6 +160,7 @@ class Model:
         self.unscored = tuple(unscored)
         self.observations = Observations(self.layout, self.y, column)
         self.measure, self.name, self.seed = measure, name, seed
+        self.is_mass: Flags | None = None if is_mass is None else np.array(is_mass, dtype=bool)
         self.description = description
         self.predictive, self.new_data = predictive, new_data
         self.default_prior, self.relearning = default_prior, relearning
@@ -210,7 +215,13 @@ class Model:
             found = distinct_modes(
                 self.log_density, self.log_lik, self.flat_points, self.n_obs, self.point_work
             )
-        return tuple(found) if len(found) > 1 else ()
+        return tuple(found) if len(found) > 1 and not self.marginal_modes else ()
+
+    @property
+    def marginal_modes(self) -> tuple[Mode, ...]:
+        """The `known_modes`, if there are several and they lack the trailing group effects."""
+        known = tuple(self.known_modes or ())
+        return known if len(known) > 1 and len(known[0].shape.centre) < self.n_params else ()
 
     def weight_of(self, indices: Indices | int) -> Floats:
         """Return the power to which the posterior raises each of these observations' likelihood."""
@@ -270,7 +281,7 @@ class Model:
 
     def _given_effects(self) -> LogLik:
         assert self.effects is not None
-        loglik = self.effects.given(self)
+        loglik = self.effects.given
         return replace(loglik, given_effects=None, column=self.observations.column)
 
     def _log_correction(self) -> Floats | None:

@@ -5,7 +5,7 @@ other parameters is completed by a draw of the effects that has not seen the uni
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -89,13 +89,10 @@ class LeaveOut:
             predict = partial(_with_new_effects, integrator, simulate, sets, rng)
             return tabulated(predict, points, sets.rows, integrator.drawing_height)
         if self.data.groups is not None and model.dependent:
-            if model.effects is None or model.effects.simulate_without is None:
-                raise InputError(
-                    "This model predicts each observation given all the others, so it cannot leave "
-                    "a group out. Leave out by=."
-                )
-            predict = partial(_each_without, model.effects.simulate_without, sets, rng)
-            return tabulated(predict, points, sets.rows, height)
+            raise InputError(
+                "This model predicts each observation given all the others, so it cannot leave a "
+                "group out. Leave out by=."
+            )
         if not model.evaluation.all_terms_at_once:
             return partial(simulate, points)
         return tabulated(
@@ -125,13 +122,3 @@ def _with_new_effects(
 ) -> Iterator[tuple[Indices, PredictiveDraws]]:
     for rows, whole in integrator.drawn_without(points, sets, rng):
         yield rows, simulate(whole, rows, rng)
-
-
-def _each_without(
-    simulate_without: Callable[[Floats, Indices, np.random.Generator], Floats],
-    sets: Sets,
-    rng: np.random.Generator,
-    points: Floats,
-) -> Iterator[tuple[Indices, PredictiveDraws]]:
-    for rows in sets.split():
-        yield rows, PredictiveDraws(simulate_without(points, rows, rng))

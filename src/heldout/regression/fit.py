@@ -14,7 +14,6 @@ from heldout.models.capabilities import (
     Censoring,
     DefaultPrior,
     Evaluation,
-    IntegratedEffects,
     Maximum,
     Relearning,
 )
@@ -59,7 +58,6 @@ class Fit(Model):
         self, regression: Regression, settings: Settings, chains: Chains | None = None
     ) -> None:
         """Sample the regression, unless its `chains` are given. Findings replace any warning."""
-        regression = regression.for_method(settings.method)
         posterior, family = regression.posterior, regression.family
         chains = chains or sample(posterior, settings, f"Fitting {regression.formula}")
         parameters, self._shown = posterior.parameters, Presentation(posterior.parameters, family)
@@ -81,15 +79,6 @@ class Fit(Model):
         n_points *= 5 if "Hamiltonian" in chains.sampler else 1
         n_columns = sum(matrix.shape[1] for matrix in regression.data.matrices.values())
         n_columns += 8 * len(regression.effects)
-        effects = None
-        if parameters.integrated:
-            effects = IntegratedEffects(
-                regression.data.groups[regression.effects[0].name],
-                Fit.conditional_terms,
-                simulate_without=self._predictive.simulate_without,
-            )
-            # The draws of a single mode were made with the effects, and not by quadrature.
-            n_points //= 1 if chains.modes else posterior.likelihood.cost
         differ = partial(refitting.priors_differ, regression)
         relearning = Relearning(self._relearnt, refitting.has_knots(regression), differ)
         super().__init__(
@@ -97,7 +86,6 @@ class Fit(Model):
             n_obs=len(regression.rows),
             log_density=posterior.log_density,
             log_lik=posterior.log_lik,
-            joint=posterior.joint if effects else None,
             gradient=posterior.gradient,
             log_prior=parameters.log_prior,
             names=names,
@@ -121,12 +109,11 @@ class Fit(Model):
             ),
             relearning=relearning if refitting.can_relearn(regression) else None,
             maximum=self._maximum,
-            effects=effects,
             known_modes=chains.modes,
             evaluation=Evaluation(
                 built_in=True,
                 thread_safe=True,
-                term_work=posterior.likelihood.cost * (1 + n_columns / 40),
+                term_work=1 + n_columns / 40,
                 sampler_points=n_points,
             ),
             seed=settings.seed,
@@ -212,24 +199,19 @@ class Fit(Model):
             y=y,
             trials=None,
             column=None,
-            blocks=data.groups[regression.effects[0].name] if self.dependent else None,
-            given_effects=None,
             findings=(*(one for one in self.findings if one.casts_doubt), *findings),
         )
 
     def expected(self, points: Floats, indices: Indices) -> Floats:
-        """Return the mean of these rows' responses at (n, dim) points, as (n, len(indices)).
-
-        Like `log_lik`, under a lone (1|group) it is given the other rows of each row's group.
-        """
+        """Return the mean of these rows' responses at (n, dim) points, as (n, len(indices))."""
         return self._predictive.expected(points, np.asarray(indices))
 
     def simulate(self, points: Floats, indices: Indices, rng: np.random.Generator) -> Floats:
-        """Draw a new response for these rows at each point, on the same terms as `expected`."""
+        """Draw a new response for these rows at each point, as (n, len(indices))."""
         return self._predictive.simulate(points, np.asarray(indices), rng)
 
     def cdf(self, points: Floats, indices: Indices) -> tuple[Floats, Floats]:
-        """Return P(Y < y) and P(Y <= y) for these rows, on the same terms as `expected`."""
+        """Return P(Y < y) and P(Y <= y) for these rows at each point."""
         return self._predictive.cdf(points, np.asarray(indices))
 
     def group_effects(self) -> dict[str, Floats]:
@@ -246,10 +228,6 @@ class Fit(Model):
             level if single else f"{slot}[{level}]": draws.reshape(self.points.shape[:2])
             for slot, level, draws in self._effects()
         }
-
-    def conditional_terms(self) -> LogLik:
-        """Return the terms given draws of a lone group intercept."""
-        return self._predictive.conditional_terms(self, self.regression.group_terms[0])
 
     def save(self, path: PathLike) -> None:
         """Write the fit, with its whole table, to a file for `heldout.load` or the command."""

@@ -1,9 +1,9 @@
 """The likelihood of a regression whose rows are independent given its parameters."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -45,10 +45,7 @@ class Data:
         return len(self.y)
 
     def take(self, rows: Indices) -> "Data":
-        return _combined(lambda values: values[rows], self)
-
-    def followed_by(self, other: "Data") -> "Data":
-        return _combined(lambda *both: np.concatenate(both), self, other)
+        return Data(**{name: _rows_of(values, rows) for name, values in vars(self).items()})
 
     def terms(self, values: Values, rows: Selection, points: slice = EVERY) -> Terms:
         """Return the terms with eta shaped (points, rows), without effects that are integrated."""
@@ -89,14 +86,6 @@ class Independent:
         """This is the work of one row at one point, relative to other likelihoods."""
         return 1
 
-    def for_sampling(self) -> Self:
-        """Return the same likelihood, computed only as precisely as a sampler can notice."""
-        return self
-
-    def predicting(self, new: Data) -> Self:
-        """Return a likelihood whose last rows are these, which are predicted but not observed."""
-        return replace(self, data=new)
-
     def pointwise(self, values: Values, rows: Indices) -> Floats:
         if values.n_points >= _MANY_POINTS and self._canonical:
             from heldout.core.kernel.terms import pointwise
@@ -108,13 +97,6 @@ class Independent:
         if (log_jacobian := self.data.log_jacobian[rows]).any():
             terms += log_jacobian
         return terms
-
-    def joint(self, values: Values, rows: Indices) -> Floats:
-        return self.pointwise(values, rows).sum(axis=1)
-
-    def additive(self, values: Values) -> Floats:
-        """Return terms for all rows that sum to `total`."""
-        return self.pointwise(values, np.arange(len(self.data)))
 
     def total(self, values: Values) -> Floats:
         if values.n_points >= _MANY_POINTS and self._canonical:
@@ -180,18 +162,18 @@ class Independent:
             self._incidences[name] = csr_array(entries, shape=(n_slots * n_levels, n_rows))
         return self._incidences[name]
 
-    def expectation(self, values: Values, rows: Indices, statistic: Statistic) -> Floats:
-        """Return the mean of a statistic of each row's distribution, as that row is left out."""
+    def statistic(self, values: Values, rows: Indices, statistic: Statistic) -> Floats:
+        """Return a statistic of each row's distribution, as (point, row)."""
         return statistic(*self._terms_by_row(values, rows))
 
     def cdf(self, values: Values, rows: Indices) -> Floats:
-        """Return P(Y <= y) for each row, as that row is left out."""
+        """Return P(Y <= y) for each row."""
         large = compiled.pays_for_rows(len(self.data))
         statistic = partial(compiled.cdf, self.family) if large else self.family.cdf
-        return self.expectation(values, rows, statistic)
+        return self.statistic(values, rows, statistic)
 
     def simulate(self, values: Values, rows: Indices, rng: np.random.Generator) -> Floats:
-        """Draw a new response for each row, as that row is left out."""
+        """Draw a new response for each row."""
         terms = self._terms_by_row(values, rows)
         if compiled.pays_for_rows(len(self.data)):
             return compiled.simulate(self.family, terms, rng)
@@ -258,15 +240,10 @@ def _add_effects(
         linear += effects[:, slot]
 
 
-def _combined(function: Callable[..., Array], *sources: Data) -> Data:
-    """Apply a function to the corresponding arrays of some data."""
-
-    def apply(first: Any, *others: Any) -> Any:
-        if not isinstance(first, dict):
-            return function(first, *others)
-        return {key: apply(first[key], *(other[key] for other in others)) for key in first}
-
-    return Data(**apply(*map(vars, sources)))
+def _rows_of(values: Array | dict[str, Array], rows: Indices) -> Any:
+    if isinstance(values, dict):
+        return {name: one[rows] for name, one in values.items()}
+    return values[rows]
 
 
 def _tiles(n_points: int, n_rows: int, fewest_rows: int = 0) -> Iterator[tuple[slice, slice]]:

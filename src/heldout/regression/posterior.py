@@ -37,17 +37,9 @@ class Posterior:
         concave = self.likelihood.family.log_concave and only_eta
         return self.conjugate or (concave and (self.flat or parameters.conjugate))
 
-    def with_effects(self) -> "Posterior":
-        """Return the posterior whose points hold the effects, if these were integrated out."""
-        likelihood = Independent(self.likelihood.family, self.likelihood.data)
-        return Posterior(replace(self.parameters, integrated=False), likelihood, self.flat)
-
     def keeping(self, rows: Indices) -> "Posterior":
         data = self.likelihood.data.take(rows)
         return replace(self, likelihood=replace(self.likelihood, data=data))
-
-    def for_sampling(self) -> "Posterior":
-        return replace(self, likelihood=self.likelihood.for_sampling())
 
     @np.errstate(all="ignore")
     def log_density(self, points: Floats) -> Floats:
@@ -80,10 +72,6 @@ class Posterior:
     @np.errstate(all="ignore")
     def log_lik(self, points: Floats, indices: Indices) -> Floats:
         return self.likelihood.pointwise(self.parameters.values(points), np.asarray(indices))
-
-    @np.errstate(all="ignore")
-    def joint(self, points: Floats, indices: Indices) -> Floats:
-        return self.likelihood.joint(self.parameters.values(points), np.asarray(indices))
 
 
 def _defined(log_density: Floats) -> Floats:

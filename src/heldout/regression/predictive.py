@@ -8,11 +8,10 @@ import numpy as np
 
 from heldout.core.types import Floats, Indices
 from heldout.families.family import Params
-from heldout.models.model import Model
 from heldout.regression.formula.response import Response
 from heldout.regression.likelihood import Data
 from heldout.regression.multilevel.covariance import times
-from heldout.regression.multilevel.grouped import GivenIntercepts, Grouped
+from heldout.regression.multilevel.marginal import Marginal, marginal_of
 from heldout.regression.multilevel.terms import GroupTerm
 from heldout.regression.parameters import Values
 from heldout.regression.posterior import Posterior
@@ -25,7 +24,7 @@ _NORMAL_NODES = 48
 
 @dataclass(frozen=True, eq=False)
 class PredictiveDistribution:
-    """Responses are given on their own scale. `seed` fixes the draws of the group effects."""
+    """Responses are given on their own scale. `seed` fixes the draws of new groups' effects."""
 
     posterior: Posterior
     response: Response
@@ -54,20 +53,12 @@ class PredictiveDistribution:
             values = (response.restore(eta + params[family.residual_sd] * node) for node in nodes)
             return sum(map(np.multiply, weights / weights.sum(), values), np.zeros(1))
 
-        return self.posterior.likelihood.expectation(self._values(points), rows, mean)
+        return self.posterior.likelihood.statistic(self._values(points), rows, mean)
 
     @np.errstate(over="ignore")
     def simulate(self, points: Floats, rows: Indices, rng: np.random.Generator) -> Floats:
         modelled = self.posterior.likelihood.simulate(self._values(points), rows, rng)
         return self.response.restore(modelled)
-
-    @np.errstate(over="ignore")
-    def simulate_without(self, points: Floats, rows: Indices, rng: np.random.Generator) -> Floats:
-        likelihood = self.posterior.likelihood
-        assert isinstance(likelihood, Grouped)
-        if self.response.status is not None:
-            raise InputError("Censored times cannot be predicted for new groups. Leave out by=.")
-        return self.response.restore(likelihood.simulate_without(self._values(points), rows, rng))
 
     @np.errstate(over="ignore")
     def cdf(self, points: Floats, rows: Indices) -> tuple[Floats, Floats]:
@@ -86,65 +77,58 @@ class PredictiveDistribution:
     @np.errstate(over="ignore")
     def predict(self, points: Floats, data: Data, rng: np.random.Generator) -> Floats:
         family, values = self.posterior.likelihood.family, self.with_new_groups(points, data, rng)
-        draws = self.integrated_effects(values, data, rng)
+        draws = np.empty((len(points), len(data)))
         for block in _blocks(len(data), len(points)):
             _, eta, params = data.terms(values, block)
-            modelled = family.simulate(eta + draws[:, block], params, rng)
-            draws[:, block] = self.response.restore(modelled)
+            draws[:, block] = self.response.restore(family.simulate(eta, params, rng))
         return draws
 
-    def integrated_effects(self, values: Values, data: Data, rng: np.random.Generator) -> Floats:
-        """Draw what an intercept that was integrated out adds to each row, as (point, row)."""
-        effects = np.zeros((values.n_points, len(data)))
-        for name, codes in data.groups.items() if self.posterior.parameters.integrated else ():
-            groups, which = np.unique(codes, return_inverse=True)
-            effects += self._effects(values, name, groups, int(rng.integers(2**31)))[:, which]
-        return effects
-
     def log_lik_of(self, fitted: LogLik, points: Floats, data: Data) -> LogLik:
-        """Return `fitted` with the terms of other rows in place of its own."""
-        likelihood = self.posterior.likelihood.predicting(data)
-        first = len(likelihood.data) - len(data)
+        """Return `fitted` with the terms of other rows in place of its own.
+
+        A new group's effects are drawn at each point. A single effect a group is integrated out
+        instead, which has no such noise, and the rows of a new group then have a joint term.
+        """
+        likelihood = replace(self.posterior.likelihood, data=data)
         values = self.with_new_groups(points, data, np.random.default_rng([self.seed, 3]))
+        marginal, is_new = marginal_of(self.posterior), np.zeros(len(data), dtype=bool)
+        if marginal is not None:
+            ((name, covariance),) = self.posterior.parameters.effects.items()
+            is_new = data.groups[name] >= covariance.term.shape[1]
+
+        @np.errstate(all="ignore")
+        def of_new_groups(rows: Indices, groups: Indices) -> Floats:
+            """Return the log-likelihood of each group of these rows, as (point, group)."""
+            assert marginal is not None
+            assert isinstance(marginal.likelihood, Marginal)
+            own = replace(marginal.likelihood, data=replace(data.take(rows), groups={name: groups}))
+            return own.by_group(marginal.parameters.values(points))
 
         @np.errstate(all="ignore")
         def fetch(columns: Columns) -> Floats:
-            return likelihood.pointwise(values, as_indices(columns) + first)
+            terms = likelihood.pointwise(values, rows := as_indices(columns))
+            if (new := is_new[rows]).any():
+                terms[:, new] = of_new_groups(rows[new], np.arange(new.sum()))
+            return terms
 
-        @np.errstate(all="ignore")
         def joint(rows: Indices) -> Floats:
-            return likelihood.joint(values, rows + first)
+            total, new = fetch(rows[~is_new[rows]]).sum(axis=1), rows[is_new[rows]]
+            if len(new):
+                total += of_new_groups(new, data.groups[name][new]).sum(axis=1)
+            return total
 
-        return replace(fitted, fetch=fetch, joint=joint if fitted.dependent else None)
+        dependent = bool(is_new.any())
+        return replace(fitted, fetch=fetch, dependent=dependent, joint=joint if dependent else None)
 
     def group_effects(self, points: Floats, term: GroupTerm) -> Iterator[tuple[str, str, Floats]]:
         """Yield each effect's slot, level and draws, which are made a few groups at a time."""
         names, values = term.groups.names, self._values(points)
         _, root, standard = values.effects[term.name]
+        assert standard is not None
         for place, slot in enumerate(term.slots):
             for block in _blocks(len(names), len(points)):
-                if standard is None:
-                    effects = self._effects(values, term.name, as_indices(block), self.seed)
-                else:
-                    effects = times(term.basis @ root, standard[..., block])[:, place]
+                effects = times(term.basis @ root, standard[..., block])[:, place]
                 yield from zip(repeat(slot), names[block], effects.T)
-
-    def conditional_terms(self, fit: Model, effect: GroupTerm) -> LogLik:
-        likelihood = self.posterior.likelihood
-        assert isinstance(likelihood, Grouped)
-        terms = GivenIntercepts(likelihood, self._values(fit.flat_points), self.seed)
-
-        def at_mean() -> Floats:
-            return terms.at_mean(self._values(fit.posterior_mean()[None]), fit.draw_weights())
-
-        return replace(
-            fit.to_loglik(),
-            fetch=terms,
-            dependent=False,
-            joint=None,
-            at_mean=at_mean,
-            n_params=fit.n_params + effect.n_levels,
-        )
 
     def _values(self, points: Floats) -> Values:
         return self.posterior.parameters.values(points)
@@ -158,12 +142,6 @@ class PredictiveDistribution:
                 new = rng.standard_normal((*known.shape[:2], n_new))
                 values.effects[name] = effects._replace(standard=np.concatenate([known, new], 2))
         return values
-
-    def _effects(self, values: Values, name: str, groups: Indices, seed: int) -> Floats:
-        """Draw these groups' effects, each from its own stream. A new group has no rows."""
-        likelihood = self.posterior.likelihood
-        intercepts = Grouped(likelihood.family, likelihood.data, name).intercepts(values)
-        return intercepts.drawn(groups, seed)
 
 
 def _blocks(n_columns: int, n_draws: int) -> Iterator[slice]:

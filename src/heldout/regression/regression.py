@@ -19,7 +19,6 @@ from heldout.regression.formula.gaps import Gaps
 from heldout.regression.formula.parsing import Expression
 from heldout.regression.formula.response import Response
 from heldout.regression.likelihood import Data, Independent
-from heldout.regression.multilevel.grouped import Grouped
 from heldout.regression.multilevel.terms import EffectTerm, GroupTerm
 from heldout.regression.parameters import Parameters
 from heldout.regression.posterior import Posterior
@@ -34,9 +33,6 @@ from heldout.sources.tables.request import Use
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
-
-# This is 1,000 rows by quadrature, or 10,000 in closed form: a few seconds for each score.
-_MOST_MARGINAL_WORK = 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +53,6 @@ class Regression:
     prior_sd: float | None = None
     priors: Mapping[str, Any] = field(default_factory=dict)
     shrinkage: bool = False
-    keeps_effects: bool = False
 
     @classmethod
     def learn(
@@ -161,26 +156,7 @@ class Regression:
 
     @cached_property
     def posterior(self) -> Posterior:
-        """Its points hold the effects, unless it is the `marginal` one."""
-        if self.marginal is None or self.keeps_effects:
-            return Posterior(self.parameters, Independent(self.family, self.data))
-        return self.marginal
-
-    @cached_property
-    def marginal(self) -> Posterior | None:
-        """If a group intercept is the only effect, this posterior has it integrated out."""
-        match self.effects:
-            case [GroupTerm() as term] if term.slots == [term.groups.label]:
-                parameters = replace(self.parameters, integrated=True)
-                return Posterior(parameters, Grouped(self.family, self.data, term.name))
-        return None
-
-    def for_method(self, method: str) -> "Regression":
-        """Keep the effects of a large table, whose scores then integrate only what they must."""
-        if self.marginal is None:
-            return self
-        costly = len(self.rows) * self.marginal.likelihood.cost > _MOST_MARGINAL_WORK
-        return replace(self, keeps_effects=costly and method == "auto" and not self.shrinkage)
+        return Posterior(self.parameters, Independent(self.family, self.data))
 
     @property
     def findings(self) -> tuple[Finding, ...]:

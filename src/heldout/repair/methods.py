@@ -81,10 +81,6 @@ def estimate_log_ratio(
     return Attempt(None, UNREACHED if sample or modes else None, max(suggestions))
 
 
-def describe_failure(error: Exception) -> str:
-    return str(error) if isinstance(error, RepairError) else f"{type(error).__name__}: {error}"
-
-
 class Resampled(NamedTuple):
     draws: Floats
     """They are shaped (chain, draw, dim)."""

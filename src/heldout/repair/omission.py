@@ -50,7 +50,7 @@ class Omission:
         # A sampler can drop a whole row, but not one unit of it.
         if model.refit is not None and self.shares is None:
             refit = partial(model.refit, np.delete(np.arange(model.n_obs), self.indices))
-        # A built-in fit has its group effects integrated out, and so has no funnel to check for.
+        # A built-in fit's effects are non-centred, and so it has no funnel to check for.
         fewest = 0 if model.evaluation.built_in else _FEWEST_MOVED
         n_movable = len(model.flat_points) if model.pass_work <= _CHEAP_PASS else fewest
         return PosteriorPair(model.log_density, self._tilt, refit, n_movable)
@@ -76,18 +76,11 @@ class Omission:
             if all(len(unit) == 1 for unit in units):
                 return model.log_lik(points, np.concatenate(units))
             return np.stack([model.joint(points, unit) for unit in units]).T
-        if model.effects is not None and model.effects.each is not None:
+        if model.effects is not None:
             return model.effects.each(points, units, self.indices)
-        terms = []
-        around: dict[bytes, Floats] = {}
-        for unit in units:
-            linked = self.indices
-            if model.effects is not None:
-                linked = linked[np.isin(model.effects.groups[linked], model.effects.groups[unit])]
-            if (key := linked.tobytes()) not in around:
-                around[key] = Omission(model, linked).term(points)
-            terms.append(around[key] - Omission(model, np.setdiff1d(linked, unit)).term(points))
-        return np.stack(terms).T
+        of_all = self.term(points)
+        rests = (Omission(model, np.setdiff1d(self.indices, unit)) for unit in units)
+        return np.stack([of_all - rest.term(points) for rest in rests]).T
 
     def restoring(self, unit: Indices, seen: Indices = _NONE) -> PosteriorPair:
         """Pair the posterior that lacks these observations with the one that regains `unit`.

@@ -105,10 +105,7 @@ class Reference:
         return self.predictive.with_new_groups(self.points, data, rng)
 
     def _predicted(self, values: Values, data: Data) -> Predicted:
-        # A group gets the same draws in every call, so they go with those of the coefficients.
-        rng = np.random.default_rng([self.predictive.seed, 6])
-        effects = self.predictive.integrated_effects(values, data, rng)
-        terms = data.terms(values, EVERY).shifted(effects)
+        terms = data.terms(values, EVERY)
         matrix = _matrix(data, self.smooths) @ self.basis
         return Predicted(data, matrix, terms.eta - self.coefficients @ matrix.T, terms)
 

@@ -27,8 +27,9 @@ _NEGLIGIBLE = -60.0
 def scaled_scores(model: Model, data: Prepared) -> list[Score]:
     """Return the score at each of `POWERS`. Integration and repair are done once, for all."""
     estimate = psis_loo(data)
-    estimate = integrate_local_effects(estimate, staying=read_by_prior(model))
-    estimate = repair_from_model(estimate, keep_draws=True)
+    staying = read_by_prior(model)
+    estimate = integrate_local_effects(estimate, staying)
+    estimate = repair_from_model(estimate, keep_draws=True, staying=staying)
     score = to_score(estimate)
     return [score if power == 1 else _scaled(model, estimate, score, power) for power in POWERS]
 

@@ -119,6 +119,11 @@ class Integrals:
         """The effects at each integrand's peak, as (point, block, slot)."""
         return _centre(self.peak, self.peak.expansion.normal())
 
+    @property
+    def found_peak(self) -> Flags:
+        """Whether the search ended near each integrand's peak, as (point, block)."""
+        return self.peak.expansion.normal().gain < _LOST_GAIN
+
     def nodes(self) -> tuple[Floats, Floats]:
         """Return the effects at the rule's nodes, and each node's share of its block's integral."""
         assert self.rule is not None

@@ -121,12 +121,12 @@ def checked_rules(tolerance: float, *, single_peak: bool) -> tuple[Rule, ...]:
         _checked_trapezoid(_FIRST_STEP / 2**level, reach * 2**level, tolerance, not single_peak)
         for level in range(_N_TRAPEZOIDS)
     ]
-    return (*[checked_hermite(1, _CHECKED_ORDERS, tolerance)] * single_peak, *trapezoids)
+    return (*[_checked_hermite(tolerance)] * single_peak, *trapezoids)
 
 
-def checked_hermite(n_slots: int, orders: tuple[int, int], tolerance: float) -> Rule:
-    """Return the Gauss-Hermite product rule of the higher order, checked by that of the lower."""
-    coarse, fine = (_hermite(order, n_slots) for order in orders)
+def _checked_hermite(tolerance: float) -> Rule:
+    """Return a Gauss-Hermite rule for one effect, which is checked by one of lower order."""
+    coarse, fine = (hermite(order, 1) for order in _CHECKED_ORDERS)
     nodes = np.vstack([fine.nodes, coarse.nodes])
     counted = np.r_[np.ones(len(fine.nodes)), np.zeros(len(coarse.nodes))]
     gap = 2 * counted - 1
@@ -138,7 +138,7 @@ def checked_hermite(n_slots: int, orders: tuple[int, int], tolerance: float) -> 
 def rules_for(n_slots: int) -> Iterator[Rule]:
     """Yield ever finer rules. Each is exact for a standard normal integrand."""
     for order in _HERMITE_ORDERS.get(n_slots, ()):
-        yield _hermite(order, n_slots)
+        yield hermite(order, n_slots)
     # A skewed or heavy-tailed integrand needs a trapezoid rule whose nodes are ever wider apart.
     for size, (scale, reach) in list(_SINH_RULES.items())[n_slots - 1 :]:
         if size**n_slots <= _MOST_NODES:
@@ -199,7 +199,8 @@ def calls_by(n_slots: int, most_rows: int, rule: Rule | None) -> float:
     return (2 * stencil + len(rule.nodes)) * (1 + rounds)
 
 
-def _hermite(order: int, n_slots: int) -> Rule:
+@cache
+def hermite(order: int, n_slots: int) -> Rule:
     """Return the Gauss-Hermite product rule, without its nodes of negligible weight."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(order)
     which = np.array(list(product(range(order), repeat=n_slots)))

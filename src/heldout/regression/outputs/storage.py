@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heldout import __version__
 from heldout.core.modes.newton import Ellipsoid, Mode
 from heldout.core.samplers.chains import Chains
 from heldout.core.types import Array, Floats
 from heldout.labels.identity import cleaned
+from heldout.regression.multilevel.marginal import marginal_of, with_drawn_effects
 from heldout.regression.outputs.stored_priors import (
     defaults_of_format_1,
     restored_defaults,
@@ -28,6 +28,7 @@ from heldout.regression.outputs.stored_priors import (
     stored_prior,
 )
 from heldout.regression.outputs.stored_table import table_bytes, table_from_bytes
+from heldout.regression.posterior import Posterior
 from heldout.regression.reading import column_of_counts
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
@@ -38,6 +39,7 @@ from heldout.sources.opening import open_bytes
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError, concerning
 from heldout.support.files import PathLike, write_atomically
+from heldout.support.version import __version__
 
 FORMAT_VERSION = 2
 _TABLE = "table.arrow"
@@ -73,7 +75,6 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
         "priors": {name: stored_prior(name, one) for name, one in regression.priors.items()},
         "shrinkage": bool(regression.shrinkage),
         "default_priors": defaults,
-        "points_hold_effects": not regression.posterior.parameters.integrated,
         "table": _notes_on_table(regression),
         "repeats": rows.repeats,
         "findings": [(one.code, one.message) for one in regression.row_findings],
@@ -84,7 +85,7 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
         "divergences": int(chains.divergences),
         "missed_share": float(chains.missed_share),
         "modes": [(float(mode.log_density), bool(mode.found)) for mode in chains.modes],
-        "log_densities": _log_densities(regression, chains.points).tolist(),
+        "log_densities": _log_densities(regression.posterior, chains.points).tolist(),
     }
     arrays: dict[str, Array] = {
         "points": chains.points,
@@ -155,13 +156,11 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
     priors = {name: restored_prior(*stored) for name, stored in header["priors"].items()}
     if version == 1:
         defaults = defaults_of_format_1(regression)
-        keeps_effects = regression.for_method(settings.method).keeps_effects
     else:
         defaults = restored_defaults(header["default_priors"], array)
-        keeps_effects = bool(header["points_hold_effects"])
     if len(defaults.means) != len(regression.default_priors.means):
         raise _of_another_model(header["heldout_version"])
-    regression = replace(regression, default_priors=defaults, keeps_effects=keeps_effects)
+    regression = replace(regression, default_priors=defaults)
     regression = regression.with_priors(header["prior_sd"], priors)
 
     shapes = map(Ellipsoid, array("mode_centres"), array("mode_roots"))
@@ -175,8 +174,14 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
         int(header["divergences"]),
         float(header["missed_share"]),
     )
-    if not _are_draws_of(regression, chains.points, header["log_densities"]):
+    posterior = sampled = regression.posterior
+    # Format 1 kept no effects for a single (1|group), unless the table was large.
+    if version == 1 and chains.points.shape[2:] == (len(posterior.parameters.all),):
+        sampled = marginal_of(posterior) or posterior
+    if not _are_draws_of(sampled, chains.points, header["log_densities"]):
         raise _of_another_model(header["heldout_version"])
+    if sampled is not posterior:
+        chains = with_drawn_effects(posterior, chains, settings.seed)
     return Sampled(regression, settings, chains)
 
 
@@ -187,12 +192,12 @@ def _of_another_model(version: str) -> InputError:
     )
 
 
-def _are_draws_of(regression: Regression, points: Floats, log_densities: list[float]) -> bool:
+def _are_draws_of(posterior: Posterior, points: Floats, log_densities: list[float]) -> bool:
     """Say whether the model that is learnt on loading is the one that was sampled."""
-    if points.shape[2:] != (regression.posterior.parameters.dim,):
+    if points.shape[2:] != (posterior.parameters.dim,):
         return False
-    return np.allclose(_log_densities(regression, points), log_densities, rtol=1e-9, atol=1e-2)
+    return np.allclose(_log_densities(posterior, points), log_densities, rtol=1e-9, atol=1e-2)
 
 
-def _log_densities(regression: Regression, points: Floats) -> Floats:
-    return regression.posterior.log_density(points[0, :_CHECKED_DRAWS])
+def _log_densities(posterior: Posterior, points: Floats) -> Floats:
+    return posterior.log_density(points[0, :_CHECKED_DRAWS])

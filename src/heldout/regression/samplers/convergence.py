@@ -25,8 +25,9 @@ def missed_share(chains: Chains) -> float:
     """Return the mass of the modes that a sampler which moves locally has visited too little."""
     if len(chains.modes) < 2 or chains.sampler.startswith("independence"):
         return chains.missed_share * (chains.missed_share > _MISSED_SHARE)
-    due = mass_shares(chains.modes)
-    visited = draw_shares(chains.modes, np.concatenate(chains.points))
+    # The modes of a marginal posterior lack the effects.
+    due, dim = mass_shares(chains.modes), len(chains.modes[0].shape.centre)
+    visited = draw_shares(chains.modes, np.concatenate(chains.points)[:, :dim])
     return float(due[(due > _MISSED_SHARE) & (visited < due / 4)].sum())
 
 

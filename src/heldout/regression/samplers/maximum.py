@@ -1,21 +1,19 @@
 """The maximum of a regression's likelihood, with its effects integrated out."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from heldout.core.modes.newton import Ellipsoid, find_mode
 from heldout.core.types import Floats
+from heldout.effects.blockwise.rules import hermite
 from heldout.models.capabilities import Maximum
 from heldout.regression.multilevel.approximation import LaplaceMarginal, QuadraticLikelihood
-from heldout.regression.multilevel.quadrature import ProductRule
-from heldout.regression.multilevel.terms import largest_factor
+from heldout.regression.multilevel.marginal import effects_per_group, marginal_by, marginal_of
 from heldout.regression.parameters import Parameters
 from heldout.regression.posterior import Posterior
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.modes import all_modes
-from heldout.regression.terms import ETA
 
 # An SD this far below the response's is rounding error: the likelihood has no maximum.
 _LEAST_LOG_NOISE = -15.0
@@ -27,22 +25,23 @@ _MOST_TERMS = 5e7
 
 def maximum_of(regression: Regression, points: Floats) -> Maximum:
     """Search from the posterior draws, where the marginal likelihood can be computed accurately."""
-    posterior, n_rows = regression.marginal or regression.posterior, len(regression.rows)
-    defaults = replace(_unconfined(regression), integrated=posterior.parameters.integrated)
+    posterior, n_rows = regression.posterior, len(regression.rows)
+    defaults = _unconfined(regression)
     flat, n_params = Posterior(defaults, posterior.likelihood, flat=True), len(defaults.all)
     reported, own = posterior.parameters.reported(points), slice(defaults.n_coefficients)
     typical = np.median(reported, axis=0)
     # The medians of nearly collinear columns' coefficients need not fit together.
     typical[own] = reported[:, own].mean(axis=0)
     typical = defaults.locate(typical)
-    has_effects = defaults.dim > n_params
     if regression.family.measure == "density" and n_params > n_rows:
         terms = None
-    elif not has_effects:
+    elif not regression.effects:
         terms = _of_terms(flat, typical)
+    elif (marginal := marginal_of(flat)) is not None:
+        terms = _of_terms(marginal, typical)
     elif flat.linear:
         terms = _of_normal_effects(flat, typical)
-    elif (terms := _by_quadrature(regression, typical)) is None:
+    elif (terms := _by_quadrature(flat, typical)) is None:
         obstacle = (
             f"The likelihood of {regression.formula} cannot be integrated over its effects "
             "accurately, so it has no deviance, AIC or BIC. That needs a few effects of a single "
@@ -64,6 +63,7 @@ def _unconfined(regression: Regression) -> Parameters:
 
 
 def _of_terms(flat: Posterior, typical: Floats) -> Floats | None:
+    """Return the terms at the highest peak. Those of a marginal likelihood are equal shares."""
     parameters, likelihood = flat.parameters, flat.likelihood
     start = parameters.start()
     peaks = [find_mode(flat, Ellipsoid(typical, start.root), tolerance=1e-9)]
@@ -76,8 +76,10 @@ def _of_terms(flat: Posterior, typical: Floats) -> Floats | None:
     best = max(peaks, key=lambda peak: peak.log_density)
     if not best.found:
         return None
-    with np.errstate(all="ignore"):
-        return likelihood.additive(parameters.values(best.shape.centre[None]))[0]
+    n_rows = len(likelihood.data)
+    if parameters.effects:
+        return np.full(n_rows, best.log_density / n_rows)
+    return flat.log_lik(best.shape.centre[None], np.arange(n_rows))[0]
 
 
 def _of_normal_effects(flat: Posterior, typical: Floats) -> Floats | None:
@@ -91,25 +93,18 @@ def _of_normal_effects(flat: Posterior, typical: Floats) -> Floats | None:
     return np.full(n_rows, best.log_density / n_rows)
 
 
-def _by_quadrature(regression: Regression, typical: Floats) -> Floats | None:
+def _by_quadrature(flat: Posterior, typical: Floats) -> Floats | None:
     """Return equal shares of the maximum by the first rule that a finer one agrees with there."""
-    effects, data = regression.effects, regression.data
-    if largest_factor(effects) != effects or any(term.predictor != ETA for term in effects):
-        return None
-    parameters = replace(_unconfined(regression), integrated=True)
-    n_slots, shape = (
-        sum(term.shape[0] for term in effects),
-        Ellipsoid(typical, parameters.start().root),
-    )
-    for orders in pairwise(_ORDERS):
-        if orders[0] ** n_slots * len(data) * (len(typical) + 1) > _MOST_TERMS:
+    n_slots, n_rows = effects_per_group(flat), len(flat.likelihood.data)
+    shape = Ellipsoid(typical, flat.parameters.start().root)
+    for orders in pairwise(_ORDERS) if n_slots else ():
+        if orders[0] ** n_slots * n_rows * (len(typical) + 1) > _MOST_TERMS:
             break
-        rules = [ProductRule(regression.family, data, order) for order in orders]
-        flat, finer = (Posterior(parameters, rule, flat=True) for rule in rules)
-        if _agree(flat, finer, shape.centre):
-            shape, height, found = find_mode(flat, shape, tolerance=1e-4)
-            if found and _agree(flat, finer, shape.centre):
-                return np.full(len(data), height / len(data))
+        marginal, finer = (marginal_by(flat, [hermite(order, n_slots)]) for order in orders)
+        if _agree(marginal, finer, shape.centre):
+            shape, height, found = find_mode(marginal, shape, tolerance=1e-4)
+            if found and _agree(marginal, finer, shape.centre):
+                return np.full(n_rows, height / n_rows)
     return None
 
 

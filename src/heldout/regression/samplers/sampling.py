@@ -12,6 +12,7 @@ from heldout.core.samplers.hamiltonian import hamiltonian
 from heldout.core.samplers.independence import independence
 from heldout.core.types import Floats, Indices
 from heldout.models.diverged import marked
+from heldout.regression.multilevel.marginal import marginal_of, with_drawn_effects
 from heldout.regression.posterior import Posterior
 from heldout.regression.samplers.convergence import LEAST_ESS, missed_share, mixing
 from heldout.regression.samplers.modes import all_modes
@@ -29,6 +30,7 @@ _COSTLY = 3e7
 _LEAST_LOG_NOISE = -28.0
 # Laplace's approximation can misjudge a mode's share many times over.
 _SAMPLED_SHARE = 1e-4
+# If this share of a run is under the effective size that is wanted, the run was merely too short.
 _LEAST_EFFICIENCY = 0.08
 
 
@@ -59,23 +61,24 @@ def _by_method(posterior: Posterior, settings: Settings, advance: Advance) -> Ch
     if method == "auto":
         if posterior.conjugate:
             return _exact(posterior, length, rng)
-        if parameters.effects and (chains := _sparse(posterior, length, rng, advance)):
-            return chains
-        modes = all_modes(posterior.for_sampling(), start)
+        if parameters.effects:
+            return _multilevel(posterior, length, rng, advance, persistent=settings.persistent)
+        modes = all_modes(posterior, start)
         return _from_modes(posterior, modes, start, length, rng, advance, spliced=False)
-    if parameters.dim > len(parameters.all):
+    target = marginal_of(posterior) if parameters.effects else posterior
+    if target is None:
         raise InputError(
             f"The method {method!r} fits no effects but a single (1|group). Use method='auto'."
         )
-    modes = all_modes(posterior, start)
-    mode = find_mode(posterior, modes[0].shape)
+    modes = all_modes(target, start)
+    mode = find_mode(target, modes[0].shape)
     if not mode.found:
         raise InputError(f"The posterior has no mode, which {method!r} needs. Use method='auto'.")
     if method == "laplace":
         chains = laplace(mode.shape, length, rng)
     else:
-        chains = random_walk(posterior.for_sampling(), mode.shape, length, rng, advance)
-    return chains._replace(modes=tuple(modes))
+        chains = random_walk(target, mode.shape, length, rng, advance)
+    return _completed(posterior, chains._replace(modes=tuple(modes)), rng)
 
 
 class Refit:
@@ -87,8 +90,8 @@ class Refit:
         self.start = Ellipsoid(centre, posterior.parameters.start().root)
         # A mode that was negligible in the whole fit may not be so without some rows.
         self.other_modes = [mode.shape for mode in chains.modes] if len(chains.modes) > 1 else []
-        marginal = chains.modes if settings.method == "auto" else self.other_modes
-        self.sparse = bool(posterior.parameters.effects and not marginal)
+        # If the whole fit needed the slower sampler, which finds modes, its refits may too.
+        self.persistent = bool(chains.modes) and settings.method == "auto"
 
     def __call__(self, kept: Indices, seed: int) -> Floats:
         posterior = self.posterior.keeping(np.asarray(kept, dtype=np.intp))
@@ -97,15 +100,18 @@ class Refit:
             return sample_shrunken(posterior, horseshoe, self.length, rng, unobserved).points
         if posterior.conjugate:
             return _exact(posterior, self.length, rng).points
-        if self.sparse:
-            fits = laplace_fits(posterior.with_effects())
-            chains = _of_posterior(posterior, sample_effects(fits, self.length, rng, unobserved))
-        else:
-            first = find_mode(posterior, self.start, tolerance=1e-3)
-            modes = polished(posterior, self.other_modes, [first] if first.found else []) or [first]
-            chains = _from_modes(
-                posterior, modes, self.start, self.length, rng, unobserved, spliced=True
+        if posterior.parameters.effects and not self.other_modes:
+            chains = _multilevel(
+                posterior, self.length, rng, unobserved, persistent=self.persistent
             )
+        else:
+            target = marginal_of(posterior) or posterior
+            first = find_mode(target, self.start, tolerance=1e-3)
+            modes = polished(target, self.other_modes, [first] if first.found else []) or [first]
+            chains = _from_modes(
+                target, modes, self.start, self.length, rng, unobserved, spliced=True
+            )
+            chains = _completed(posterior, chains, rng)
         if missed_share(chains):
             raise InputError(
                 f"A refit to {len(kept):,} rows has several modes that the sampler cannot pass "
@@ -123,28 +129,49 @@ class Refit:
         return marked(chains.points, finding_of_divergences(chains.divergences, n_draws))
 
 
-def _sparse(
-    posterior: Posterior, length: RunLength, rng: np.random.Generator, advance: Advance
-) -> Chains | None:
-    """Return None where the slower samplers of a marginal posterior are needed.
+def _multilevel(
+    posterior: Posterior,
+    length: RunLength,
+    rng: np.random.Generator,
+    advance: Advance,
+    *,
+    persistent: bool,
+) -> Chains:
+    """Run the sparse sampler, and if that fails, sample the marginal posterior where there is one.
 
-    They can pass between modes, and cover the flat tail of a zero inflation that may be absent.
+    That is far slower. But it passes between modes, and covers the flat tail of a zero inflation
+    that may be absent. It is used for chains that merely mix slowly only if `persistent`.
     """
-    fits = laplace_fits(posterior.with_effects())
-    if not posterior.parameters.integrated:
-        return sample_effects(fits, length, rng, advance)
-    if len(fits) > 1:
-        return None
-    chains = _of_posterior(posterior, sample_effects(fits, length, rng, advance))
-    efficiency = mixing(chains.points)[1].min() / (length.chains * length.draws)
-    return None if efficiency < _LEAST_EFFICIENCY else chains
+    fits = laplace_fits(posterior)
+    chains = sample_effects(fits, length, rng, advance)
+    if (marginal := marginal_of(posterior)) is None:
+        return chains
+    r_hats, sizes = mixing(chains.points[..., : marginal.parameters.dim])
+    long_enough = _LEAST_EFFICIENCY * length.chains * length.draws >= LEAST_ESS
+    mixed = r_hats.max() <= HIGHEST_R_HAT and sizes.min() >= LEAST_ESS
+    too_slow = persistent and long_enough and not mixed
+    if len(fits) == 1 and not too_slow:
+        return chains
+    modes = all_modes(marginal, posterior.parameters.start())
+    if not modes[0].found:
+        return chains
+    chains, heavy = chains._replace(modes=tuple(modes)), _heavy(modes)
+    if len(heavy) == 1 and not (too_slow or missed_share(chains)):
+        return chains
+    if (better := independence(marginal, heavy, length, rng, advance, thrifty=True)) is None:
+        return chains
+    return _completed(posterior, better._replace(modes=tuple(modes)), rng)
 
 
-def _of_posterior(posterior: Posterior, chains: Chains) -> Chains:
-    """Drop the draws of effects that the posterior has integrated out."""
-    return chains._replace(
-        points=np.ascontiguousarray(chains.points[..., : posterior.parameters.dim])
-    )
+def _heavy(modes: list[Mode]) -> list[Mode]:
+    return modes[: (mass_shares(modes) > _SAMPLED_SHARE).sum()]
+
+
+def _completed(posterior: Posterior, chains: Chains, rng: np.random.Generator) -> Chains:
+    """Add draws of the posterior's effects, if it has any, to draws of its other parameters."""
+    if not posterior.parameters.effects:
+        return chains
+    return with_drawn_effects(posterior, chains, int(rng.integers(2**31)))
 
 
 def _from_modes(
@@ -157,13 +184,13 @@ def _from_modes(
     *,
     spliced: bool,
 ) -> Chains:
-    likelihood, target = posterior.likelihood, posterior.for_sampling()
+    likelihood = posterior.likelihood
     if not modes[0].found:
-        return hamiltonian(target, start, length, rng, advance, spliced=spliced)
+        return hamiltonian(posterior, start, length, rng, advance, spliced=spliced)
     thrifty = length.chains * length.draws * len(likelihood.data) * likelihood.cost > _COSTLY
-    heavy = modes[: (mass_shares(modes) > _SAMPLED_SHARE).sum()]
-    chains = independence(target, heavy, length, rng, advance, thrifty=thrifty) or hamiltonian(
-        target, modes[0].shape, length, rng, advance, spliced=spliced
+    heavy = _heavy(modes)
+    chains = independence(posterior, heavy, length, rng, advance, thrifty=thrifty) or hamiltonian(
+        posterior, modes[0].shape, length, rng, advance, spliced=spliced
     )
     return chains._replace(modes=tuple(modes))
 

@@ -16,6 +16,8 @@ class Settings(NamedTuple):
     length: RunLength
     seed: int
     progress: bool | None
+    persistent: bool = True
+    """If true, chains that have not mixed are replaced by those of a far slower sampler."""
 
     @classmethod
     def of(
@@ -47,7 +49,8 @@ class Settings(NamedTuple):
         if self.method == "metropolis":
             # Its long chains hold few effective draws, which the automatic sampler soon matches.
             draws = max(draws // 8, 1000)
-        return Settings("auto", RunLength(self.length.chains, draws), self.seed, progress=False)
+        length = RunLength(self.length.chains, draws)
+        return Settings("auto", length, self.seed, progress=False, persistent=False)
 
 
 def _whole(name: str, value: object, least: int) -> int:

@@ -25,7 +25,7 @@ def sample_shrunken(
     advance: Advance,
 ) -> Chains:
     parameters = replace(posterior.parameters, horseshoe=None)
-    smooth = replace(posterior, parameters=parameters).with_effects()
+    smooth = replace(posterior, parameters=parameters)
     coefficients = np.zeros(smooth.parameters.dim, dtype=bool)
     coefficients[parameters.coefficients[ETA][0]] = True
     roles = Roles(coefficients, parameters.extras.get(posterior.likelihood.family.residual_sd))
@@ -34,7 +34,7 @@ def sample_shrunken(
 
     quadratic, mode = laplace_fit(smooth, np.zeros(len(coefficients)))
     target = GivenScales(smooth, horseshoe, roles, rng)
-    chains = alternating(
+    return alternating(
         target,
         _ShrunkenApproximation(quadratic, target),
         mode.shape,
@@ -44,7 +44,6 @@ def sample_shrunken(
         n_terms=len(smooth.likelihood.data),
         gibbs_step=target.step,
     )
-    return chains._replace(points=chains.points[..., : parameters.dim])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The deviance information criterion, in its classic and variance forms."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
 from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import draw_findings
+from heldout.scoring.integration.plan import for_whole_groups
 from heldout.scoring.one_pass import DrawSummary, summarise_draws
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
@@ -48,13 +50,24 @@ def dic(
 
     def scorer(source: Any, at_mean: ArrayLike | None = None) -> Score:
         data = prepare(source, checked, total_ok=True)
+        if at_mean is None:
+            return integrated_dic(data, variant)
         return dic_score(summarise_draws(data, "waic"), at_mean, variant)
 
     return warn_if_unreliable(checking_default_prior(scorer(source, at_mean), source, scorer))
 
 
+def integrated_dic(data: Prepared, variant: str | None = None) -> Score:
+    """Compute DIC. If whole groups are scored, the model's effects for them are integrated out."""
+    marginal, findings = for_whole_groups(data)
+    return dic_score(summarise_draws(marginal, "waic"), None, variant, findings)
+
+
 def dic_score(
-    summary: DrawSummary, at_mean: ArrayLike | None = None, variant: str | None = None
+    summary: DrawSummary,
+    at_mean: ArrayLike | None = None,
+    variant: str | None = None,
+    findings: Sequence[Finding | None] = (),
 ) -> Score:
     n_params = summary.data.loglik.n_params
     # One number for at_mean is a joint term, and so asks for the marginal DIC.
@@ -90,6 +103,7 @@ def dic_score(
 
     method = "total" if loglik.only_total else "dic"
     findings = (
+        *findings,
         *draw_findings(summary),
         _NEGATIVE_PD if penalty < 0 else None,
         _DOMINANT_DRAW if dominated else None,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from heldout.results.score import Score
-from heldout.scoring.criteria.dic import dic_score
+from heldout.scoring.criteria.dic import dic_score, integrated_dic
 from heldout.scoring.criteria.loo import repair_from_model, to_score
 from heldout.scoring.criteria.maximum import (
     MAXIMUM_CRITERIA,
@@ -61,24 +61,29 @@ def _scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool) -
         return Scores(score)
     if data.loglik.only_total:
         return Scores(dic_score(summarise_draws(data, "waic")))
+    waic = None
     if criterion == "loo":
         estimate = psis_loo(data)
         summary = estimate.summary
-        main = to_score(repair_from_model(integrate_local_effects(estimate)))
+        estimate = repair_from_model(integrate_local_effects(estimate))
+        main = to_score(estimate)
+        if estimate.integrator is not None:
+            waic = waic_score(estimate.summary, *estimate.findings)
     else:
         summary = summarise_draws(data, "waic")
-        main = integrated_waic(summary) if criterion == "waic" else dic_score(summary)
+        main = integrated_waic(summary) if criterion == "waic" else integrated_dic(data)
     # These are made at once, so that a comparison does not keep the source's draws alive.
-    others = _from_same_pass(summary, criterion)
+    others = _from_same_pass(summary, criterion, waic)
     return Scores(main, partial(_with_maximum, others, data if has_maximum(data) else None))
 
 
-def _from_same_pass(summary: DrawSummary, criterion: str) -> list[Score]:
+def _from_same_pass(summary: DrawSummary, criterion: str, waic: Score | None) -> list[Score]:
+    """Return WAIC and DIC, but not the `criterion`. LOO's integration may have given `waic`."""
     data, usual = summary.data, summary.in_sample.data.loglik
-    scores = [] if criterion == "waic" else [waic_score(summary)]
+    scores = [] if criterion == "waic" else [waic or waic_score(summary)]
     has_deviance = not usual.dependent or (usual.joint is not None and data.counts is None)
     if criterion != "dic" and has_deviance and data.removed is None:
-        scores.append(dic_score(summary))
+        scores.append(dic_score(summary) if data.groups is None else integrated_dic(data))
     return scores
 
 

@@ -1,5 +1,6 @@
 """Leave-one-out cross-validation by Pareto smoothed importance sampling."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from heldout.core.totals import total
-from heldout.repair.methods import describe_failure
+from heldout.models.failures import EXPECTED_FAILURES, reporting_failures
 from heldout.repair.omission import true_draws
 from heldout.repair.policy import repair
 from heldout.results.finding import Finding
@@ -72,16 +73,23 @@ def loo_score(source: Any, options: Options) -> Score:
     return to_score(estimate)
 
 
-def repair_from_model(estimate: PsisEstimate, *, keep_draws: bool = False) -> PsisEstimate:
-    """Recompute what smoothing got wrong, if there is a model and the options allow it."""
+def repair_from_model(
+    estimate: PsisEstimate, *, keep_draws: bool = False, staying: Collection[int] = ()
+) -> PsisEstimate:
+    """Recompute what smoothing got wrong, if there is a model and the options allow it.
+
+    With `keep_draws`, each repair keeps its draws. The coordinates `staying` are never integrated.
+    """
     data = estimate.summary.data
     if data.model is None or not data.options.repair:
         return estimate
     if data.loglik.log_correction is not None and (
         any(estimate.doubts) or poor_approximation(data)
     ):
-        estimate = _from_true_draws(estimate)
+        estimate = _from_true_draws(estimate, staying)
         data = estimate.summary.data
+        if data.model is None:  # Integration has left nothing to repair.
+            return estimate
     estimate = repair(estimate, data.omissions, data.options, keep_draws=keep_draws)
     estimate = doubt_missed_tails(estimate)
     return replace(estimate, findings=(*estimate.findings, missed_mode(data.model)))
@@ -123,22 +131,25 @@ def to_score(estimate: PsisEstimate, *, subsample: bool = False) -> Score:
     )
 
 
-def _from_true_draws(estimate: PsisEstimate) -> PsisEstimate:
+def _from_true_draws(estimate: PsisEstimate, staying: Collection[int]) -> PsisEstimate:
     """Start again from draws of the posterior itself, as those of an approximation have failed."""
     data = estimate.summary.data
     assert data.model is not None
     seed = settled_seed(data.model.seed if data.options.seed is None else data.options.seed)
     try:
-        model = data.model.with_draws(true_draws(data.model, np.random.default_rng(seed)))
-    except Exception as error:  # The model's own code may raise anything.
-        message = f"No posterior draws could be made: {describe_failure(error)}."
+        model = data.model.with_draws(
+            true_draws(reporting_failures(data.model), np.random.default_rng(seed))
+        )
+    except EXPECTED_FAILURES as error:
+        message = f"No posterior draws could be made: {error}."
         return replace(estimate, findings=(Finding("repair_failed", message),), seed=seed)
     message = (
         "The approximation's draws could not be corrected reliably, so LOO was computed from new "
         "draws of the posterior itself. The Pareto k shown are those of the approximation."
     )
     renewed = psis_loo(prepare(model, replace(data.options, seed=seed)).only(data.kept))
-    findings = (Finding("resampled", message),)
+    renewed = integrate_local_effects(renewed, staying)
+    findings = (Finding("resampled", message), *renewed.findings)
     return replace(renewed, first_k=estimate.first_k, findings=findings, seed=seed)
 
 

@@ -12,7 +12,12 @@ from heldout.scoring.assembly import assemble, warn_if_unreliable
 from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import draw_findings
 from heldout.scoring.findings.weights import about_units
-from heldout.scoring.integration.plan import failure, plan_integration
+from heldout.scoring.integration.plan import (
+    INTEGRATION_FAILURES,
+    failure,
+    for_whole_groups,
+    plan_integration,
+)
 from heldout.scoring.one_pass import DrawSummary, summarise_draws
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
@@ -57,10 +62,11 @@ def lppd(source: Any, *, data: Any = None, held_out: bool = False, **options: An
             )
         source, held_out = model.new_data.log_lik_of(data), True
     prepared = prepare(source, Options.of(options, sources=[source]), zero_ok=True)
-    return warn_if_unreliable(_lppd_score(prepared.in_sample(), held_out))
+    prepared, findings = for_whole_groups(prepared)
+    return warn_if_unreliable(_lppd_score(prepared.in_sample(), held_out, findings))
 
 
-def _lppd_score(data: Prepared, held_out: bool) -> Score:
+def _lppd_score(data: Prepared, held_out: bool, findings: list[Finding | None]) -> Score:
     """Compute eq. 3 of Vehtari, Gelman and Gabry (2017)."""
     summary = summarise_draws(data, "lppd")
     density = summary.columns["lppd"].copy()
@@ -85,7 +91,7 @@ def _lppd_score(data: Prepared, held_out: bool) -> Score:
     return assemble(
         data,
         pointwise,
-        (*draw_findings(summary), finding),
+        (*findings, *draw_findings(summary), finding),
         criterion="lppd",
         variant="held-out" if held_out else None,
         mcse=summary.mcse(summary.influence),
@@ -104,7 +110,7 @@ def integrated_waic(summary: DrawSummary) -> Score:
         return waic_score(summary, refusal)
     try:
         marginal = summarise_draws(integration.at_draws(integration.affordable_stride), "waic")
-    except Exception as error:  # The model's own code may raise anything.
+    except INTEGRATION_FAILURES as error:
         return waic_score(summary, failure(error))
     return waic_score(marginal, integration.finding(marginal.data), *draw_findings(summary))
 

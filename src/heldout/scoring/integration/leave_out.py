@@ -43,9 +43,11 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
         return estimate
     doubted, findings = in_doubt(estimate), draw_findings(estimate.summary)
     of_sampler = [finding for finding in findings if finding.code in _OF_SAMPLER]
-    if not (doubted or of_sampler or tail_bias(estimate)):
+    if not (doubted or of_sampler or data.model.marginal_modes or tail_bias(estimate)):
         return estimate
-    integration, refusal = plan_integration(data, [] if of_sampler else doubted, staying)
+    integration, refusal = plan_integration(
+        data, [] if of_sampler or data.model.marginal_modes else doubted, staying
+    )
     if integration is None:
         return replace(estimate, findings=(refusal,)) if doubted or not of_sampler else estimate
     try:
@@ -88,6 +90,9 @@ def _at_new_points(integration: Integration, first: PsisEstimate) -> PsisEstimat
     data, marginal = integration.data, first.summary.data.model
     assert marginal is not None
     draws = marginal.flat_points
+    # One proposal cannot cover several modes, which repairs then have to follow.
+    if integration.known_modes:
+        return None
     if integration.integrator.tied or draws.shape[1] > min(_MOST_DIMENSIONS, len(draws) / 10):
         return None
     root = _WIDENING * covariance_root(np.atleast_2d(np.cov(draws, rowvar=False))).T

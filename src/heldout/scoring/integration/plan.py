@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from heldout.core.logspace import softmax
+from heldout.core.modes.newton import Mode
 from heldout.core.modes.search import mass_shares
 from heldout.core.types import Floats, Indices
 from heldout.effects.discovery.candidates import Structure
@@ -50,6 +51,12 @@ class Integration:
     error: float
 
     @property
+    def known_modes(self) -> tuple[Mode, ...]:
+        """The modes of the marginal posterior, if the model declares several."""
+        modes, kept = self._original.marginal_modes, self.integrator.kept
+        return modes if modes and np.array_equal(kept, range(len(modes[0].shape.centre))) else ()
+
+    @property
     def aimed_error(self) -> float:
         return float(np.clip(math.sqrt(self.data.n_units) / 100, *_AIMED_ERRORS))
 
@@ -70,8 +77,9 @@ class Integration:
 
     def marginal(self, stride: int) -> Model:
         """Return the model with its effects integrated out, at every `stride`-th draw."""
-        multimodal = bool(self._original.modes)
-        return marginal_model(self.integrator, stride, self.data.source, multimodal=multimodal)
+        # The modes of a hierarchy's joint density are often those of a funnel, and vanish here.
+        modes = self.known_modes or (None if self._original.modes else ())
+        return marginal_model(self.integrator, stride, self.data.source, modes)
 
     def at_draws(self, stride: int) -> Prepared:
         """Compute every unit's terms at every `stride`-th draw."""
@@ -160,7 +168,7 @@ def for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, F
     if not (data.options.repair and _integrable(data)):
         return data, None
     structure, units = _structure(data), _units(data)
-    if not any(map(structure.leaves_unseen, held_out)):
+    if not (structure.model.marginal_modes or any(map(structure.leaves_unseen, held_out))):
         return data, None
     questions = []
     for rows in held_out:
@@ -171,6 +179,28 @@ def for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, F
         return data, refusal
     marginal = prepare(integration.marginal(integration.affordable_stride), data.options)
     return marginal, integration.finding(marginal)
+
+
+def for_whole_groups(data: Prepared) -> tuple[Prepared, list[Finding | None]]:
+    """Return the marginal terms of the groups in `by`, if each has effects of its own.
+
+    Otherwise return the terms as they are. The findings say which was done, and why.
+    """
+    if data.model is None or data.groups is None or not data.options.repair:
+        return data, []
+    integration, refusal = plan_integration(data, [])
+    if integration is None or integration.integrator.tied:
+        return data, [refusal]
+    integrator, every = integration.integrator, np.arange(data.model.n_obs)
+    try:
+        marginal = integration.at_draws(integration.affordable_stride)
+        at_mean = integrator.joint(data.model.posterior_mean()[None, integrator.kept], every)
+    except INTEGRATION_FAILURES as error:
+        return data, [failure(error)]
+    if marginal.in_sample() is not marginal:  # Some effect is shared between the groups.
+        return data, []
+    marginal = replace(marginal, source=replace(marginal.source, at_mean=lambda: at_mean))
+    return marginal, [integration.finding(marginal)]
 
 
 def _planned(
@@ -184,7 +214,8 @@ def _planned(
         if checked is None or len(bounding_units(data.omissions)):
             return None, None
         integration = Integration(data, *checked)
-        if _modes_matter(replace(data.omissions, model=integration.marginal(1))):
+        omissions = replace(data.omissions, model=integration.marginal(1))
+        if not integration.known_modes and _modes_matter(omissions):
             raise NotIntegrated("the posterior has several modes")
         thinned = model.points[:, :: max(data.loglik.n_draws // 250, 1)]
         check_density_fits_draws(model, thinned, np.random.default_rng(0))

@@ -1,1 +1,0 @@
-"""Integrals over a normal effect."""

@@ -1,1 +1,0 @@
-"""A single normal intercept per group, integrated out of a likelihood whose form is known."""

@@ -1,0 +1,158 @@
+"""A regression's likelihood with the effects of its one grouping integrated out.
+
+A fit's points always hold the effects. This likelihood serves what cannot work with them: AIC and
+BIC, and the samplers that need a posterior of few dimensions with a well-defined mode.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from heldout.core.samplers.chains import Chains
+from heldout.core.types import Floats, Indices
+from heldout.effects.blocks import Blocks
+from heldout.effects.blockwise.rules import Rule, hermite
+from heldout.effects.groups import GroupIntegrals, intercept_rules, refined
+from heldout.families.family import Terms, weighted
+from heldout.regression.likelihood import EVERY, Independent
+from heldout.regression.multilevel.covariance import EffectValues
+from heldout.regression.multilevel.terms import largest_factor
+from heldout.regression.parameters import Values
+from heldout.regression.posterior import Posterior
+from heldout.regression.terms import ETA
+from heldout.support.errors import InputError
+
+# The check overstates an integral's error, so thousands of groups leave AIC right to 0.01.
+_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal(Independent):
+    """Its `total` and derivatives are marginal. All effects must be on eta and share a grouping."""
+
+    rules: Sequence[Rule | None]
+
+    @property
+    def cost(self) -> int:
+        first = self.rules[0]
+        return 3 if first is None else len(first.nodes)
+
+    def integrals(self, values: Values) -> GroupIntegrals:
+        """Return the integrals at these values. Groups without rows are not among them."""
+
+        def terms(points: slice, rows: Indices) -> Terms:
+            return self.data.terms(values, rows, points)
+
+        roots = np.zeros((values.n_points, self._design.shape[1], self._design.shape[1]))
+        for name, own in self._slots.items():
+            roots[:, own, own] = values.effects[name].root
+        return GroupIntegrals(self.family, self._groups, self._design, roots, self.rules, terms)
+
+    def by_group(self, values: Values) -> Floats:
+        """Return the log-likelihood of each group that has rows, as (point, group)."""
+        members = self._groups.members
+        log_jacobians = members.sums(self.data.log_jacobian[members.rows])
+        return self.integrals(values).given_rest(members) + log_jacobians
+
+    def total(self, values: Values) -> Floats:
+        return self.by_group(values).sum(axis=1)
+
+    def with_derivatives(self, values: Values, *, latent: bool = False) -> tuple[Floats, Values]:
+        """By Fisher's identity, a derivative is the posterior mean of that given the effects."""
+        shape, n_slots = (values.n_points, len(self.data)), self._design.shape[1]
+        # A normal integrand needs no nodes for its integral, but three for these means.
+        rules = [rule or hermite(3, n_slots) for rule in self.rules]
+        integrals = replace(self, rules=rules).integrals(values)
+        slopes = {name: np.zeros(shape) for name in (*values.coefficients, *values.extras)}
+        of_loadings, shares = np.zeros((*shape, n_slots)), np.full(shape, np.nan)
+        for cells in integrals.cells(np.arange(len(self._groups))):
+            for batch in refined(cells, rules):
+                owners, places = batch.cells.blocks.of_row, (batch.cells.draws, batch.cells.rows)
+                effects, weights = batch.integrals.nodes()
+                terms, weights = batch.cells.at(effects), weights.take(owners, axis=-1)
+                of_nodes = self.family.scores(*terms) if len(slopes) > 1 else {}
+                of_nodes[ETA] = self.family.slope(*terms)
+                for name, slope in slopes.items():
+                    slope[places] = weighted(weights, of_nodes[name]).sum(axis=(0, 1))
+                pulls = weighted(weights, of_nodes[ETA])[..., None] * effects.take(owners, axis=2)
+                of_loadings[places] = pulls.sum(axis=(0, 1))
+                of_cells = batch.integrals.log_integrals - batch.integrals.prior.log_mass
+                shares[places] = (of_cells[0] / batch.cells.blocks.members.sizes)[owners]
+
+        linear = self.data.linear(values, EVERY)
+        y, _, params = self.data.terms_at(linear, values, EVERY)
+        total = (shares + self.family.constant(y, params)).sum(axis=1) + self._log_jacobian
+        for name, link in values.links.items():
+            slopes[name] *= link.constrain(linear[name])[1]
+        of_root = self._design.T @ of_loadings
+        return total, Values(
+            {name: slopes[name] @ self.data.matrices[name] for name in values.coefficients},
+            {name: slopes[name].sum(axis=1, keepdims=True) for name in values.extras},
+            {n: EffectValues(ETA, of_root[:, own, own], None) for n, own in self._slots.items()},
+            values.links,
+        )
+
+    @cached_property
+    def _groups(self) -> Blocks:
+        return Blocks(np.unique(next(iter(self.data.groups.values())), return_inverse=True)[1])
+
+    @cached_property
+    def _design(self) -> Floats:
+        return np.hstack(list(self.data.loadings.values()))
+
+    @cached_property
+    def _slots(self) -> dict[str, slice]:
+        """Each term's columns of the design."""
+        slots, start = {}, 0
+        for name, loadings in self.data.loadings.items():
+            slots[name] = slice(start, start := start + loadings.shape[1])
+        return slots
+
+
+def effects_per_group(posterior: Posterior) -> int:
+    """Count each group's effects, or return 0 unless all are on eta and share one grouping."""
+    terms = [one.term for one in posterior.parameters.effects.values()]
+    if largest_factor(terms) != terms or any(term.predictor != ETA for term in terms):
+        return 0
+    return sum(term.shape[0] for term in terms)
+
+
+def marginal_by(posterior: Posterior, rules: Sequence[Rule | None]) -> Posterior:
+    """Return the posterior of the other parameters, with the effects integrated by these rules."""
+    likelihood = Marginal(posterior.likelihood.family, posterior.likelihood.data, rules)
+    return Posterior(replace(posterior.parameters, integrated=True), likelihood, posterior.flat)
+
+
+def marginal_of(posterior: Posterior) -> Posterior | None:
+    """Integrate out a single effect a group, as in (1|g). Return None for any other model."""
+    if effects_per_group(posterior) != 1:
+        return None
+    return marginal_by(posterior, intercept_rules(posterior.likelihood.family, _TOLERANCE))
+
+
+def with_drawn_effects(posterior: Posterior, chains: Chains, seed: int) -> Chains:
+    """Complete draws of `marginal_of(posterior)` with a draw of the effects given each.
+
+    Draws from an approximation keep their importance weights, since the effects' draws are exact.
+    """
+    marginal, points = marginal_of(posterior), np.concatenate(chains.points)
+    assert marginal is not None
+    assert isinstance(marginal.likelihood, Marginal)
+    (codes,) = posterior.likelihood.data.groups.values()
+    fitted, n_groups = np.unique(codes), posterior.parameters.dim - points.shape[1]
+    # A refit may lack all the rows of a group, whose effect then has its prior.
+    effects = np.random.default_rng([seed, 1]).standard_normal((len(points), n_groups))
+    integrals = marginal.likelihood.integrals(marginal.parameters.values(points))
+    effects[:, fitted] = integrals.drawn(np.arange(len(fitted)), seed)[..., 0]
+    if np.isnan(effects).any():
+        raise InputError(
+            "The group effects could not be integrated at some draws, which lie far from the data. "
+            "Use method='auto', or give tighter priors."
+        )
+    whole, log_q = np.hstack([points, effects]), chains.log_q
+    if log_q is not None:
+        given_rest = posterior.log_density(whole) - marginal.log_density(points)
+        log_q = log_q + given_rest.reshape(log_q.shape)
+    return chains._replace(points=whole.reshape(*chains.points.shape[:2], -1), log_q=log_q)
