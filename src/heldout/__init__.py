@@ -6,6 +6,7 @@ Each public name loads its module on first use, which keeps ``import heldout`` q
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from heldout.support import rendering as _rendering
 from heldout.support.version import __version__ as __version__
 
 _HOMES = {
@@ -96,6 +97,15 @@ if TYPE_CHECKING:
     from heldout.support.errors import HeldoutWarning as HeldoutWarning
     from heldout.support.errors import InputError as InputError
     from heldout.support.errors import NewGroupsWarning as NewGroupsWarning
+
+
+def _render(result: Any, form: _rendering.Form, fits: Any = None) -> str:
+    from heldout.report.forms import render
+
+    return render(result, form, fits)
+
+
+_rendering.render = _render
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from heldout.results.encoding import encode
 from heldout.results.finding import Finding
+from heldout.support import rendering
 from heldout.support.files import PathLike, write_atomically
 
 if TYPE_CHECKING:
@@ -25,17 +26,13 @@ class Result(ABC):
         return not any(finding.casts_doubt for finding in self.findings)
 
     def __str__(self) -> str:
-        from heldout.report.text import render_text
-
-        return render_text(self)
+        return rendering.render(self, "text")
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        from heldout.report.notebook import render_notebook
-
-        return render_notebook(self)
+        return rendering.render(self, "notebook")
 
     @abstractmethod
     def to_pandas(self) -> "pd.DataFrame": ...
@@ -53,27 +50,19 @@ class Result(ABC):
 
         It also draws the fitted curves of `fits`, which are results of `heldout.fit` by name.
         """
-        from heldout.report.page import render_page
-
-        return _saved(render_page(self, fits=fits), path)
+        return _saved(rendering.render(self, "page", fits), path)
 
     def to_markdown(self, path: PathLike | None = None) -> str:
         """Return the printed tables, as Markdown."""
-        from heldout.report.exports import render_markdown
-
-        return _saved(render_markdown(self), path)
+        return _saved(rendering.render(self, "markdown"), path)
 
     def to_latex(self, path: PathLike | None = None) -> str:
         """Return the printed tables, as LaTeX `tabular`s that need no package."""
-        from heldout.report.exports import render_latex
-
-        return _saved(render_latex(self), path)
+        return _saved(rendering.render(self, "latex"), path)
 
     def to_csv(self, path: PathLike | None = None) -> str:
         """Return the table of `to_pandas`, unrounded, and safe to open in a spreadsheet."""
-        from heldout.report.exports import render_csv
-
-        return _saved(render_csv(self.to_pandas()), path)
+        return _saved(rendering.render(self, "csv"), path)
 
 
 def _saved(text: str, path: PathLike | None) -> str:
