@@ -38,7 +38,9 @@ def table(rng):
 
 @pytest.fixture
 def saved(table, tmp_path):
-    ho.fit("y ~ x", table, priors={"x": stats.t(3)}, **SHORT).save(path := tmp_path / "line.fit")
+    ho.fit("y ~ x", table, priors={"x": stats.t(3)}, **SHORT).save(
+        path := tmp_path / "line.fit", keep=["n", "site $1$"]
+    )
     return path
 
 
@@ -71,7 +73,7 @@ def with_header(path, **changes):
 )
 def test_a_loaded_fit_is_the_same_fit(table, tmp_path, formula, options):
     fit = ho.fit(formula, table, **options, **SHORT)
-    fit.save(tmp_path / "saved")
+    fit.save(tmp_path / "saved", keep="site $1$")
     loaded, new = ho.load(tmp_path / "saved"), table[:4]
     assert str(loaded.summary()) == str(fit.summary())
     np.testing.assert_array_equal(loaded.predict(new), fit.predict(new))
@@ -109,7 +111,7 @@ def test_a_damaged_file_is_refused(saved):
 def test_an_unused_column_that_cannot_be_read_is_saved_as_text(tmp_path):
     rows = [f"{i};{i % 3};{note}" for i, note in enumerate(["1.5", "2,5"] * 5)]
     (tmp_path / "t.csv").write_text("\n".join(["x;y;note", *rows]))
-    ho.fit("y ~ x", tmp_path / "t.csv", **SHORT).save(tmp_path / "t.fit")
+    ho.fit("y ~ x", tmp_path / "t.csv", **SHORT).save(tmp_path / "t.fit", keep="note")
     assert ho.load(tmp_path / "t.fit").column("note")[:2].tolist() == ["1.5", "2,5"]
 
 

@@ -1,6 +1,6 @@
 """A regression with its posterior draws, as a `Model`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -229,10 +229,18 @@ class Fit(Model):
             for slot, level, draws in self._effects()
         }
 
-    def save(self, path: PathLike) -> None:
-        """Write the fit, with its whole table, to a file for `heldout.load` or the command."""
+    def save(self, path: PathLike, *, keep: str | Sequence[str] = ()) -> None:
+        """Write the fit to a file for `heldout.load` or the command.
+
+        Of the table, the file holds the fitted rows of the columns that the model uses.
+
+        Args:
+            path: the file to write.
+            keep: other columns to store, such as one that `by=` is to name later.
+        """
         chains = self._chains._replace(points=self.points, log_q=self.log_q)
-        write_fit(path, Sampled(self.regression, self._settings, chains))
+        names = [keep] if isinstance(keep, str) else list(keep)
+        write_fit(path, Sampled(self.regression, self._settings, chains), names)
 
     def to_arviz(self) -> Any:
         """Return the draws, the data and the whole log-likelihood as ArviZ's own object."""

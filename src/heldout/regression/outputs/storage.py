@@ -7,18 +7,20 @@ holds the default priors; format 1 did not, so they are worked out again as its 
 import io
 import json
 import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from heldout.core.modes.newton import Ellipsoid, Mode
 from heldout.core.samplers.chains import Chains
 from heldout.core.types import Array, Floats
-from heldout.labels.identity import cleaned
 from heldout.regression.multilevel.marginal import marginal_of, with_drawn_effects
 from heldout.regression.outputs.stored_priors import (
     defaults_of_format_1,
@@ -27,7 +29,8 @@ from heldout.regression.outputs.stored_priors import (
     stored_defaults,
     stored_prior,
 )
-from heldout.regression.outputs.stored_table import table_bytes, table_from_bytes
+from heldout.regression.outputs.stored_table import reduced_table, table_bytes, table_from_bytes
+from heldout.regression.outputs.table_of_format_1 import other_readings
 from heldout.regression.posterior import Posterior
 from heldout.regression.reading import column_of_counts
 from heldout.regression.regression import Regression
@@ -43,7 +46,6 @@ from heldout.support.version import __version__
 
 FORMAT_VERSION = 2
 _TABLE = "table.arrow"
-_TABLE_NOTES = ("origin", "indexed", "counts", "level_order")
 _CHECKED_DRAWS = 5
 # Any of these may come from parts that do not fit together.
 _DAMAGE = (zipfile.BadZipFile, pa.ArrowException, OSError, EOFError, RuntimeError)
@@ -58,16 +60,31 @@ class Sampled(NamedTuple):
     chains: Chains
 
 
-def write_fit(path: PathLike, fit: Sampled) -> None:
+def write_fit(path: PathLike, fit: Sampled, keep: Sequence[str] = ()) -> None:
+    """Write a fit with the columns that it uses and those in `keep`, if the file will load."""
+    content = _archived(fit, keep)
+    try:
+        _opened(io.BytesIO(content))
+    except InputError as error:
+        raise InputError(
+            "This fit cannot be saved, because its table would not give the same model again. Give "
+            "each column in use one plain type, such as numbers or text, and fit it again."
+        ) from error
+    write_atomically(path, content)
+
+
+def _archived(fit: Sampled, keep: Sequence[str]) -> bytes:
     regression, settings, chains = fit
     specification, rows = regression.specification, regression.rows
     sigma, prior_sd = specification.sigma, regression.prior_sd
     defaults, default_arrays = stored_defaults(regression.default_priors)
+    in_use, counts = regression.columns(), filter(None, [rows.counts_column])
+    table = reduced_table(rows, list(dict.fromkeys([*in_use, *counts, *keep])), specification.text)
     header = {
         "format_version": FORMAT_VERSION,
         "heldout_version": __version__,
         "formula": specification.text,
-        "dotted": specification.dotted,
+        "dotted": [name for name in specification.dotted if name in in_use],
         "family": regression.family.name,
         "link": regression.family.link,
         "sigma": float(sigma) if isinstance(sigma, Real) else sigma,
@@ -75,7 +92,7 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
         "priors": {name: stored_prior(name, one) for name, one in regression.priors.items()},
         "shrinkage": bool(regression.shrinkage),
         "default_priors": defaults,
-        "table": _notes_on_table(regression),
+        "table": table.attrs,
         "repeats": rows.repeats,
         "findings": [(one.code, one.message) for one in regression.row_findings],
         "settings": {"method": settings.method, "seed": settings.seed} | settings.length._asdict(),
@@ -97,19 +114,11 @@ def write_fit(path: PathLike, fit: Sampled) -> None:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo(FIT_HEADER), json.dumps(header, indent=1))
-        archive.writestr(zipfile.ZipInfo(_TABLE), table_bytes(rows.table))
+        archive.writestr(zipfile.ZipInfo(_TABLE), table_bytes(table))
         for name, values in (arrays | default_arrays).items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, values, allow_pickle=False)
-    write_atomically(path, buffer.getvalue())
-
-
-def _notes_on_table(regression: Regression) -> dict[str, object]:
-    """Return what the table's `attrs` say of it, beyond its values."""
-    rows = regression.rows
-    notes = {name: rows.table.attrs.get(name) for name in _TABLE_NOTES}
-    codes = {cleaned(name): rows.codes(name) for name in regression.columns() if rows.codes(name)}
-    return notes | {"codes": codes}
+    return buffer.getvalue()
 
 
 def _add_notes_of_format_1(rows: Rows, specification: Specification) -> None:
@@ -120,13 +129,17 @@ def _add_notes_of_format_1(rows: Rows, specification: Specification) -> None:
 
 def read_fit(path: Path) -> Sampled:
     with open_bytes(path) as file, concerning(str(path)):
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return _restored(archive)
-        except InputError:
-            raise
-        except (*_DAMAGE, *_MISFITS) as error:
-            raise InputError(f"This saved fit is damaged ({error}). Save it again.") from error
+        return _opened(file)
+
+
+def _opened(file: IO[bytes]) -> Sampled:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return _restored(archive)
+    except InputError:
+        raise
+    except (*_DAMAGE, *_MISFITS) as error:
+        raise InputError(f"This saved fit is damaged ({error}). Save it again.") from error
 
 
 def _restored(archive: zipfile.ZipFile) -> Sampled:
@@ -139,13 +152,25 @@ def _restored(archive: zipfile.ZipFile) -> Sampled:
             f"This fit is in format {version}, and this heldout reads up to {FORMAT_VERSION}. "
             "Upgrade heldout."
         )
+    table = table_from_bytes(archive.read(_TABLE))
+    table.attrs = {**header["table"], "saved": True}
+    try:
+        return _rebuilt(archive, header, table)
+    except InputError:
+        named = [name for name in table if name in header["formula"] or "." in header["formula"]]
+        for other in other_readings(table, named) if version == 1 else ():
+            with suppress(InputError):
+                return _rebuilt(archive, header, other)
+        raise
+
+
+def _rebuilt(archive: zipfile.ZipFile, header: dict[str, Any], table: pd.DataFrame) -> Sampled:
+    """Learn the model from its table again, and check that the draws belong to it."""
 
     def array(name: str) -> Array:
         return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
 
-    table = table_from_bytes(archive.read(_TABLE))
-    table.attrs = dict(header["table"])
-    rows = Rows(table, array("rows"), header["repeats"])
+    version, rows = header["format_version"], Rows(table, array("rows"), header["repeats"])
     model = (header[name] for name in ("dotted", "family", "link", "sigma"))
     specification = Specification.of(header["formula"], rows, *model)
     if version == 1:

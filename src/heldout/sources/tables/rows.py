@@ -61,6 +61,12 @@ class Rows:
             nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
             hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
             known = listing([repr(known) for known in names], most=12)
+            if self.table.attrs.get("saved"):
+                raise InputError(
+                    f"There is no column {name!r} in this saved fit. {hint}It has {known}. A fit "
+                    "is saved with the columns that it uses. To add this one, save the original "
+                    f"fit with save(path, keep={name!r})."
+                )
             raise InputError(f"There is no column {name!r} in {self.origin}. {hint}It has {known}.")
         values = column_of(self.table, name)
         return values if len(self) == len(values) and not self.repeats else values.iloc[self.used]
