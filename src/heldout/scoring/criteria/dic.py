@@ -69,6 +69,7 @@ def dic_score(
     variant: str | None = None,
     findings: Sequence[Finding | None] = (),
 ) -> Score:
+    """Compute DIC from a pass over the draws, as `dic` describes, and add these `findings`."""
     n_params = summary.data.loglik.n_params
     # One number for at_mean is a joint term, and so asks for the marginal DIC.
     if at_mean is None or np.size(at_mean) > 1:
@@ -99,6 +100,7 @@ def dic_score(
             if not loglik.dependent:
                 columns["p"] = 2 * (plug_in - summary.columns["mean"])
                 columns["elpd"] = plug_in - columns["p"]
+        # One draw gives over half of the deviance's variance, or that variance overflows.
         dominated = not squares.max() <= 0.5 * squares.sum()
 
     method = "total" if loglik.only_total else "dic"
@@ -124,6 +126,7 @@ def dic_score(
 
 
 def _joint_totals(data: Prepared) -> Floats:
+    """Return the joint log-likelihood at each draw, for terms that do not add up to it."""
     loglik = data.loglik
     if loglik.joint is None or data.counts is not None:
         raise refusal(

@@ -30,13 +30,19 @@ CRITERIA = (*FROM_ONE_FIT, "kfold", "lfo")
 
 
 class Scores(NamedTuple):
+    """A source's score by the criterion that was asked for, and by any that come cheaply."""
+
     main: Score
     others: Callable[[], list[Score]] | None = None
-    """It gives the other criteria, and maximises the likelihood only when it is called."""
+    """Returns the other criteria. AIC's maximum is sought only when it is called."""
 
 
 def scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool = False) -> Scores:
-    """Score a source. With `or_dic`, one that has only a total gives its DIC and is not refused."""
+    """Score a source by the named criterion, without a warning.
+
+    A source that has only a total log-likelihood is refused, unless `or_dic` lets it give its DIC
+    instead.
+    """
     check_choice("criterion", criterion, CRITERIA)
     options.check_criterion(criterion)
     scorer = partial(_scores_by, criterion, options=options, or_dic=or_dic)

@@ -66,6 +66,7 @@ def loo(source: Any, **options: Any) -> Score:
 
 
 def loo_score(source: Any, options: Options) -> Score:
+    """Compute `loo` from checked options, without its warning or its check of default priors."""
     data = prepare(source, options)
     estimate = psis_loo(data)
     estimate = integrate_local_effects(estimate)
@@ -96,7 +97,7 @@ def repair_from_model(
 
 
 def to_score(estimate: PsisEstimate, *, subsample: bool = False) -> Score:
-    """Freeze the values, and word the findings from those same values.
+    """Turn a finished estimate into a `Score`, with the findings about it.
 
     If the units are only a `subsample`, their p is not the model's, and no finding quotes it.
     """
@@ -132,7 +133,7 @@ def to_score(estimate: PsisEstimate, *, subsample: bool = False) -> Score:
 
 
 def _from_true_draws(estimate: PsisEstimate, staying: Collection[int]) -> PsisEstimate:
-    """Start again from draws of the posterior itself, as those of an approximation have failed."""
+    """Compute LOO anew from posterior draws, after those of an approximation have failed."""
     data = estimate.summary.data
     assert data.model is not None
     seed = settled_seed(data.model.seed if data.options.seed is None else data.options.seed)

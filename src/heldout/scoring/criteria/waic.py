@@ -23,6 +23,7 @@ from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.support.errors import InputError
 
+# Above this p_waic of one observation, WAIC is unreliable (Vehtari, Gelman and Gabry 2017).
 _HIGHEST_PENALTY = 0.4
 _DOMINATED = (
     "For {units}, one draw or none supplies nearly all of the predictive density, which is then "
@@ -70,7 +71,7 @@ def _lppd_score(data: Prepared, held_out: bool, findings: list[Finding | None]) 
     """Compute eq. 3 of Vehtari, Gelman and Gabry (2017)."""
     summary = summarise_draws(data, "lppd")
     density = summary.columns["lppd"].copy()
-    # The error is the sum of squared shares of the mean likelihood, less 1/S.
+    # The error is about 1 over the effective number of draws, so above 0.5 one draw dominates.
     dominated = ((summary.columns["error"] > 0.5) | (density == -np.inf)) & data.seen
     pointwise = Pointwise.of(
         data.layout,
@@ -118,7 +119,7 @@ def integrated_waic(summary: DrawSummary) -> Score:
 def waic_score(summary: DrawSummary, *findings: Finding | None) -> Score:
     """Compute eqs. 11 and 12 of Vehtari, Gelman and Gabry (2017).
 
-    Any pass will do, but only one that was made for WAIC gives the Monte Carlo errors.
+    The summary may be one made for LOO, but then the Monte Carlo errors are NaN.
     """
     data = summary.data
     density, penalty = summary.columns["lppd"].copy(), summary.columns["variance"].copy()
