@@ -8,6 +8,7 @@ from scipy import interpolate, optimize, special, stats
 import heldout as ho
 from heldout.core.mixing import effective_size
 from heldout.core.samplers import alternating
+from heldout.core.samplers.chains import Sampler
 from heldout.regression.multilevel import approximation
 from heldout.regression.multilevel.splines import ThinPlate
 from heldout.regression.regression import Regression
@@ -64,7 +65,7 @@ def test_the_terms_are_those_of_the_reported_effects(fit, table):
         assert means[name][0, 0] == pytest.approx(own.mean())
 
 
-@pytest.mark.parametrize("sampler", ["independence sampler", alternating.NAME])
+@pytest.mark.parametrize("sampler", ["independence sampler", Sampler.SPARSE])
 def test_a_normal_model_s_posterior_is_that_of_dense_algebra(table, fit, sampler, monkeypatch):
     """The documented priors and the marginal likelihood weigh draws from a wide normal."""
     if sampler != fit.sampler:
@@ -192,7 +193,7 @@ def test_the_whitened_density_of_a_normal_model_is_standard(table, dense_cost, m
 def test_three_groups_have_the_posterior_of_quadrature(y, family):
     group, y = np.repeat(np.arange(3), 4), np.array(y)
     fit = ho.fit("y ~ (1|g)", {"y": y, "g": group}, family=family, prior_sd=2, draws=2500, seed=1)
-    assert fit.sampler == alternating.NAME
+    assert fit.sampler == Sampler.SPARSE
     levels, sds = np.linspace(-8, 8, 101), np.arange(0.04, 11, 0.08)
     z = np.linspace(-6, 6, 241)
     eta = levels[:, None, None] + sds[:, None] * z
@@ -235,7 +236,7 @@ def test_a_lone_intercept_that_mixes_slowly_is_sampled_marginally(table, monkeyp
     for name, value in (("_LEAST_EFFICIENCY", 1e9), ("LEAST_ESS", 1e6)):
         monkeypatch.setattr(f"heldout.regression.samplers.sampling.{name}", value)
     marginal = ho.fit("n ~ (1|b)", table, family="poisson", **SHORT)
-    assert (sparse.sampler, marginal.sampler) == (alternating.NAME, "independence sampler")
+    assert (sparse.sampler, marginal.sampler) == (Sampler.SPARSE, "independence sampler")
     assert_same_mean(sparse.draws["sd(b)"], marginal.draws["sd(b)"].mean(), 0.015)
     assert marginal.points.shape == sparse.points.shape
     assert marginal.refit(np.arange(50), 1).shape == marginal.points.shape

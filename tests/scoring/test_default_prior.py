@@ -129,7 +129,7 @@ def test_a_held_out_outlier_does_not_widen_the_priors_that_predict_its_fold(seri
     )
 
 
-@pytest.mark.parametrize("formula", ["y ~ ns(t, df = 3)", "y ~ x + (x|g)"])
+@pytest.mark.parametrize("formula", ["y ~ ns(t, df = 3)", "y ~ x + (1|g)", "y ~ x + (x|g)"])
 def test_no_held_out_row_shapes_the_predictions_of_its_fold(series, formula):
     series["g"] = np.arange(48) % 12
     series["y"] += series["g"]

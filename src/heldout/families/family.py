@@ -18,7 +18,7 @@ Statistic = Callable[[Floats, Floats, Params], Floats]
 
 
 class Terms(NamedTuple):
-    """Terms hold what a family needs to know of some rows, which run along the last axis."""
+    """What a family needs of some rows: y, eta and its other parameters, along the last axis."""
 
     y: Floats
     eta: Floats
@@ -96,7 +96,7 @@ class Family(Likelihood):
     residual_sd = ""
     """This names the parameter that scales the noise, if one does. A user may fix it."""
     dispersion: tuple[str, float] = ("", 0)
-    """The curvature is about proportional to this power of this parameter."""
+    """A parameter and a power of it, to which the curvature in eta is about proportional."""
     extras: tuple[Extra, ...] = ()
     given: tuple[str, ...] = ()
     """These parameters come with the data."""
@@ -113,7 +113,10 @@ class Family(Likelihood):
         """Return the intercept that reproduces the mean response."""
 
     def scale(self, y: Floats, offset: Floats, params: Params) -> float:
-        """Return about how much eta varies. A response that does not vary has a known SD."""
+        """Return the scale of eta for default priors: the response's SD if eta has its units, or 1.
+
+        If the response is constant, the known residual SD stands in.
+        """
         if not self.in_response_units:
             return 1.0
         y = y - offset
@@ -155,7 +158,7 @@ class Family(Likelihood):
 
 
 class Modified(Family):
-    """This family is made from a base, whose attributes it has unless it sets its own."""
+    """A family that is made from a base one, and has its attributes unless it sets its own."""
 
     def __init__(self, base: Family) -> None:
         self.base = base

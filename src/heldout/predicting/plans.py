@@ -89,10 +89,10 @@ def by_refits(data: Prepared, seed: int, *, has_mean: bool) -> PredictionPlan:
     assert model is not None
     if model.refit is None:
         raise InputError("This model cannot be refitted. Leave out k= and folds= to use PSIS.")
-    if model.dependent and options.given(("folds", "by")):
+    if model.dependent:
         raise InputError(
-            "A fit with a single (1|group) predicts each row given the other rows of its group, so "
-            "its refits cannot hold groups out. Use k= alone; or for new groups, by= alone."
+            "This model predicts each observation given all the others, so those of a fold would "
+            "help to predict each other. Leave out k= and folds= to use PSIS."
         )
     # As in `kfold`, models share their folds unless a seed is given.
     members = held_out_by_fold(make_folds(data, options.seed or 0), data)
@@ -118,9 +118,6 @@ def by_refits(data: Prepared, seed: int, *, has_mean: bool) -> PredictionPlan:
         )
     if diverged := [fold for fold, refit in enumerate(refits) if refit.diverged]:
         findings.append(diverged_refit(f"without fold {listing(diverged)}"))
-    assumptions = [f"The model was refitted without each of {len(members):,} folds."]
-    if model.dependent:
-        assumptions.append("A row's group intercept is given all the other rows of its group.")
     return PredictionPlan(
         "kfold",
         batches,
@@ -128,7 +125,7 @@ def by_refits(data: Prepared, seed: int, *, has_mean: bool) -> PredictionPlan:
         reliable,
         np.full(model.n_obs, "refit", dtype=object),
         min(refit.draws[..., 0].size for refit in refits),
-        tuple(assumptions),
+        (f"The model was refitted without each of {len(members):,} folds.",),
         tuple(findings),
         _leverage(psis_loo(data)),
     )

@@ -63,7 +63,7 @@ class Fit(Model):
         parameters, self._shown = posterior.parameters, Presentation(posterior.parameters, family)
         self._settings, self._chains = settings, chains._replace(points=np.empty(0), log_q=None)
         self.regression, self.formula, self.family = regression, regression.formula, family.name
-        self.link, self.method, self.sampler = family.link, settings.method, chains.sampler
+        self.link, self.method, self.sampler = family.link, settings.method, chains.sampler.value
         self.bounded, self.censoring = bool(family.categories), None
         if (events := regression.data.given.get("event")) is not None and not events.all():
             self.censoring = Censoring(left=np.zeros(len(events), dtype=bool), right=events == 0)
@@ -76,7 +76,7 @@ class Fit(Model):
         self.ess: dict[str, float] = dict(zip(names, sizes.tolist(), strict=True))
         n_points = chains.evaluations if settings.method == "auto" else 10_000
         # A gradient at a few points costs several times what a value among thousands does.
-        n_points *= 5 if "Hamiltonian" in chains.sampler else 1
+        n_points *= 5 if chains.sampler.follows_trajectories else 1
         n_columns = sum(matrix.shape[1] for matrix in regression.data.matrices.values())
         n_columns += 8 * len(regression.effects)
         differ = partial(refitting.priors_differ, regression)
@@ -96,7 +96,9 @@ class Fit(Model):
             trials=regression.trials,
             measure=family.measure,
             name=regression.formula,
-            description=described(regression, sampled_by(chains.sampler, chains.points.shape)),
+            description=described(
+                regression, sampled_by(chains.sampler.in_a_sentence, chains.points.shape)
+            ),
             layout=regression.rows.layout(),
             column=regression.rows.values,
             predictive=self,

@@ -77,6 +77,8 @@ class Data:
 
 @dataclass(frozen=True, eq=False)
 class Independent:
+    """The likelihood of rows that are independent given the parameters and any effects."""
+
     family: Family
     data: Data
     _incidences: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
@@ -109,7 +111,10 @@ class Independent:
         return total
 
     def with_derivatives(self, values: Values, *, latent: bool = False) -> tuple[Floats, Values]:
-        """With `latent`, skip the total and all but the coefficients' and effects' derivatives."""
+        """Return the total log-likelihood at each point, and its derivatives in the values.
+
+        With `latent`, only the derivatives in the coefficients and the effects are computed.
+        """
         total = np.full(values.n_points, self._fixed_total)
         slopes = {name: np.zeros_like(own) for name, own in values.coefficients.items()}
         scores = {} if latent else {name: np.zeros((len(total), 1)) for name in values.extras}
@@ -180,7 +185,7 @@ class Independent:
         return self.family.simulate(terms.eta, terms.params, rng)
 
     def _terms_by_row(self, values: Values, rows: Indices) -> Terms:
-        """Keep each row's values together in memory, as predictions read them."""
+        """Return the terms, laid out in memory row by row, which is how predictions read them."""
         return self.data.terms_at(self.data.linear(values, rows, order="F"), values, rows)
 
     def _tiles(self, values: Values) -> Iterator[tuple[slice, slice]]:
@@ -189,7 +194,7 @@ class Independent:
 
     @cached_property
     def _canonical(self) -> CanonicalRows | None:
-        """The kernel computes the terms from these, where it can and where that pays."""
+        """The rows as the compiled kernel takes them, or None where it is of no use."""
         data, form = self.data, self.family.canonical_form()
         other_terms = data.groups or len(data.matrices) > 1 or "sigma" in data.given
         if form is None or other_terms or not compiled.pays_for(data.matrices[ETA]):
@@ -226,6 +231,7 @@ class Independent:
 def _add_effects(
     linear: Floats, root: Floats, standard: Floats, codes: Indices, loadings: Floats
 ) -> None:
+    """Add one term's effects to a (point, row) linear predictor, in place."""
     n_levels = standard.shape[2]
     if n_levels == 1:
         linear += (root @ standard)[..., 0] @ loadings.T

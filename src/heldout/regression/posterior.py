@@ -11,7 +11,10 @@ from heldout.regression.parameters import Parameters
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Far from the data its terms overflow. The density there is 0, and no warning is due."""
+    """The log posterior of a regression, and its gradient, at (n, dim) unconstrained points.
+
+    Far from the data the terms overflow. The density is then 0, and no warning is given.
+    """
 
     parameters: Parameters
     likelihood: Independent
@@ -38,6 +41,7 @@ class Posterior:
         return self.conjugate or (concave and (self.flat or parameters.conjugate))
 
     def keeping(self, rows: Indices) -> "Posterior":
+        """Return the posterior given only these rows, under the same priors."""
         data = self.likelihood.data.take(rows)
         return replace(self, likelihood=replace(self.likelihood, data=data))
 

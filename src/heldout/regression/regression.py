@@ -37,7 +37,10 @@ from heldout.support.wording import counted, listing
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """A regression is never changed. `Fit(regression, settings)` samples it."""
+    """A formula and family, with the rows, design matrices and priors that they were given.
+
+    It is never changed. `Fit(regression, settings)` samples it.
+    """
 
     specification: Specification
     family: Family
@@ -124,7 +127,10 @@ class Regression:
 
     @property
     def trials(self) -> Floats | None:
-        """Models must share these to be compared. A measurement is one, unless it is censored."""
+        """Each row's number of trials, which models must share to be compared.
+
+        For a continuous response it is 1, or 0 where the row is censored.
+        """
         if self.family.measure == "density":
             return self.data.given.get("event", np.ones(len(self.rows)))
         return self.data.given.get("trials")

@@ -25,6 +25,4 @@ def stated_likelihood(statements: Sequence[str]) -> str:
 
 def sampled_by(sampler: str, shape: tuple[int, ...]) -> str:
     """Word a sampler whose draws are shaped (chain, draw, ...)."""
-    if sampler.endswith(("sampler", "approximation")):
-        sampler = f"the {sampler.removeprefix('the ')}"
     return f"{sampler}, in {counted(shape[0], 'chain')} of {counted(shape[1], 'draw')}"

@@ -1,16 +1,42 @@
 """What every sampler is asked for, and what it returns."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from typing import NamedTuple
 
 from heldout.core.modes.newton import Mode
 from heldout.core.types import Floats
 
 Advance = Callable[[float], None]
-"""This takes each share of the work done. The shares of one run add up to 1."""
+"""A function that is told each share of the work as it is done. A run's shares add up to 1."""
+
+
+class Sampler(StrEnum):
+    """The built-in samplers, by the names under which they are printed and saved."""
+
+    EXACT = "exact sampler"
+    INDEPENDENCE = "independence sampler"
+    HAMILTONIAN = "Hamiltonian Monte Carlo"
+    SPARSE = "sparse Hamiltonian sampler"
+    HORSESHOE = "the horseshoe sampler"
+    RANDOM_WALK = "random-walk Metropolis"
+    LAPLACE = "Laplace approximation"
+
+    @property
+    def follows_trajectories(self) -> bool:
+        """Whether its work is mostly gradients, at a few points at a time."""
+        return self in (Sampler.HAMILTONIAN, Sampler.SPARSE)
+
+    @property
+    def in_a_sentence(self) -> str:
+        """Its name as it follows "fitted by"."""
+        bare = (Sampler.HAMILTONIAN, Sampler.HORSESHOE, Sampler.RANDOM_WALK)
+        return self.value if self in bare else f"the {self.value}"
 
 
 class RunLength(NamedTuple):
+    """How many chains to run, and how many draws to keep from each."""
+
     chains: int
     draws: int
     warmup: int | None = None
@@ -18,9 +44,11 @@ class RunLength(NamedTuple):
 
 
 class Chains(NamedTuple):
+    """A sampler's draws, and what it knows of their quality."""
+
     points: Floats
-    """They are shaped (chain, draw, dim)."""
-    sampler: str
+    """The unconstrained draws, as (chain, draw, dim)."""
+    sampler: Sampler
     acceptance: float
     evaluations: int
     """The density was evaluated this many times, which is the cost of running again."""
@@ -35,4 +63,4 @@ class Chains(NamedTuple):
 
 
 def unobserved(share: float) -> None:
-    """This is the `Advance` of a run that nobody watches."""
+    """Ignore progress: the `Advance` of a run that shows no bar."""

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from heldout.core.modes.newton import Ellipsoid, Target
-from heldout.core.samplers.chains import Advance, Chains, RunLength
+from heldout.core.samplers.chains import Advance, Chains, RunLength, Sampler
 
+# The walk starts at the mode and tunes nothing, so this need only spread the chains.
 _WARMUP = 1000
 
 
@@ -35,15 +36,15 @@ def random_walk(
         advance(1 / (warmup + length.draws))
     return Chains(
         points,
-        "random-walk Metropolis",
+        Sampler.RANDOM_WALK,
         acceptance=accepted / (length.chains * length.draws),
         evaluations=length.chains * (warmup + length.draws),
     )
 
 
 def laplace(mode: Ellipsoid, length: RunLength, rng: np.random.Generator) -> Chains:
-    """Return independent draws from the normal approximation at the mode."""
+    """Return independent draws from the normal approximation at the mode, and their density."""
     dim = len(mode.centre)
     standard = rng.standard_normal((length.chains, length.draws, dim))
     log_q = -(np.square(standard).sum(axis=-1) + dim * math.log(2 * math.pi)) / 2 - mode.log_volume
-    return Chains(mode.place(standard), "Laplace approximation", 1.0, 0, log_q)
+    return Chains(mode.place(standard), Sampler.LAPLACE, 1.0, 0, log_q)

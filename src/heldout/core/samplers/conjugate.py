@@ -10,8 +10,9 @@ import numpy as np
 
 from heldout.core.types import Floats
 
-_GRID = 2001
-_NEGLIGIBLE = 35.0
+# The grid is narrowed to where the density is within exp(-35) of its peak, or 8.4 SDs of a normal.
+# Its points are then under a hundredth of an SD apart.
+_GRID, _NEGLIGIBLE = 2001, 35.0
 
 Noise = Callable[[Floats], tuple[Floats, Floats]]
 """This takes the noise's unconstrained coordinate to its SD and its log prior."""
@@ -50,6 +51,7 @@ def draw_linear_model(
 def _draw_from_grid(
     log_density: Callable[[Floats], Floats], n: int, rng: np.random.Generator
 ) -> Floats:
+    """Draw n values from a density on the real line, by inverting its CDF on a grid."""
     low, high = -60.0, 40.0
     for _ in range(3):
         grid = np.linspace(low, high, _GRID)

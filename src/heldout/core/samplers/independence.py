@@ -12,18 +12,23 @@ import numpy as np
 
 from heldout.core.modes.newton import Mode, Target
 from heldout.core.modes.search import mass_shares
-from heldout.core.samplers.chains import Advance, Chains, RunLength, unobserved
+from heldout.core.samplers.chains import Advance, Chains, RunLength, Sampler, unobserved
 from heldout.core.samplers.proposals import Proposal, WeightedSample, tuned, tuned_by_mode
 from heldout.core.types import Floats, Indices
 
+# A pilot is an importance sample from which the proposal is tuned. One of this size gives the
+# covariance of 20 dimensions about five points for each of its entries.
 _PILOT = 1000
 _TUNING_ROUNDS, _ATTEMPTS = 8, 3
+# Efficiency is the effective share of an importance sample. Tuning stops at the first, or at the
+# second if it no longer improves. Under the third, chains would be thinned over tenfold.
 _GOOD_EFFICIENCY, _FAIR_EFFICIENCY, _LEAST_EFFICIENCY = 0.7, 0.45, 0.15
 # With more dimensions, a poor first proposal cannot be mended from a pilot.
 _MOST_TUNED_DIMENSIONS = 20
 # The most kept draws for which a chain may be expected to rest at one point.
 _LONGEST_REST = 10
 _MOST_THINNING = 10
+# A long sample is evaluated in this many pieces, which is how often a progress bar moves.
 _PIECES = 16
 
 Retune = Callable[..., Proposal]
@@ -68,17 +73,18 @@ def independence(
     visited = _accept_reject(sample.log_weights, pilot.log_weights[starts], rng)
     acceptance = float(np.mean(visited.ravel() == np.arange(visited.size)))
     kept = np.vstack([sample.points, pilot.points[starts]])[visited[:, thinning - 1 :: thinning]]
-    return Chains(kept, "independence sampler", acceptance, sum(len(s.points) for _, s in runs))
+    return Chains(kept, Sampler.INDEPENDENCE, acceptance, sum(len(s.points) for _, s in runs))
 
 
 def covering(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> Proposal:
-    """Return the best proposal that a few pilots find for importance sampling from these modes."""
+    """Return a mixture of t distributions that is tuned to the target, starting at its modes."""
     runs: list[tuple[Proposal, WeightedSample]] = []
     _tune(target, *_first_proposal(modes), runs, _PILOT, rng)
     return runs[-1][0]
 
 
 def _first_proposal(modes: Sequence[Mode]) -> tuple[Proposal, Retune]:
+    """Return a proposal made from the modes' curvatures, and the function that improves it."""
     shapes = [mode.shape for mode in modes]
     if len(modes) == 1:
         return Proposal.single(shapes[0], max(12.0, 4.0 * len(shapes[0].centre))), tuned
@@ -93,7 +99,10 @@ def _tune(
     n_pilot: int,
     rng: np.random.Generator,
 ) -> bool:
-    """Add pilots to `runs` until they stop improving, and say whether the last will do."""
+    """Draw a pilot and retune the proposal to all of `runs`, until its efficiency levels off.
+
+    Each proposal is appended to `runs` with its pilot. Return whether the last is good enough.
+    """
     dim, previous = len(proposal.overall.centre), 0.0
     for _ in range(_TUNING_ROUNDS):
         pilot = _importance_sample(target, proposal, n_pilot, rng)
@@ -126,7 +135,11 @@ def _importance_sample(
 
 
 def _accept_reject(log_weights: Floats, at_starts: Floats, rng: np.random.Generator) -> Indices:
-    """Return which proposal each chain holds at each step. The starts are numbered after them."""
+    """Run Metropolis-Hastings through a list of proposals, which the chains share out in order.
+
+    Return the index of the point that each chain holds at each step, as (chain, step). Chain c
+    starts at the index len(log_weights) + c, whose log weight is in `at_starts`.
+    """
     n = len(log_weights)
     n_steps = n // len(at_starts)
     proposed = log_weights.tolist()

@@ -10,14 +10,18 @@ from heldout.core.logspace import log_mean_exp, log_sum_exp, softmax
 from heldout.core.modes.newton import Ellipsoid
 from heldout.core.types import Floats
 
+# A single t is given whichever of these degrees of freedom makes the weights least variable.
 _DEGREES = (5.0, 12.0, 40.0)
 # This share of every proposal has very heavy tails, which keeps the weights bounded.
 _HEAVY_SHARE, _HEAVY_DEGREES = 0.1, 3.0
+# A skewed posterior gets a mixture, fitted by EM to at most `_MOST_FITTED` resampled points.
 _MOST_PARTS, _PART_DEGREES, _EM_STEPS = 8, 7.0, 12
 _MOST_FITTED = 3000
 
 
 class Component(NamedTuple):
+    """One multivariate t distribution of a mixture, and its share."""
+
     share: float
     shape: Ellipsoid
     degrees: float
@@ -34,12 +38,15 @@ class Component(NamedTuple):
 
 
 class Proposal(NamedTuple):
+    """A mixture of multivariate t distributions."""
+
     overall: Ellipsoid
     """This is the location and shape of the whole mixture."""
     parts: tuple[Component, ...]
 
     @classmethod
     def of(cls, overall: Ellipsoid, body: Sequence[Component]) -> "Proposal":
+        """Return the mixture of `body`, with a heavy-tailed component of the `overall` shape."""
         parts = [part._replace(share=part.share * (1 - _HEAVY_SHARE)) for part in body]
         return cls(overall, (*parts, Component(_HEAVY_SHARE, overall, _HEAVY_DEGREES)))
 
@@ -49,7 +56,10 @@ class Proposal(NamedTuple):
 
     @classmethod
     def over_modes(cls, shapes: Sequence[Ellipsoid], shares: Floats) -> "Proposal":
-        """Put a body and a heavy tail at each mode. Light modes get more than their share."""
+        """Put two t distributions at each mode, one of them heavy-tailed.
+
+        Modes with a small share of the mass get more than that, so that they can be tuned.
+        """
         evened = np.sqrt(shares + 1e-3) / np.sqrt(shares + 1e-3).sum()
         parts = [
             Component(share * portion, shape, degrees)
@@ -72,6 +82,8 @@ class Proposal(NamedTuple):
 
 
 class WeightedSample(NamedTuple):
+    """An importance sample: points, the target's log density, and log ratios to the proposal."""
+
     points: Floats
     log_p: Floats
     log_weights: Floats
@@ -98,6 +110,7 @@ class WeightedSample(NamedTuple):
 
     @property
     def effective(self) -> float:
+        """The effective sample size, 1 / sum(w²) for normalised weights."""
         if not np.isfinite(self.log_weights.max()):
             return 0.0
         return float(1 / np.square(self.weights).sum())
@@ -110,7 +123,10 @@ class WeightedSample(NamedTuple):
 def tuned(
     current: Proposal, sample: WeightedSample, rng: np.random.Generator, *, split: bool
 ) -> Proposal:
-    """Return a proposal closer to the sample: one t, or if `split`, as many as it can inform."""
+    """Return a proposal fitted to the weighted sample.
+
+    It is one t distribution, or with `split` a mixture with one for every 5 dim effective points.
+    """
     dim = sample.points.shape[1]
     sample = _tempered(sample)
     overall = _moments(current.overall, sample.points, sample.weights, sample.effective)
@@ -133,7 +149,10 @@ def tuned(
 def tuned_by_mode(
     current: Proposal, sample: WeightedSample, rng: np.random.Generator, *, split: bool
 ) -> Proposal:
-    """Refit each mode of `Proposal.over_modes` to the points that it drew, so that none is lost."""
+    """Refit a `Proposal.over_modes`, each mode to its own points, so that no mode is lost.
+
+    `split` is ignored, and lets this stand in for `tuned`.
+    """
     by_part = np.array([part.log_density(sample.points) for part in current.parts])
     by_mode = np.logaddexp(*np.split(by_part, 2))
     shapes, log_masses = [], []

@@ -23,11 +23,12 @@ _LOG_TAUS = np.arange(-20, 4, 0.125)
 
 @dataclass(frozen=True, eq=False)
 class Horseshoe:
-    """All scales are integrated out, so that this is a prior on the coefficients alone."""
+    """The horseshoe's density of the coefficients, with all its scales integrated out."""
 
     shrunk: Indices
     """These coordinates of a point are the standardised coefficients that it applies to."""
     tau_scale: float
+    """The scale of the half-Cauchy prior of the global scale."""
 
     @classmethod
     def expecting(cls, n_relevant: float, shrunk: Indices, n_rows: int) -> "Horseshoe":
@@ -40,6 +41,7 @@ class Horseshoe:
         return log_sum_exp(self._by_tau(*self._on_grid(points)), axis=1)
 
     def gradient(self, points: Floats) -> Floats:
+        """Return the gradient of `log_density`, as (n, dim)."""
         below, share = self._on_grid(points)
         weights = softmax(self._by_tau(below, share), axis=1)
         slopes = weights @ np.diff(_log_densities(), axis=0).T / _SPACING
@@ -50,7 +52,7 @@ class Horseshoe:
         return gradient
 
     def _on_grid(self, points: Floats) -> tuple[Indices, Floats]:
-        """Return the grid point below each coefficient's size, and its share of the next step."""
+        """Place each log |coefficient| on the grid: the index below it, and the fraction beyond."""
         sizes = np.fmax(np.abs(points[:, self.shrunk]), math.exp(_LOG_SIZES[0]))
         places = np.minimum((np.log(sizes) - _LOG_SIZES[0]) / _SPACING, len(_LOG_SIZES) - 2)
         below = places.astype(np.intp)

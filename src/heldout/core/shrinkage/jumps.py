@@ -12,7 +12,9 @@ import numba
 from heldout.core.kernel.simd import routine
 from heldout.core.types import Floats, Indices
 
+# The SD of a proposal in a log local scale. The spike and the tails lie orders of magnitude apart.
 _LOG_STEP = 3.0
+# This share of the moves exchange two correlated columns' coefficients.
 _SWAPPED_SHARE = 0.2
 
 
@@ -79,6 +81,7 @@ def _swap(
 
 @routine
 def _shift(beta: Floats, slope: Floats, precision: Floats, j: int, value: float) -> None:
+    """Set coefficient j to `value`, and update the quadratic's gradient."""
     step = value - beta[j]
     beta[j] = value
     for k in range(len(slope)):

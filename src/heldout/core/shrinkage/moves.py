@@ -1,7 +1,7 @@
 """The moves of a horseshoe's scales, and of the coefficients that they hold.
 
-They are jumps of single coefficients, a stretch of the global scale with all that is shrunk to it,
-and a draw of the local scales. Each leaves the posterior as it is, given the other parameters.
+There are three: jumps of single coefficients, a rescaling of the global scale together with the
+coefficients near 0, and a draw of the local scales. Each leaves the posterior invariant.
 """
 
 import math
@@ -9,16 +9,22 @@ from collections.abc import Callable
 
 import numpy as np
 
+from heldout.core.samplers.driver import Rates, StepSize, acceptance_chance
 from heldout.core.shrinkage.horseshoe import Horseshoe, log_half_cauchy
 from heldout.core.shrinkage.quadratic import Quadratic, Roles
 from heldout.core.types import Flags, Floats, Indices
 
-_AIMED_ACCEPTANCE = {"hamiltonian": 0.8, "jumps": 0.5, "stretch": 0.4}
+# A full sweep tries each coefficient about this often, and swaps it with one of this many others.
 _JUMPS_PER_COEFFICIENT, _PARTNERS = 4, 3
+SHORTEST_STEP = 1e-3
+"""No step is tuned below this share of its longest, from where it could not recover in warm-up."""
 
 
 class ScaleMoves:
-    """This holds each chain's point and scales. `log_density` leaves the horseshoe out."""
+    """Each chain's point, local scales and global scale. It starts with one chain, at the origin.
+
+    `log_density` is the posterior without the horseshoe.
+    """
 
     def __init__(
         self,
@@ -33,27 +39,26 @@ class ScaleMoves:
         self.scales = np.full((1, len(self.shrunk)), len(self.shrunk) ** -0.5)
         self.tau = np.array([prior.tau_scale])
         self.log_p = log_density(self.points)
-        # Each move's length is tuned as a share of its longest.
-        self.lengths = {"hamiltonian": 0.5, "jumps": 1.0, "stretch": 0.3}
+        # Each step size is a share of the move's longest: of a full sweep, or of 3 in log tau.
+        self.steps = {
+            "jumps": StepSize(1.0, aim=0.5, longest=1, shortest=SHORTEST_STEP),
+            "stretch": StepSize(0.3, aim=0.4, longest=1, shortest=SHORTEST_STEP),
+        }
 
-    def copy_chain(self, n_chains: int) -> None:
-        for name in ("points", "scales", "tau", "log_p"):
-            setattr(self, name, np.repeat(getattr(self, name), n_chains, axis=0))
+    def select(self, chains: Indices) -> None:
+        """Go on with these chains, which may repeat."""
+        self.points, self.log_p = self.points[chains], self.log_p[chains]
+        self.scales, self.tau = self.scales[chains], self.tau[chains]
 
     def set_precision(self, precision: Floats) -> None:
-        """Take the quadratic's precision of the shrunk coefficients, given all else."""
+        """Set the approximate precision of the shrunk coefficients, given the other parameters."""
         self._shrunk_precision, self._partners = precision.copy(), _closest_partners(precision)
 
-    def move(self, linear_terms: Floats) -> dict[str, float]:
-        """Make each move once, given each chain's quadratic, and return the acceptance rates."""
+    def move(self, linear_terms: Floats) -> Rates:
+        """Make each move once. `linear_terms` are each chain's approximate slopes at 0."""
         rates = {"jumps": self._jumps(linear_terms), "stretch": self._stretch()}
         self._draw_scales()
         return rates
-
-    def tune(self, rates: dict[str, float], count: int) -> None:
-        for move, rate in rates.items():
-            change = 2 * (rate - _AIMED_ACCEPTANCE[move]) / math.sqrt(count + 2)
-            self.lengths[move] = min(max(self.lengths[move] * math.exp(change), 1e-3), 1)
 
     def prior_precision(self) -> Floats:
         """Return the horseshoe's precision given the scales, as (chain, dim)."""
@@ -61,8 +66,11 @@ class ScaleMoves:
         precision[:, self.shrunk] = self.scales**-2
         return precision
 
-    def _jumps(self, linear_terms: Floats) -> float:
-        """Jump under the quadratic, and correct for its error (Liu 2001, section 9.4.3)."""
+    def _jumps(self, linear_terms: Floats) -> Floats:
+        """Make many jumps under the quadratic approximation, and accept or reject them together.
+
+        That corrects for the approximation's error (Liu 2001, section 9.4.3).
+        """
         # It needs Numba, which other fits should not wait for.
         from heldout.core.shrinkage.jumps import jump
 
@@ -70,7 +78,7 @@ class ScaleMoves:
         noise_precision = self.roles.noise_precision(self.points)[:, shrunk[:1]]
         coefficients, scales = self.points.take(shrunk, axis=1), self.scales.copy()
         error_before = self.log_p - quadratic.log_density(coefficients, noise_precision)
-        n_moves = math.ceil(self.lengths["jumps"] * _JUMPS_PER_COEFFICIENT * len(shrunk))
+        n_moves = math.ceil(self.steps["jumps"].value * _JUMPS_PER_COEFFICIENT * len(shrunk))
         jump(
             coefficients,
             scales,
@@ -88,13 +96,16 @@ class ScaleMoves:
         error = log_p - quadratic.log_density(coefficients, noise_precision)
         return self._accept(error - error_before, points, log_p, scales)[1]
 
-    def _stretch(self) -> float:
+    def _stretch(self) -> Floats:
         """Multiply tau, and with it the coefficients that are too small for the data to see.
 
         A local scale, in units of its coefficient's standard error, is softplus(u), and every u
         moves as far as log tau does. Each coefficient keeps its ratio to its scale.
         """
-        shrunk, shift = self.shrunk, self.rng.normal(0, 3 * self.lengths["stretch"], len(self.tau))
+        shrunk, shift = (
+            self.shrunk,
+            self.rng.normal(0, 3 * self.steps["stretch"].value, len(self.tau)),
+        )
         noise_precision = self.roles.noise_precision(self.points)[:, shrunk]
         errors = (noise_precision * np.diag(self._shrunk_precision)) ** -0.5
         sizes = self.scales / errors
@@ -124,13 +135,13 @@ class ScaleMoves:
 
     def _accept(
         self, log_ratio: Floats, points: Floats, log_p: Floats, scales: Floats
-    ) -> tuple[Flags, float]:
-        chance = np.exp(np.minimum(np.where(np.isnan(log_ratio), -np.inf, log_ratio), 0))
+    ) -> tuple[Flags, Floats]:
+        chance = acceptance_chance(log_ratio)
         accepted = self.rng.random(len(chance)) < chance
         self.points = np.where(accepted[:, None], points, self.points)
         self.scales = np.where(accepted[:, None], scales, self.scales)
         self.log_p = np.where(accepted, log_p, self.log_p)
-        return accepted, float(chance.sum()) / len(chance)
+        return accepted, chance
 
 
 def _closest_partners(precision: Floats) -> Indices:

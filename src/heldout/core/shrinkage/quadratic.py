@@ -9,6 +9,8 @@ from heldout.core.modes.newton import Target
 from heldout.core.types import Flags, Floats
 
 DIFFERENCE = 1e-6
+"""The step over which gradients are differenced for a Hessian."""
+# This is a little under the precision of the default prior, 1 / 2.5².
 _LEAST_CURVATURE = 0.1
 
 
@@ -61,6 +63,9 @@ class Quadratic:
 
 
 def positive_definite(precision: Floats, noise_precision: float) -> Floats:
-    """Mend a precision from where a density is flat or curves upwards, as away from its mode."""
+    """Return the matrix with its eigenvalues made positive, and kept away from 0.
+
+    Away from its mode, a log density may be flat or convex in some directions.
+    """
     values, axes = np.linalg.eigh((precision + precision.T) / 2)
     return (axes * np.maximum(np.abs(values), _LEAST_CURVATURE / noise_precision)) @ axes.T

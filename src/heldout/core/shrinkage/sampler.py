@@ -9,36 +9,39 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
-from heldout.core.mixing import effective_size, rank_normalised
 from heldout.core.modes.newton import Target
-from heldout.core.samplers.chains import Advance, Chains, RunLength
+from heldout.core.samplers import driver
+from heldout.core.samplers.chains import Advance, Chains, RunLength, Sampler
 from heldout.core.shrinkage.horseshoe import Horseshoe
-from heldout.core.shrinkage.moves import ScaleMoves
+from heldout.core.shrinkage.moves import SHORTEST_STEP, ScaleMoves
 from heldout.core.shrinkage.quadratic import Quadratic, Roles
 from heldout.core.types import Floats
 
-_FEWEST_CHAINS = 4
+# The quadratic is averaged over the chains' points, so warm-up has at least this many.
+_WARMUP, _WARMUP_CHAINS = 100, 4
 _NEWTON_STEPS, _HALVINGS = 15, 30
-_WARMUP, _WINDOW_SHARES = 100, (0.1, 0.2, 0.3, 0.4)
+# A quarter turn takes a normal distribution's draw to an independent one.
 _QUARTER_TURN, _MOST_LEAPFROGS = math.pi / 2, 12
 # The noise SD that sets a trajectory's metric is the chain's own, blurred by this much in its log.
 _BLUR = 0.2
+# A run ends once this share of its draws are effective, or twice the number that a fit requires.
 _LEAST_EFFICIENCY, _AMPLE_DRAWS, _MOST_THINNING = 0.1, 200, 8
 
 
 class _HorseshoeChains(ScaleMoves):
-    """These chains step together, so that they share each call of the target."""
+    """The chains, as a `driver.Ensemble`: the moves of the scales, and a Hamiltonian one."""
 
     def __init__(
         self, target: Target, prior: Horseshoe, roles: Roles, rng: np.random.Generator
     ) -> None:
         super().__init__(target.log_density, prior, roles, rng)
-        self.target, self.n_steps = target, 0
+        self.target, self.n_iterations = target, 0
+        self.steps["hamiltonian"] = driver.StepSize(0.5, 0.8, longest=1, shortest=SHORTEST_STEP)
 
     def approach(self, n_chains: int) -> None:
         """Bring one chain to the posterior's bulk by noisy Newton steps, and then copy it."""
         for _ in range(_NEWTON_STEPS):
-            self._approximate()
+            self.reshape(self.points)
             noise_precision = self.roles.noise_precision(self.points)
             normal = _Conditional(self.quadratic, noise_precision, self.prior_precision())
             step = normal.mean + normal.velocity(self.rng) - self.points
@@ -51,30 +54,23 @@ class _HorseshoeChains(ScaleMoves):
             self.points, self.log_p = trials[[best]], log_p[[best]]
             self._jumps(self._linear_terms())
             self._draw_scales()
-        self.copy_chain(n_chains)
+        self.select(np.zeros(n_chains, dtype=np.intp))
+        self.reshape(self.points[:1])
 
-    def warm_up(self, n_steps: int) -> None:
-        for share in _WINDOW_SHARES:
-            self._approximate()
-            for count in range(round(share * n_steps)):
-                self.tune(self.step(), count)
-
-    def run(self, draws: int, advance: Advance) -> tuple[Floats, float]:
-        points = np.empty((len(self.points), draws, self.points.shape[1]))
-        acceptance = 0.0
-        for draw in range(draws):
-            acceptance += self.step()["hamiltonian"] / draws
-            points[:, draw] = self.points
-            advance(1 / draws)
-        return points, acceptance
-
-    def step(self) -> dict[str, float]:
-        """Make each move once, and return their acceptance rates."""
-        self.n_steps += 1
+    def iterate(self) -> driver.Rates:
+        self.n_iterations += 1
         return {"hamiltonian": self._hamiltonian()} | self.move(self._linear_terms())
 
-    def _hamiltonian(self) -> float:
-        """Follow the normal part exactly, and kick by the rest (Shahbaba et al. 2014)."""
+    def reshape(self, visited: Floats) -> None:
+        """Fit the quadratic at the chains' latest points, since each costs a whole Hessian."""
+        self.quadratic = Quadratic.near(self.target, visited[-len(self.points) :], self.roles)
+        self.set_precision(self.quadratic.precision[np.ix_(self.shrunk, self.shrunk)])
+
+    def _hamiltonian(self) -> Floats:
+        """Move all parameters by split Hamiltonian Monte Carlo (Shahbaba et al. 2014).
+
+        The motion under the normal approximation is exact, and gradients correct only its error.
+        """
         quadratic, rng, noise = self.quadratic, self.rng, self.roles.log_noise
         # The metric must not depend on what is moved, so it depends on an auxiliary point.
         anchor, prior_precision = np.zeros(self.points.shape), self.prior_precision()
@@ -93,7 +89,7 @@ class _HorseshoeChains(ScaleMoves):
             away = points - normal.mean
             return normal.mean + cosine * away + sine * velocity, cosine * velocity - sine * away
 
-        length = self.lengths["hamiltonian"]
+        length = self.steps["hamiltonian"].value
         n_leapfrogs = min(max(round(1 / length), 1), _MOST_LEAPFROGS)
         # A short step now and then lets a chain into, and out of, a narrow region.
         step = _QUARTER_TURN * length * np.minimum(rng.uniform(0.1, 2.5, (len(anchor), 1)), 1)
@@ -108,10 +104,6 @@ class _HorseshoeChains(ScaleMoves):
         log_p = self.target.log_density(points)
         return self._accept(before - energy(points, log_p, velocity), points, log_p, self.scales)[1]
 
-    def _approximate(self) -> None:
-        self.quadratic = Quadratic.near(self.target, self.points, self.roles)
-        self.set_precision(self.quadratic.precision[np.ix_(self.shrunk, self.shrunk)])
-
     def _linear_terms(self) -> Floats:
         """Return the quadratic's slope at 0 in the shrunk coefficients, given the others."""
         others = self.points.copy()
@@ -120,7 +112,7 @@ class _HorseshoeChains(ScaleMoves):
 
 
 class _Conditional:
-    """This is each chain's normal distribution: the quadratic times its prior given the scales."""
+    """Each chain's approximate posterior given its scales: the quadratic times a normal prior."""
 
     def __init__(
         self,
@@ -136,6 +128,7 @@ class _Conditional:
         self.mean = self.solve(noise_precision * quadratic.linear + prior_precision * prior_mean)
 
     def solve(self, forces: Floats) -> Floats:
+        """Multiply each chain's vector by its covariance."""
         pairs = zip(self._roots, forces, strict=True)
         return np.array([lapack.dpotrs(root, force, lower=True)[0] for root, force in pairs])
 
@@ -156,18 +149,12 @@ def sample_with_horseshoe(
 ) -> Chains:
     """Draw from `target` times `prior`. Chains that mix slowly are continued, and thinned."""
     chains = _HorseshoeChains(target, prior, roles, rng)
-    chains.approach(max(length.chains, _FEWEST_CHAINS))
-    chains.warm_up(max(length.warmup or 0, _WARMUP))
-    points, acceptance = chains.run(length.draws, advance)
-    wanted = min(_LEAST_EFFICIENCY * length.chains * length.draws, _AMPLE_DRAWS)
-    thinning = 1
-    while thinning < _MOST_THINNING and _least_ess(points[: length.chains, ::thinning]) < wanted:
-        points = np.hstack([points, chains.run(length.draws, advance)[0]])
-        thinning += 1
-    evaluations = 4 * chains.n_steps * len(points)
-    kept = points[: length.chains, ::thinning].copy()
-    return Chains(kept, "the horseshoe sampler", acceptance, evaluations)
-
-
-def _least_ess(points: Floats) -> float:
-    return min(effective_size(rank_normalised(draws)) for draws in np.moveaxis(points, -1, 0))
+    chains.approach(max(length.chains, _WARMUP_CHAINS))
+    driver.warm_up(chains, max(length.warmup or 0, _WARMUP))
+    chains.select(np.arange(length.chains))
+    enough = min(_LEAST_EFFICIENCY * length.chains * length.draws, _AMPLE_DRAWS)
+    points, acceptance = driver.sample(
+        chains, length, advance, enough=enough, most_thinning=_MOST_THINNING
+    )
+    # An iteration evaluates the density for each of three moves, and at least one gradient.
+    return Chains(points, Sampler.HORSESHOE, acceptance, 4 * chains.n_iterations * length.chains)

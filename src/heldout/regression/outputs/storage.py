@@ -19,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 
 from heldout.core.modes.newton import Ellipsoid, Mode
-from heldout.core.samplers.chains import Chains
+from heldout.core.samplers.chains import Chains, Sampler
 from heldout.core.types import Array, Floats
 from heldout.regression.multilevel.marginal import marginal_of, with_drawn_effects
 from heldout.regression.outputs.stored_priors import (
@@ -191,7 +191,7 @@ def _rebuilt(archive: zipfile.ZipFile, header: dict[str, Any], table: pd.DataFra
     shapes = map(Ellipsoid, array("mode_centres"), array("mode_roots"))
     chains = Chains(
         array("points"),
-        str(header["sampler"]),
+        Sampler(header["sampler"]),
         float(header["acceptance"]),
         int(header["evaluations"]),
         log_q if (log_q := array("log_q")).size else None,

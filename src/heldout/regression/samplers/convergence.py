@@ -4,13 +4,15 @@ import numpy as np
 
 from heldout.core.mixing import HIGHEST_R_HAT, effective_size, r_hat, rank_normalised
 from heldout.core.modes.search import draw_shares, mass_shares
-from heldout.core.samplers.chains import Chains
+from heldout.core.samplers.chains import Chains, Sampler
 from heldout.core.types import Floats
 from heldout.results.finding import Finding
 from heldout.sources.sampler_findings import finding_of_divergences
 from heldout.support.wording import listing
 
 LEAST_ESS = 100
+"""With fewer effective draws, a mean's Monte Carlo error exceeds a tenth of its SD."""
+# A mode with less of the mass than this can be left out of a 95% interval.
 _MISSED_SHARE = 0.02
 
 
@@ -22,8 +24,12 @@ def mixing(draws: Floats) -> tuple[Floats, Floats]:
 
 
 def missed_share(chains: Chains) -> float:
-    """Return the mass of the modes that a sampler which moves locally has visited too little."""
-    if len(chains.modes) < 2 or chains.sampler.startswith("independence"):
+    """Return the posterior mass of the modes that the draws miss, or 0 if that is slight.
+
+    A mode is missed if it has under a quarter of its due share of the draws. The independence
+    sampler proposes from every mode, and so misses none that it was given.
+    """
+    if len(chains.modes) < 2 or chains.sampler == Sampler.INDEPENDENCE:
         return chains.missed_share * (chains.missed_share > _MISSED_SHARE)
     # The modes of a marginal posterior lack the effects.
     due, dim = mass_shares(chains.modes), len(chains.modes[0].shape.centre)
@@ -34,6 +40,7 @@ def missed_share(chains: Chains) -> float:
 def unconverged(
     formula: str, method: str, r_hats: dict[str, float], sizes: dict[str, float]
 ) -> Finding | None:
+    """Return a doubt that names the parameters with a high R-hat or few effective draws, if any."""
     faults = [
         f"{name} has R-hat {value:.2f} and {sizes[name]:,.0f} effective draws"
         for name, value in r_hats.items()

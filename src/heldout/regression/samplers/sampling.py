@@ -5,7 +5,7 @@ import numpy as np
 from heldout.core.mixing import HIGHEST_R_HAT
 from heldout.core.modes.newton import Ellipsoid, Mode, find_mode
 from heldout.core.modes.search import mass_shares, polished
-from heldout.core.samplers.chains import Advance, Chains, RunLength, unobserved
+from heldout.core.samplers.chains import Advance, Chains, RunLength, Sampler, unobserved
 from heldout.core.samplers.classic import laplace, random_walk
 from heldout.core.samplers.conjugate import draw_linear_model
 from heldout.core.samplers.hamiltonian import hamiltonian
@@ -35,6 +35,7 @@ _LEAST_EFFICIENCY = 0.08
 
 
 def sample(posterior: Posterior, settings: Settings, description: str) -> Chains:
+    """Draw from the posterior by the settings' method. `description` labels the progress bar."""
     with tracking(description, 100, settings.progress) as advance:
         chains = _by_method(posterior, settings, lambda share: advance(100 * share))
         advance(100)
@@ -82,7 +83,10 @@ def _by_method(posterior: Posterior, settings: Settings, advance: Advance) -> Ch
 
 
 class Refit:
-    """A refit draws from the true posterior given some rows, under the priors of the whole fit."""
+    """A function from kept rows and a seed to (chain, draw, dim) draws given those rows alone.
+
+    The priors and the meaning of a point are those of the whole fit.
+    """
 
     def __init__(self, posterior: Posterior, chains: Chains, settings: Settings) -> None:
         self.posterior, self.length = posterior, settings.for_refits().length
@@ -117,8 +121,8 @@ class Refit:
                 f"A refit to {len(kept):,} rows has several modes that the sampler cannot pass "
                 "between. Leave fewer rows out, or give tighter priors."
             )
-        # The other samplers vouch for their draws, and nobody else will look at these.
-        if "Hamiltonian" in chains.sampler and self.length.draws >= LEAST_ESS:
+        # Repairs use these draws unchecked. The independence sampler has checked its own weights.
+        if chains.sampler.follows_trajectories and self.length.draws >= LEAST_ESS:
             worst = mixing(chains.points[..., : len(self.start.centre)])[0].max()
             if not worst <= 2 * HIGHEST_R_HAT - 1:
                 raise InputError(
@@ -164,6 +168,7 @@ def _multilevel(
 
 
 def _heavy(modes: list[Mode]) -> list[Mode]:
+    """Return the modes that may hold enough mass to be worth sampling. They come heaviest first."""
     return modes[: (mass_shares(modes) > _SAMPLED_SHARE).sum()]
 
 
@@ -184,6 +189,7 @@ def _from_modes(
     *,
     spliced: bool,
 ) -> Chains:
+    """Draw by the independence sampler about the modes, or by Hamiltonian steps if that fails."""
     likelihood = posterior.likelihood
     if not modes[0].found:
         return hamiltonian(posterior, start, length, rng, advance, spliced=spliced)
@@ -196,6 +202,7 @@ def _from_modes(
 
 
 def _exact(posterior: Posterior, length: RunLength, rng: np.random.Generator) -> Chains:
+    """Return independent draws from a normal linear model with normal priors on its slopes."""
     parameters, data = posterior.parameters, posterior.likelihood.data
     family, matrix = posterior.likelihood.family, data.matrices[ETA]
     p = matrix.shape[1]
@@ -222,4 +229,4 @@ def _exact(posterior: Posterior, length: RunLength, rng: np.random.Generator) ->
             "Fit more rows, or fix sigma."
         )
     points[:, :p] = means + sds * points[:, :p]
-    return Chains(points.reshape(length.chains, length.draws, -1), "exact sampler", 1.0, 0)
+    return Chains(points.reshape(length.chains, length.draws, -1), Sampler.EXACT, 1.0, 0)

@@ -24,6 +24,7 @@ def sample_shrunken(
     rng: np.random.Generator,
     advance: Advance,
 ) -> Chains:
+    """Draw from a posterior with this horseshoe, by the alternating sampler if it has effects."""
     parameters = replace(posterior.parameters, horseshoe=None)
     smooth = replace(posterior, parameters=parameters)
     coefficients = np.zeros(smooth.parameters.dim, dtype=bool)
@@ -42,13 +43,13 @@ def sample_shrunken(
         rng,
         advance,
         n_terms=len(smooth.likelihood.data),
-        gibbs_step=target.step,
+        scales=target,
     )
 
 
 @dataclass(frozen=True, eq=False)
 class _ShrunkenApproximation:
-    """This follows the scales that each chain has at the moment."""
+    """The normal approximation, with the prior precision that each chain's scales now give."""
 
     quadratic: QuadraticLikelihood
     target: GivenScales
