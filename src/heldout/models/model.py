@@ -251,6 +251,7 @@ class Model:
             n_chains=len(self.points),
             y=self.y,
             trials=self.trials,
+            n_masses=self._n_masses(),
             column=self.observations.column,
             weights=self.weights,
             measure=self.measure,
@@ -269,6 +270,11 @@ class Model:
         if effects is not None:
             return replace(loglik, block_size=dependent_block_size(len(points)))
         return loglik
+
+    def _n_masses(self) -> Floats | None:
+        if self.is_mass is None or self.measure == "mass" or not self.is_mass.any():
+            return None
+        return self.is_mass.astype(np.float64)
 
     def _spilled(self) -> Spill:
         """Evaluate each draw once, and not once for every block of observations."""

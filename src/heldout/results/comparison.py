@@ -47,6 +47,7 @@ class Entry:
         doubts = [f for f in score.findings if f.casts_doubt and not f.observations]
         in_doubt = not all(_cancels(doubt, among) for doubt in doubts)
         in_doubt = in_doubt or self.has_other_groups(among) or self._is_density_among_masses(among)
+        in_doubt = in_doubt or self.densities_at_masses(among) > 0
         if not pointwise.has_terms:
             return Contender(score.elpd, None, None, in_doubt)
         possible_bias = None
@@ -71,6 +72,17 @@ class Entry:
             return False
         known = (e.aligned(s) for e in among if (s := e.score.pointwise.sizes) is not None)
         return not np.array_equal(next(known, self.aligned(sizes)), self.aligned(sizes))
+
+    def densities_at_masses(self, among: Sequence["Entry"]) -> int:
+        """Count the units to which it gives a density, where a rival gives a point mass."""
+        if (own := self.score.point_masses) is None:
+            return 0
+        rivals = (
+            e.aligned(masses)
+            for e in among
+            if (masses := e.score.point_masses) is not None and len(masses) == len(own)
+        )
+        return max((int((one > self.aligned(own)).sum()) for one in rivals), default=0)
 
     def _is_density_among_masses(self, among: Sequence["Entry"]) -> bool:
         """Say whether it sets a density that is too peaked to be a probability against masses."""

@@ -26,7 +26,7 @@ _LIMITS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("p_worse", "pit", "pit_p_value", "p_value", "table", "levels"), (0, 1)),
     **dict.fromkeys(("horizon", "n_draws", "n_chains", "n_obs"), (1, _LARGEST)),
     **dict.fromkeys(("size", "first_index", "n_params", "observations"), (0, _LARGEST)),
-    **dict.fromkeys(("counts", "sizes", "trials", "seed"), (0, math.inf)),
+    **dict.fromkeys(("counts", "sizes", "trials", "n_masses", "seed"), (0, math.inf)),
     "weight": (0, 1 + 1e-9),
 }
 _CHOICES = {
@@ -74,7 +74,9 @@ def check_record(record: Any, fields: dict[str, Any], place: str) -> None:
         case Membership() | Pointwise():
             _check_columns(fields, record.layout.n_obs, place)
         case Score():
-            _check_columns({"trials": record.trials}, record.n_obs, place)
+            _check_columns(
+                {"trials": record.trials, "n_masses": record.n_masses}, record.n_obs, place
+            )
             _check_score(record, place)
         case CriteriaRow(values=values, errors=errors):
             complete = values.keys() == set(CRITERIA_COLUMNS) and errors.keys() == set(WITH_ERRORS)

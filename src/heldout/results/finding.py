@@ -26,6 +26,7 @@ DOUBTS = frozenset(
         "tied_response",
         "transposed",
         "unconfirmed",
+        "unproved_density",
         "unscored_term",
     }
 )

@@ -9,7 +9,7 @@ from heldout.results.finding import Finding
 from heldout.results.same_data import check_same_data
 from heldout.results.score import Score
 from heldout.support.errors import InputError
-from heldout.support.wording import listing
+from heldout.support.wording import counted, listing
 
 
 def lined_up(scores: dict[str, Score]) -> tuple[list[Entry], list[Finding]]:
@@ -49,6 +49,15 @@ def _caveats(scores: dict[str, Score], paired: list[Entry], lineup: Lineup) -> I
             f"The groups of {listing(others)} hold other numbers of observations than those of "
             f"{first!r}. Unless they are the same data, the differences mean nothing. Score "
             "all on the same rows, with the same by and counts.",
+        )
+    if counts := {e.name: n for e in paired if (n := e.densities_at_masses(paired))}:
+        unit, names = paired[0].score.unit, listing([*map(repr, counts)])
+        yield Finding(
+            "mixed_measures",
+            f"At {counted(max(counts.values()), unit)}, a density ({names}) "
+            "is compared with the probability that another model gives to a censored value or to a "
+            "point such as a hurdle's zero. That difference changes with the unit of the response. "
+            "Give every model the same hurdle or censoring.",
         )
     densities = [repr(name) for name, score in scores.items() if score.measure == "density"]
     masses = [repr(name) for name, score in scores.items() if score.measure == "mass"]

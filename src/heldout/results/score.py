@@ -138,6 +138,8 @@ class Score(Result):
     """Another program made this digest of the observed data. It reads 'recipe:digest'."""
     measure: str | None = None
     """It is 'density' or 'mass'."""
+    n_masses: Floats | None = None
+    """Under densities, so many observations of each unit have a probability instead."""
     n_params: int | None = None
     seed: int | None = None
     description: Description | None = None
@@ -196,6 +198,17 @@ class Score(Result):
     @property
     def n_obs(self) -> int:
         return self.pointwise.layout.n_obs
+
+    @property
+    def point_masses(self) -> Floats | None:
+        """Count the observations in each unit that are scored by a probability among densities.
+
+        They are censored values and a hurdle's zeros. It is None for counts, or if it is not known.
+        """
+        if self.n_masses is not None or self.measure != "density":
+            return self.n_masses
+        sizes = np.ones(self.n_obs) if self.pointwise.sizes is None else self.pointwise.sizes
+        return np.zeros(self.n_obs) if self.trials is None else sizes - self.trials
 
     @property
     def ic(self) -> float:

@@ -54,6 +54,7 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
         unit="group",
         y=groups.mean_response(loglik.y),
         trials=None if loglik.trials is None else groups.sums(loglik.trials),
+        n_masses=None if loglik.n_masses is None else groups.sums(loglik.n_masses),
         weights=None,
         column=None,
         given_effects=None,

@@ -108,6 +108,7 @@ class Prepared(Units):
             "n_chains": loglik.n_chains if loglik.has_chains else None,
             "y": None if y is None else np.array(y),
             "trials": loglik.trials,
+            "n_masses": loglik.n_masses,
             "measure": loglik.measure,
             "n_params": loglik.n_params,
             "seed": loglik.seed,
@@ -237,6 +238,7 @@ def _selected(loglik: LogLik, kept: Indices) -> LogLik:
         y=None if loglik.y is None else loglik.y[kept],
         column=None,
         trials=None if loglik.trials is None else loglik.trials[kept],
+        n_masses=None if loglik.n_masses is None else loglik.n_masses[kept],
         weights=None if loglik.weights is None else loglik.weights[kept],
     )
 

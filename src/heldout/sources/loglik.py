@@ -49,6 +49,11 @@ class LogLik:
     """The observed data have a value or a row per column."""
     trials: Floats | None = None
     """For a binomial response, each column has this many trials."""
+    n_masses: Floats | None = None
+    """So many of each column's observations have a probability and not a density.
+
+    A count has one, and so has a censored value or a hurdle's zero. If None, `measure` says.
+    """
     weights: Floats | None = None
     """The posterior raises each column's likelihood to this power, where that is not 1."""
     column: Column | None = None

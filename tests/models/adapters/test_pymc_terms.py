@@ -123,9 +123,10 @@ def test_a_normaliser_that_holds_only_the_count_is_no_prior():
         return model
 
     assert codes(adapted(likelihood(len(Y)), known.unnamed)) == {"unscored_term"}
+    for each in (len(Y), np.ones(20)):
+        assert_scores(adapted(likelihood(each), known.unnamed, var=["y", "rest"]), known.unnamed)
     with pytest.raises(ho.InputError, match="a value per observation"):
-        adapted(likelihood(len(Y)), known.unnamed, var=["y", "rest"])
-    assert_scores(adapted(likelihood(np.ones(20)), known.unnamed, var=["y", "rest"]), known.unnamed)
+        adapted(likelihood(7), known.unnamed, var=["y", "rest"])
 
 
 @pytest.mark.parametrize("total", [Y.sum(), Y @ Y, 20 * Y.var()])

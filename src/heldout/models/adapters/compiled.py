@@ -117,6 +117,7 @@ class Compiled(ABC):
             y=likelihood.y,
             trials=likelihood.trials,
             measure=likelihood.measure,
+            is_mass=likelihood.is_mass,
             layout=layout or likelihood.layout,
             predictive=self.simulator(predictors) if self.is_drawable else None,
             evaluation=Evaluation(all_terms_at_once=True, compiled_on_demand=True),

@@ -9,6 +9,7 @@ import numpy as np
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.labels.layout import Axis, Layout, Variable
+from heldout.models.adapters.proof.proof import Proof
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
@@ -35,15 +36,23 @@ class ScoredVariable:
     """Each cell has a value, or a vector for a multivariate distribution."""
     trials: Array | None = None
     discrete: bool | None = None
-    """It is None for a potential, which does not say whether it is a density or a probability."""
+    """It is None for censored observations alone, and for a potential that was not proved."""
     dependent: bool = False
     """If true, the cells are the elements of one vector, and each is scored given the others."""
     is_residual: bool = False
     """If true, the values are computed from the parameters, and so may need a Jacobian."""
+    proof: Proof | None = None
+    """This gives the seen cells' dropped constants, and says which terms are probabilities."""
+    has_own_law: bool = True
+    """If false, the terms are not those of a distribution that the library can draw from."""
 
     @property
     def n_obs(self) -> int:
         return int(self.seen.sum())
+
+    @property
+    def constants(self) -> Floats:
+        return np.nan_to_num(self.proof.constants) if self.proof else np.zeros(self.n_obs)
 
     def variable(self) -> Variable:
         cells = None if self.seen.all() else np.flatnonzero(self.seen)
@@ -60,7 +69,8 @@ class ScoredVariable:
                 (share * terms[name] for name, share in self.shares.items()),
                 np.zeros(self.seen.shape),
             )
-        return grid.ravel() if self.seen.all() else grid.ravel()[np.flatnonzero(self.seen)]
+        flat = grid.ravel() if self.seen.all() else grid.ravel()[np.flatnonzero(self.seen)]
+        return flat - self.constants if self.constants.any() else flat
 
     def removed(self, terms: NamedTerms, omitted: Any) -> Any:
         """Return what the log density loses with the observations that are 1 in `omitted`."""
@@ -112,8 +122,21 @@ class ScoredLikelihood:
 
     @property
     def measure(self) -> str | None:
-        kinds = {one.discrete for one in self.variables}
+        # Censored observations have the measure of the variable that they stand beside.
+        kinds = {
+            one.discrete for one in self.variables if one.discrete is not None or not one.proof
+        }
         return "mass" if kinds == {True} else "density" if kinds == {False} else None
+
+    @property
+    def is_mass(self) -> Flags | None:
+        """Mark the observations whose terms are probabilities, if that is known of them all."""
+        known = [
+            one.proof.is_mass if one.proof else np.full(one.n_obs, one.discrete)
+            for one in self.variables
+            if one.proof or one.discrete is not None
+        ]
+        return np.concatenate(known) if len(known) == len(self.variables) else None
 
     @property
     def term_names(self) -> list[str]:
@@ -125,7 +148,8 @@ class ScoredLikelihood:
         if self.dependent or self.y is None or self.y.ndim > 1:
             return False
         return all(
-            list(one.shares.values()) == [1] and not one.is_residual for one in self.variables
+            list(one.shares.values()) == [1] and one.has_own_law and not one.is_residual
+            for one in self.variables
         )
 
     def log_lik(self, xp: Any, terms: NamedTerms) -> Any:

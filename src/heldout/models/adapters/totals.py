@@ -42,5 +42,28 @@ def holds_total(
     return bool(np.isclose(held[:, None], telling, rtol=1e-4).any())
 
 
+def looks_computed(
+    constants: Iterable[Array], operations: Iterable[str], parameter_lengths: Collection[int]
+) -> bool:
+    """Tell whether a term's single numbers look computed from data, and not typed into a prior.
+
+    Such a number has more digits than anyone types, or is a count in a term with a logarithm.
+    """
+    singles = np.abs([one.flat[0] for one in constants if one.size == 1], dtype=np.float64)
+    singles = singles[np.isfinite(singles) & (singles > 0)]
+    counts = singles[(singles % 1 == 0) & (singles > 2) & ~np.isin(singles, [*parameter_lengths])]
+    if len(counts) and any(map(_LOGARITHM.search, operations)):
+        return True
+    # A typed number may have been inverted, squared or logged, and pi may have gone into it.
+    with np.errstate(over="ignore"):
+        forms = np.array([singles, singles**2, np.exp(singles), np.exp(2 * singles)])
+    forms = np.concatenate([forms, forms / np.pi, forms * np.pi])
+    return not all(any(map(_is_typed, [*each, *(1 / each)])) for each in forms.T)
+
+
+def _is_typed(number: float) -> bool:
+    return bool(0 < number < np.inf and abs(float(f"{number:.3g}") / number - 1) < 2e-7)
+
+
 def _sums(y: Array) -> list[float]:
     return [y.sum(), np.square(y).sum(), np.square(y - y.mean()).sum(), np.log(y[y > 0]).sum()]

@@ -262,6 +262,23 @@ SCORED = [
         y,
         saved=f"vector[N] log_lik; {EACH} log_lik[order[n]] = normal_lpdf(y[n] | mu[n], s);",
     ),
+    form(
+        f"{EACH} {{ y[n] ~ normal(mu[n], s); target += -log(Phi(mu[n] / s)); }}",
+        plain - normal.logsf(0),
+        y,
+    ),
+    form(
+        "y ~ normal(mu, s); vector[N] c = log(Phi(mu / s)); target += -sum(c);",
+        plain - normal.logsf(0),
+        y,
+    ),
+    form("y ~ normal(0, s); target += N * log(2);", stats.halfnorm(0, s).logpdf(y), y),
+    form(
+        f"vector[N] lp; {EACH} lp[n] = normal_lpdf(y[n] | mu[n], s);{EACH} target += lp[order[n]];",
+        plain,
+        y,
+    ),
+    form(f"vector[N] e; {EACH} e[n] = y[n] - mu[n]; e ~ normal(0, s);", plain, y),
     # What follows is prior, though it reads data or stands beside the likelihood.
     form("y ~ normal(mu, s); u ~ normal(mean(y), sd(y)); target += log(s);", plain, y),
     form(f"{EACH} {{ y[n] ~ normal(mu[n], s); u[n] ~ normal(0, p) T[-9, ]; }}", plain, y),
@@ -285,13 +302,6 @@ SCORED = [
 ]
 
 REFUSED = [
-    refusal("target += -0.5 * dot_self(y - mu) / s^2 - N * log(s);", "no statement gives data a"),
-    refusal(
-        f"{EACH} target += -0.5 * square((y[n] - mu[n]) / s) - log(s);",
-        "may lack its constants",
-        var="y",
-    ),
-    refusal(f"{EACH} target += k[n] * mu[n] - exp(mu[n]);", "may lack its constants", var="k"),
     refusal(
         "target += normal_lpdf(w | u, 1); target += -0.5 * dot_self(y - mu);",
         "terms that read 'x' and 'y'",
@@ -301,73 +311,21 @@ REFUSED = [
         "target += log_mix(p, normal_lpdf(y | mu, s), normal_lpdf(y | 0, 2));",
         "one number for many",
     ),
-    refusal("target += p * normal_lpdf(y | mu, s);", "more than a known weight"),
+    refusal("target += p * normal_lpdf(y | mu, s);", "one number for many"),
     refusal("y ~ normal(mu, s); y[1] ~ normal(0, s);", "more than one density"),
     refusal(
         f"{EACH} if (k[n] == 0) 1 ~ bernoulli(p); else 0 ~ bernoulli(p);",
-        "may lack its constants",
+        "no finite total",
         var="k",
     ),
-    refusal("y ~ normal(mu, s * y);", "the element that it is to predict"),
-    refusal("y ~ normal(m, s);", "is to predict", transformed="vector[N] m = a + p * y;"),
+    refusal("y ~ normal(mu, s * y);", "no finite total"),
+    refusal("y ~ normal(m, s);", "adds up to between", transformed="vector[N] m = a + p * y;"),
     refusal("y[1] ~ normal(a, s);", "a single term"),
     refusal("k ~ multinomial(softmax(mu));", "one number for many"),
     refusal("log(y) ~ normal(mu, s); target += log(y);", "not the log Jacobian"),
-    refusal("(y - mu) / s ~ std_normal();", "not the log Jacobian"),
-    refusal("target += normal_lpdf(y | a, s) - normal_lccdf(0 | a, s);", "not the sum of a term"),
-    refusal("target += normal_lpdf(y | mu, s) + log(2);", "not the sum of a term"),
-    refusal("k ~ poisson(s); target += -N * log1m_exp(-s);", "could be prior or part"),
-    refusal(
-        f"{EACH} {{ y[n] ~ normal(mu[n], s); target += -log(Phi(mu[n] / s)); }}",
-        "could be prior or part",
-    ),
-    refusal("y ~ normal(a, s); target += 3 * normal_lccdf(4 | a, s);", "could be prior or part"),
-    refusal(
-        f"target += zeros * log(p); {EACH} if (k[n] > 0) k[n] ~ poisson(s);",
-        "no single observation",
-        made=f"int zeros = 0; {EACH} zeros += k[n] == 0;",
-    ),
-    refusal(
-        f"vector[N] lp; {EACH} lp[n] = normal_lpdf(y[n] | mu[n], s); {EACH} target += "
-        "lp[order[n]];",
-        "one number for many",
-    ),
+    refusal("(y - mu) / s ~ std_normal();", "adds up to between"),
     refusal(
         "y ~ normal(p * (append_row(0, y[:N - 1]) + append_row(y[2:], 0)), s);", "read each other"
-    ),
-    refusal(
-        "y ~ normal(mu, s); vector[N] c = log(Phi(mu / s)); target += -sum(c);",
-        "could be prior or part",
-    ),
-    refusal("y ~ normal(0, s); target += N * log(2);", "could be prior or part"),
-    refusal(
-        f"{EACH} target += normal_lpdf(y[n] | u[n], s) - 0.5 * square(u[n]);",
-        "could be prior or part",
-    ),
-    refusal(
-        f"{EACH} {{ real lp = normal_lpdf(y[n] | a, s); lp *= w[n]; target += lp; }}",
-        "more than a known weight",
-    ),
-    refusal(
-        f"{EACH} target += w[n] * own(y[n], a);",
-        "a Jacobian cannot be told",
-        functions="real own(real y, real m) { return normal_lpdf(log(y) | m, 1) - log(y); }",
-    ),
-    refusal(
-        "k ~ poisson(s); target += -Z;",
-        "could be prior or part",
-        transformed="real Z = N * log1m_exp(-s);",
-    ),
-    refusal(
-        "k ~ poisson(s); for (j in 1:2) target += -sizes[j] * log1m_exp(-s);",
-        "could be prior or part",
-        made="array[2] int sizes = {5, 7};",
-    ),
-    refusal(
-        f"{EACH} y[n] ~ own(s, w[n]);",
-        "or weights",
-        functions="real own_lpdf(real y, real s, real w) { if (w == 0) return 0; real lp = "
-        "normal_lpdf(y | 0, s); return w * lp; }",
     ),
     refusal("vector[N] all = y; all[3] = u[1]; all ~ normal(mu, s);", "both data and parameters"),
     refusal(
@@ -396,6 +354,57 @@ REFUSED = [
         "y ~ normal(mu, s); more_lp(y, s);",
         "more than one density",
         functions="void more_lp(vector y, real s) { y ~ normal(0, s); }",
+    ),
+    refusal(f"{EACH} target += -0.5 * square((y[n] - mu[n]) / s);", "no statement gives data a"),
+    refusal(
+        f"{EACH} if (k[n] == 0) target += log(p); else k[n] ~ poisson(s) T[1, ];",
+        "adds up to between",
+    ),
+    refusal("target += normal_lpdf(y | a, s) - normal_lccdf(0 | a, s);", "adds up to between"),
+    refusal(
+        f"{EACH} {{ real lp = normal_lpdf(y[n] | a, s); lp *= w[n]; target += lp; }}",
+        "adds up to between",
+    ),
+    refusal(
+        f"{EACH} y[n] ~ own(s, w[n]);",
+        "adds up to between",
+        functions="real own_lpdf(real y, real s, real w) { if (w == 0) return 0; real lp = "
+        "normal_lpdf(y | 0, s); return w * lp; }",
+    ),
+]
+
+IN_DOUBT = [
+    refusal("k ~ poisson(s); target += -N * log1m_exp(-s);", "unscored_term"),
+    refusal(
+        f"target += zeros * log(p); {EACH} if (k[n] > 0) k[n] ~ poisson(s);",
+        "unscored_term",
+        made=f"int zeros = 0; {EACH} zeros += k[n] == 0;",
+    ),
+    refusal(
+        f"{EACH} target += normal_lpdf(y[n] | u[n], s) - 0.5 * square(u[n]);",
+        "unscored_term",
+    ),
+    refusal(
+        "k ~ poisson(s); target += -Z;",
+        "unscored_term",
+        transformed="real Z = N * log1m_exp(-s);",
+    ),
+    refusal(
+        "k ~ poisson(s); for (j in 1:2) target += -sizes[j] * log1m_exp(-s);",
+        "unscored_term",
+        made="array[2] int sizes = {5, 7};",
+    ),
+    refusal(
+        "y ~ normal(a, s); target += Z;",
+        "unscored_term",
+        transformed="real Z = 3 * normal_lccdf(4 | a, s);",
+    ),
+    refusal(f"{EACH} target += -s * y[n];", "unproved_density", var="y"),
+    refusal(
+        f"{EACH} V[n] ~ own(s);",
+        "unproved_density",
+        functions="real own_lpdf(vector v, real s) { if (s < 0) return 0; "
+        "return log_sum_exp(-dot_self(v) / s, -s); }",
     ),
 ]
 
@@ -470,3 +479,33 @@ def test_a_shift_may_be_bounded_by_the_outcome():
 def test_what_cannot_be_split_is_refused(block, options, reason):
     with pytest.raises(ho.InputError, match=reason):
         model_of(block, **options)
+
+
+@pytest.mark.parametrize(("block", "options", "code"), IN_DOUBT)
+def test_what_cannot_be_proved_is_in_doubt(block, options, code):
+    (finding, *_) = model_of(block, **options).findings
+    assert (finding.code, finding.casts_doubt) == (code, True)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_mixture_of_rows_has_its_weights_restored(saved):
+    term = "log_sum_exp(normal_lpdf(Y[n] | a, s), normal_lpdf(Y[n] | 0, s))"
+    own = f"vector[N] log_lik; {EACH} log_lik[n] = {term};" * saved
+    model = model_of(f"{EACH} target += {term};", saved=own)
+    other = stats.norm(0, s[..., None]).logpdf(Y)
+    due = np.logaddexp(by_cell.sum(axis=3), other.sum(axis=3)) - np.log(2)
+    np.testing.assert_allclose(ho.read(model).to_numpy(), due, rtol=0, atol=1e-8)
+    assert [finding.code for finding in model.findings] == ["restored_constant"]
+
+
+@pytest.mark.parametrize(("weight", "codes"), [("- log(2)", []), ("", ["restored_constant"])])
+def test_a_log_lik_is_proved_where_no_terms_can_be_derived(weight, codes):
+    half = "log_sum_exp(normal_lpdf(y[i:i + 5] | a, s), normal_lpdf(y[i:i + 5] | 0, s))"
+    model = model_of(
+        f"for (j in 1:2) {{ int i = 6 * j - 5; target += {half}; }}",
+        saved=f"vector[2] log_lik; for (j in 1:2) {{ int i = 6 * j - 5;"
+        f"log_lik[j] = {half} {weight};}}",
+    )
+    halves = (stats.norm(mean, s).logpdf(y).reshape(1, 8, 2, 6).sum(axis=3) for mean in (a, 0))
+    np.testing.assert_allclose(ho.read(model).to_numpy(), np.logaddexp(*halves) - np.log(2))
+    assert [finding.code for finding in model.findings] == codes

@@ -247,12 +247,12 @@ def test_the_derived_program_runs_by_itself(model):
         (
             "functions { real own_lpdf(vector y, real m) { return -dot_self(y - m) / 2; } }"
             + PROGRAM.replace(LIKELIHOOD, "y ~ own(m);"),
-            "own_density",
+            "restored_constant",
         ),
         (
             with_log_lik(
-                "normal_lpdf(y[n] / 2 | m, 1) - log(2)",
-                program=PROGRAM.replace(LIKELIHOOD, "y / 2 ~ normal(m, 1);"),
+                "normal_lpdf(log(y[n] + 2) | m, 1) - log(y[n] + 2)",
+                program=PROGRAM.replace(LIKELIHOOD, "log(y + 2) ~ normal(m, 1);"),
             ),
             "shifted_log_lik",
         ),
@@ -273,8 +273,11 @@ def test_a_sufficient_statistic_among_the_data_is_no_prior():
     program = PROGRAM.replace("g;", "g; real total;").replace(
         LIKELIHOOD, f"{LIKELIHOOD} target += -square(m - total / 8);"
     )
-    for total, due in [(y.sum(), ["unscored_term"]), (0.7, [])]:
-        assert codes(ho.from_stan(program, DATA | {"total": total}, exact_draws(n=10))) == due
+    model = ho.from_stan(program, DATA | {"total": 0.7}, exact_draws(n=10))
+    assert codes(model) == ["unscored_term"]
+    declared = "functions { real near_lpdf(real m, real c) { return -square(m - c / 8); } }"
+    declared += program.replace("target += -square(m - total / 8);", "m ~ near(total);")
+    assert not ho.from_stan(declared, DATA | {"total": 0.7}, exact_draws(n=10)).findings
 
 
 def test_a_correct_log_lik_is_labelled_by_its_outcome():

@@ -162,9 +162,11 @@ def wine_cumulative(d, p):
     return np.log(expit(cuts[d.Y] - eta) - expit(cuts[d.Y - 1] - eta))
 
 
-HINTS = {Rate_2_model: ["k1", "k2"], bones_model: "grade", ldaK2: "w"}
+HINTS = {Rate_2_model: ["k1", "k2"]}
 WRITTEN_OUT = [
     *HINTS,
+    bones_model,
+    ldaK2,
     *(GLMM1_model, GLM_Binomial_model, M0_model, Mth_model, bym2_offset_only, dogs_hierarchical),
     *(eight_schools_noncentered, garch11, gp_regr, grsm_latent_reg_irt, irt_2pl, logearn_height),
     *(normal_mixture, normal_mixture_k, wells_interaction_model),

@@ -50,7 +50,7 @@ def from_numpyro(
         description=compiled.generative.description(sampled_by(sampler, compiled.points.shape)),
         unscored=compiled.terms.unscored,
         findings=(
-            compiled.terms.finding,
+            *compiled.terms.findings,
             divergence_finding(mcmc.get_extra_fields().get("diverging", ())),
             None if approximation is None else resampled_finding(),
         ),

@@ -1,12 +1,15 @@
 """How a NumPyro model computes its factors, read from the operations that JAX records."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from heldout.core.types import Array, Floats
+from heldout.models.adapters.expressions import Expression, OfConstants
+from heldout.models.adapters.proof.outcome import N_DRAWS
 
 Values = Mapping[str, Any]
 
@@ -40,6 +43,41 @@ class Factors:
 
     def weights(self, name: str) -> Floats:
         return self.split[name][1]
+
+    def expression(self, name: str, draws: Sequence[Values]) -> Expression:
+        """Describe an unweighted term by its constants, to be evaluated at the first few draws."""
+        term = self.split[name][0]
+        constants = self.ingredients(term).constants
+        stacked = jax.tree.map(lambda *each: np.stack(each), *draws[:N_DRAWS])
+        jaxpr = self.traced.jaxpr.replace(outvars=[term])
+
+        @cache
+        def replacing(places: tuple[int, ...]) -> OfConstants:
+            def at(given: Sequence[Any], values: Values) -> Any:
+                def current(old: Any) -> Any:
+                    same = (
+                        new
+                        for p, new in zip(places, given, strict=True)
+                        if np.array_equal(constants[p], old)
+                    )
+                    return next(same, old)
+
+                consts = [current(one) for one in self.traced.consts]
+                return jax.core.eval_jaxpr(jaxpr, consts, *jax.tree.leaves(values))[0]
+
+            at_draws = jax.jit(jax.vmap(at))
+
+            def evaluate(values: Sequence[Array]) -> Floats:
+                # One case at a time, so that JAX compiles only once.
+                typed = [
+                    one.astype(constants[p].dtype) for p, one in zip(places, values, strict=True)
+                ]
+                cases = zip(*typed, strict=True) if typed else [()]
+                return np.array([at_draws(case, stacked) for case in cases], dtype=np.float64)
+
+            return evaluate
+
+        return Expression(constants, replacing, self._by_law(term))
 
     def ingredients(self, output: Any) -> Ingredients:
         """Collect all that goes into an output."""

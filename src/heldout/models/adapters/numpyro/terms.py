@@ -1,5 +1,6 @@
 """The sites of a NumPyro model, sorted into observations and factors."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,8 @@ from numpyro import distributions as dist
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.labels.layout import Axis
+from heldout.models.adapters.accounting import account_for
+from heldout.models.adapters.expressions import Expression, OfConstants
 from heldout.models.adapters.numpyro.factors import Factors, Values
 from heldout.models.adapters.numpyro.program import NumpyroProgram
 from heldout.models.adapters.observed import (
@@ -21,7 +24,8 @@ from heldout.models.adapters.observed import (
     chosen_names,
     is_single_vector,
 )
-from heldout.models.adapters.potentials import Potential, ProbedLaw, account_for
+from heldout.models.adapters.potentials import Potential, ProbedLaw
+from heldout.models.adapters.proof.outcome import N_DRAWS
 from heldout.models.adapters.vectors import Vectors
 from heldout.support.errors import InputError
 
@@ -29,7 +33,7 @@ from heldout.support.errors import InputError
 class NumpyroTerms:
     """`likelihood` says what is scored, and `function` gives the terms that it refers to.
 
-    `unscored` names the other observed arrays, and `finding` any doubt about a factor. Make and
+    `unscored` names the other observed arrays, and `findings` any doubt about the terms. Make and
     use it while the program is `running`.
     """
 
@@ -59,7 +63,7 @@ class NumpyroTerms:
         self.readers: dict[str, Any] = {}
         scored = {name: self._observed(probed[name], values) for name in names if name in observed}
         factors = Factors(self._log_factors, values[0])
-        self.likelihood, self.finding = account_for(
+        self.likelihood, self.findings = account_for(
             scored,
             {name: _potential(probed[name], factors, values) for name in self.factor_names},
             {name: _probed_law(probed[name]) for name in scored},
@@ -216,6 +220,7 @@ def _potential(probed: Sequence[Any], factors: Factors, values: Sequence[Values]
         axes=_axes(site, np.broadcast_shapes(probes[0].shape, weights.shape)),
         probes=np.stack([np.broadcast_arrays(probe, weights)[0] for probe in probes]),
         weights=weights,
+        expression=factors.expression(name, values),
         constants=[*constants, scale, *([] if unmasked.all() else [unmasked])],
         # The text of a step includes that of any function that it calls.
         operations=[str(step) for step in steps],
@@ -230,7 +235,24 @@ def _probed_law(probed: Sequence[Any]) -> ProbedLaw:
         except NotImplementedError:
             return np.full(len(probed), np.nan)
 
-    return ProbedLaw(lambda: np.array([_log_prob(site) for site in probed]), cdf)
+    def replacing(places: tuple[int, ...]) -> OfConstants:
+        def evaluate(given: Sequence[Array]) -> Floats:
+            values = given[0] if places[:1] == (0,) else np.broadcast_to(y, (1, N_DRAWS, *y.shape))
+            laws = (site["fn"] for site in probed[:N_DRAWS])
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Out-of-support values")
+                terms = [
+                    law.log_prob(jnp.asarray(values[:, at], y.dtype)) for at, law in enumerate(laws)
+                ]
+            return np.stack(terms, axis=1, dtype=np.float64)
+
+        return evaluate
+
+    y = np.asarray(probed[0]["value"])
+    y = np.broadcast_to(y, np.broadcast_shapes(y.shape, probed[0]["fn"].shape()))
+    is_librarys = type(law_of(probed[0])).log_prob.__module__.startswith("numpyro.")
+    expression = Expression([y], replacing, is_librarys)
+    return ProbedLaw(lambda: np.array([_log_prob(site) for site in probed]), cdf, expression)
 
 
 def _scale(probed: Sequence[Any]) -> Floats:

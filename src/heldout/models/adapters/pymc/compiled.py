@@ -20,7 +20,7 @@ from heldout.models.adapters.compiled import (
 )
 from heldout.models.adapters.points import in_batches, probed
 from heldout.models.adapters.pymc.censoring import limits_of, uncensored
-from heldout.models.adapters.pymc.graph import Graph, Nuts
+from heldout.models.adapters.pymc.graph import Graph, Nuts, given_values
 from heldout.models.adapters.pymc.run import Run
 from heldout.models.adapters.pymc.terms import PymcTerms, with_all_data
 from heldout.models.adapters.simulator import Simulator
@@ -59,7 +59,7 @@ def adapted(
         sampler=sampled_by(run.sampler, compiled.points.shape),
     )
     resampled = resampled_finding() if run.approximate else None
-    findings = terms.finding, resampled, divergence_finding(diverging)
+    findings = *terms.findings, resampled, divergence_finding(diverging)
     return compiled.to_model(
         description=description, unscored=terms.unscored, findings=findings, **declared
     )
@@ -162,7 +162,7 @@ class _CompiledPymc(Compiled):
     def _drawing(self) -> tuple[Any, list[Any]]:
         """Not every distribution can be vectorised, so this function takes a single point."""
         variables = [self.graph.model[name] for name in self.likelihood.term_names]
-        laws = [self.terms.given_values(one) for one in variables]
+        laws = [given_values(self.graph.model, one) for one in variables]
         laws = self.graph.plain(laws if self._shares_limits else list(map(uncensored, laws)))
         draws = pt.concatenate([law.ravel().astype("float64") for law in laws])
         # The user's model keeps its own random states.

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.models.adapters.compiled import discrete_parameter
+from heldout.models.adapters.expressions import Expression, OfConstants
 from heldout.models.adapters.points import element_names
+from heldout.models.adapters.proof.outcome import N_DRAWS
 from heldout.support.errors import InputError
 
 _OTHER_SHAPES = (
@@ -72,6 +75,34 @@ class Graph:
                 return np.stack([function(point, *others) for point in points])
 
         return evaluate
+
+    def expression(self, term: Any, probes: Floats, *, is_librarys: bool) -> Expression:
+        """Describe a plain graph by its constants, to be evaluated at the first few probes."""
+        constants = [one for one in graph_inputs([term]) if isinstance(one, pt.TensorConstant)]
+
+        @cache
+        def replacing(places: tuple[int, ...]) -> OfConstants:
+            old = [constants[at] for at in places]
+            singles, points = _stand_ins(old), pt.dmatrix("points")
+            stacks = [pt.tensor(dtype=one.dtype, shape=(None, *one.type.shape)) for one in old]
+            output = _switched(clone_replace(term, dict(zip(old, singles, strict=True))))
+            given = self.parts(points) | dict(zip(singles, stacks, strict=True))
+            function = _compiled([points, *stacks], vectorize_graph(output, given), "FAST_COMPILE")
+
+            def evaluate(values: Sequence[Array]) -> Floats:
+                cases = (len(values[0]) if values else 1, N_DRAWS)
+                flat = (
+                    one.reshape(-1, *one.shape[2:]).astype(its.dtype)
+                    for one, its in zip(values, old, strict=True)
+                )
+                with np.errstate(all="ignore"):
+                    terms = function(np.tile(probes[:N_DRAWS], (cases[0], 1)), *flat)
+                shape = terms.shape[terms.ndim - term.ndim :]
+                return np.broadcast_to(terms, (math.prod(cases), *shape)).reshape(*cases, *shape)
+
+            return evaluate
+
+        return Expression([one.data for one in constants], replacing, is_librarys)
 
     def gradient(self, density: Any) -> Any:
         """Differentiate a plain graph with respect to a point."""
@@ -181,6 +212,12 @@ def _stand_ins(variables: Sequence[Any]) -> list[Any]:
 def _replacements(variables: Sequence[Any], tensors: Sequence[Any]) -> dict[Any, Any]:
     """Map each variable to its tensor, under the named dimensions that those of pymc.dims have."""
     return {v: labelled_like(v, tensor) for v, tensor in zip(variables, tensors, strict=True)}
+
+
+def given_values(model: Any, law: Any) -> Any:
+    """Return a distribution with values in place of its parameters' random variables."""
+    inputs = model.replace_rvs_by_values(law.owner.inputs)
+    return law.owner.clone_with_new_inputs(inputs).outputs[law.index]
 
 
 def labelled_like(variable: Any, tensor: Any) -> Any:

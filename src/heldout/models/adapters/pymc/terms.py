@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.data import MinibatchOp
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.utils import CheckParameterValue
 from pymc.model.transform.basic import remove_minibatched_nodes
@@ -21,14 +22,17 @@ from pytensor.tensor.math import Sum
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.labels.layout import Axis, as_coords
+from heldout.models.adapters.accounting import account_for, censored_variable
+from heldout.models.adapters.expressions import Expression
 from heldout.models.adapters.observed import (
     ScoredVariable,
     chosen_names,
     is_single_vector,
     places_among,
 )
-from heldout.models.adapters.potentials import Potential, ProbedLaw, account_for
-from heldout.models.adapters.pymc.graph import Graph, labelled_like
+from heldout.models.adapters.potentials import Potential, ProbedLaw
+from heldout.models.adapters.pymc.graph import Graph, given_values, labelled_like
+from heldout.models.adapters.pymc.latent import censored_values
 from heldout.models.adapters.vectors import Vectors
 from heldout.support.errors import InputError
 
@@ -36,7 +40,7 @@ from heldout.support.errors import InputError
 class PymcTerms:
     """`likelihood` says what is scored, and `graphs` holds the terms that it refers to.
 
-    `unscored` names the other observed arrays, and `finding` any doubt about a potential.
+    `unscored` names the other observed arrays, and `findings` any doubt about the terms.
     """
 
     def __init__(
@@ -58,12 +62,15 @@ class PymcTerms:
         self.graphs = {one.name: term for one, term in zip(every, terms, strict=True)}
 
         scored = [name for name in names if name in observed]
-        self.likelihood, self.finding = account_for(
+        imputed = list(censored_values(graph, [self.model[name] for name in names], probes))
+        self.graphs |= {one.name: one.term for one in imputed}
+        self.likelihood, self.findings = account_for(
             {name: self._observed(name) for name in scored},
             {name: self._potential(name) for name in potentials},
             {name: self._probed_law(name) for name in scored},
             names,
             prior_terms,
+            [censored_variable(name, self._axes(name, y.shape), y) for name, _, y in imputed],
         )
 
     def _observed(self, name: str) -> ScoredVariable:
@@ -129,7 +136,9 @@ class PymcTerms:
         """Return the normal with the term's slope and curvature in y, if that is its density."""
         value = pt.tensor(dtype="float64", shape=(y.size,))
         try:
-            term = pm.logp(self.given_values(law), labelled_like(law, value.reshape(y.shape)))
+            term = pm.logp(
+                given_values(self.model, law), labelled_like(law, value.reshape(y.shape))
+            )
             slope = pt.grad(self.graph.plain([term])[0].sum(), value)
             steps = y.ravel() + np.eye(y.size + 1, y.size, -1)
             slopes = vectorize_graph(slope, {value: pt.as_tensor(steps)})
@@ -154,6 +163,12 @@ class PymcTerms:
             axes=self._axes(name, shape),
             probes=np.stack([np.broadcast_to(probe, shape) for probe in probes]),
             weights=weights,
+            expression=self.graph.expression(
+                term, self.probes, is_librarys=isinstance(_op_of(term), CheckParameterValue)
+            ),
+            reads_declared_data=bool(
+                set(ancestors([self.model[name]], self.model.free_RVs)) & set(self.model.data_vars)
+            ),
             constants=[one.data for one in inputs if isinstance(one, pt.TensorConstant)],
             operations={str(_op_of(one)) for one in ancestors([whole])},
             parameter_lengths={length for one in inputs for length in shapes.get(one, ())},
@@ -183,7 +198,7 @@ class PymcTerms:
         def log_cdf_function() -> Any:
             bound = pt.dscalar()
             try:
-                law = self.given_values(self.model[name])
+                law = given_values(self.model, self.model[name])
                 log_cdf = pm.logcdf(law, labelled_like(law, bound[(None,) * law.type.ndim]))
             except Exception:  # PyMC has no one error for a distribution that lacks this function.
                 return lambda points, _: np.full(len(points), np.nan)
@@ -192,12 +207,17 @@ class PymcTerms:
         return ProbedLaw(
             log_lik=lambda: self._probe(self.graphs[name]),
             cdf=lambda bound: np.exp(log_cdf_function()(self.probes, bound)),
+            expression=self._expression(name),
         )
 
-    def given_values(self, law: Any) -> Any:
-        """Return the distribution with values in place of its parameters' random variables."""
-        inputs = self.model.replace_rvs_by_values(law.owner.inputs)
-        return law.owner.clone_with_new_inputs(inputs).outputs[law.index]
+    def _expression(self, name: str) -> Expression:
+        steps = ancestors([self.model[name]], self.model.free_RVs)
+        laws = (_op_of(one) for one in steps if one not in self.model.free_RVs)
+        is_librarys = not any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in laws)
+        # The elements of one vector have no terms of their own to move.
+        term = self.graphs[name]
+        term = term.residual if isinstance(term, Vectors) else term
+        return self.graph.expression(term, self.probes, is_librarys=is_librarys)
 
     def _with_gaps(self, name: str) -> tuple[str, Array, Flags]:
         """Return the name, data and seen cells of a variable before PyMC split off its gaps."""

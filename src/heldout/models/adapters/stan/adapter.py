@@ -1,14 +1,12 @@
 """The adapter for Stan programs, `heldout.from_stan`."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
-from heldout.core.types import Floats
 from heldout.models.adapters.points import probed
 from heldout.models.adapters.stan.analysis.outcomes import Outcomes
-from heldout.models.adapters.stan.language.program import Program
-from heldout.models.adapters.stan.likelihood.derivation import derive
+from heldout.models.adapters.stan.likelihood.derivation import Derivation, NeedsDraws
 from heldout.models.adapters.stan.likelihood.likelihood import SOLVERS, StanLikelihood
 from heldout.models.adapters.stan.likelihood.saved import SAVED, checked_log_lik, unchecked_log_lik
 from heldout.models.adapters.stan.loading import check_compiled, load, random_points
@@ -35,8 +33,8 @@ def from_stan(
 ) -> StanModel:
     """Return a Stan program as a Model. It needs no `log_lik`, and no C++ compiler.
 
-    The terms of the likelihood are derived from the model block, and proved to add up to it. A
-    program's own `log_lik` is held to the same proof.
+    The terms of the likelihood are derived from the model block, and proved to add up to it and
+    to be densities of their observations. A program's own `log_lik` is held to the same proof.
 
     Args:
         program: a path, the code, a CmdStanModel, a BridgeStan model, or a CmdStanPy fit, which
@@ -57,32 +55,31 @@ def from_stan(
         parsed, posterior = load(source, data)
         if compiled is not None:
             check_compiled(compiled, posterior, random_points(parsed, posterior))
-        likelihood = None
+        outcomes, likelihood = Outcomes(parsed), None
         if draws is not None:
             given = read_draws(draws, posterior, parsed)
         else:
             # A refusal should come before the sampling, but solvers go astray at random points.
             starts = random_points(parsed, posterior)
             if not SOLVERS.search(posterior.code):
-                likelihood = _likelihood(parsed, names, posterior, starts)
+                with suppress(NeedsDraws):
+                    likelihood = _likelihood(Derivation(outcomes, posterior, starts, False), names)
             seed = settled_seed(seed)
             points, diverged = sample(posterior, seed, title=f"Sampling {name}")
             given = Draws(points, sampler="NUTS in stanli", findings=(diverged,))
         probes = probed(given.points, _PROBES)
         if likelihood is None or not likelihood.adds_up(posterior, probes):
-            likelihood = _likelihood(parsed, names, posterior, probes)
+            likelihood = _likelihood(Derivation(outcomes, posterior, probes, True), names)
         return StanModel(posterior, likelihood, given, parsed, name=name, seed=seed)
 
 
-def _likelihood(
-    program: Program, names: Names, posterior: Engine, points: Floats
-) -> StanLikelihood:
+def _likelihood(derivation: Derivation, names: Names) -> StanLikelihood:
     """Check the program's own log-likelihood, or derive one if it has none or var says so."""
-    outcomes, saved = Outcomes(program), program.declared_in(*SAVED)
+    saved = derivation.outcomes.program.declared_in(*SAVED)
     names = names or tuple(one for one, its in saved.items() if is_usual(one) and its.sizes)[:1]
     if names and set(names) <= set(saved):
-        return checked_log_lik(outcomes, names, posterior, points)
-    return derive(outcomes, outcomes.chosen(names), posterior, points)
+        return checked_log_lik(derivation, names)
+    return derivation.chosen(names)
 
 
 def _of_compiled(compiled: Engine, draws: Any, names: Names) -> StanModel:

@@ -60,6 +60,7 @@ class StanModel(Model):
             y=likelihood.y,
             trials=likelihood.trials,
             measure=likelihood.measure,
+            is_mass=likelihood.is_mass,
             name=name,
             description=replace(description, sampler=sampled_by(draws.sampler, draws.points.shape)),
             predictive=Simulator(likelihood.draw) if likelihood.drawing else None,

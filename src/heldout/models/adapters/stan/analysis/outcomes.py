@@ -1,88 +1,104 @@
-"""Which variables a program observes, and how its statements pick their elements."""
+"""Which variables a program observes, and which of them are to be scored."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from heldout.models.adapters.stan.analysis.latent import with_latent_censoring
 from heldout.models.adapters.stan.analysis.pieces import Density, Piece, called_by, pieces_of
 from heldout.models.adapters.stan.analysis.refusals import unsplittable
+from heldout.models.adapters.stan.analysis.views import root, subscripts, views
 from heldout.models.adapters.stan.language.program import (
-    FLATTENING,
     Program,
     all_parts,
+    conditions,
     unsummarised,
     value_parts,
 )
-from heldout.models.adapters.stan.language.syntax import Expr, Parts, index, name
+from heldout.models.adapters.stan.language.syntax import PRODUCTS, Expr, Parts, name
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
-# These functions pick or arrange elements without changing them.
-_VIEWS = ("segment", "head", "tail", "col", "row", *FLATTENING)
-
-
-def root(expr: Expr) -> str:
-    """Return the variable of which an expression is a view, or '' if it is none."""
-    expr = expr.bare
-    if expr.kind == "index" or expr.text == "'" or (expr.kind == "call" and expr.text in _VIEWS):
-        return root(expr.parts[0])
-    return expr.text if expr.kind == "name" else ""
-
-
-def views(expr: Expr, parts: Parts = all_parts) -> Iterator[Expr]:
-    """Return the views in an expression, from left to right."""
-    if root(expr):
-        yield expr.bare
-    for part in parts(expr):
-        yield from (view for view in views(part, parts) if root(view) != root(expr))
-
-
-def subscripts(view: Expr) -> tuple[Expr, ...] | None:
-    """Return the indices, reading `y[i][j]` as `y[i, j]`, or None if indexing is not enough."""
-    view = view.bare
-    if view.kind == "name":
-        return ()
-    if view.kind == "index":
-        first = subscripts(view.parts[0])
-        is_plain = first is not None and all(one.kind != "range" for one in first)
-        return (*first, *view.parts[1:]) if first is not None and is_plain else None
-    if view.text == "row":
-        return subscripts(index(*view.parts))
-    is_turned = view.text in ("'", *FLATTENING)
-    return (subscripts(view.parts[0]) or None) if is_turned else None
+# Trying a wrong guess at the outcome takes a fraction of a second.
+_MOST_GUESSES = 6
 
 
 class Outcomes:
-    """This holds the pieces of a program's density, and the variables that they observe."""
+    """This holds the pieces of a program's density, and the variables that they observe.
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.pieces = program, pieces_of(program)
-        self.observed = self._observed()
+    A variable in `dummies` is no outcome, but only a device for adding to the density.
+    """
 
-    def chosen(self, asked: Sequence[str]) -> tuple[str, ...]:
-        """Return the outcomes to score: those asked for, or the only one."""
+    def __init__(self, program: Program, dummies: Collection[str] = ()) -> None:
+        self.program, self.dummies = program, dummies
+        self.pieces = with_latent_censoring(program, pieces_of(program))
+        lefts = (one for piece in self.pieces for one in piece.densities if not one.is_tail)
+        self._measured = list(dict.fromkeys(filter(None, map(self.subject, lefts))))
+        self._censored = {
+            piece: self._censored_array(piece) for piece in self.pieces if self._is_censoring(piece)
+        }
+        """These pieces are of censored observations alone. Some have an array of their limits."""
+        self.observed = [*self._measured, *dict.fromkeys(filter(None, self._censored.values()))]
+
+    def choices(self, asked: Sequence[str]) -> list[tuple[str, ...]]:
+        """Return the sets of outcomes that may be the ones to score, the likeliest first.
+
+        There is more than one only where no statement gives data a distribution, so that the
+        likelihood is written out by hand.
+        """
         if unknown := [one for one in asked if not self.program.is_data(one)]:
             raise InputError(
                 f"var={unknown[0]!r} is neither data nor a saved log-likelihood. {self.summary}"
             )
-        unexplained = self.unexplained()
-        if asked or (len(self.observed) == 1 and not unexplained):
-            return tuple(asked or self.observed)
+        if asked:
+            limits = {self.subject(piece.densities[0]) for piece in self._censored}
+            arrays = [one for one in asked if one not in limits or one in self.observed]
+            return [self.with_censored(arrays)]
+        if len(self._measured) > 1:
+            raise self.choice_needed()
         if self.observed:
-            by_hand = f" It also adds terms that read {quoted(unexplained)}." if unexplained else ""
-            raise InputError(
-                f"{self.summary}{by_hand} Choose with var= (--var); several names are joined as "
-                "separate observations."
-            )
-        raise self._nothing_observed()
+            return [self.with_censored(self._measured or self.observed)]
+        if any(piece.is_of_latent for piece in self._censored):
+            return [()]
+        if guesses := self._possible_outcomes():
+            return [(one,) for one in guesses]
+        raise self.nothing_observed()
+
+    def with_censored(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return some outcomes, with the arrays that hold the limits of their censored values."""
+        own = (one for piece, one in self._censored.items() if one and self._is_of(piece, names))
+        return tuple(dict.fromkeys([*names, *own]))
+
+    def unlisted_censoring(self, names: Sequence[str]) -> list[Piece]:
+        """Return the pieces of these outcomes' censored observations that no array lists.
+
+        `target += M * normal_lccdf(U | mu, sigma)` is one, and stands for M observations.
+        """
+        families = {one.family for piece in self.pieces for one, _ in observing(piece, names)}
+        return [
+            piece
+            for piece, array in self._censored.items()
+            if not array
+            and piece.is_probability
+            and self._is_of(piece, names)
+            and (piece.is_of_latent or any(one.family in families for one in piece.densities))
+        ]
 
     @property
     def summary(self) -> str:
         observed = quoted(self.observed) if self.observed else "nothing that has a distribution"
         return f"The program observes {observed}."
 
-    def unexplained(self) -> list[str]:
+    def choice_needed(self) -> InputError:
+        unexplained = self.unexplained()
+        by_hand = f" It also adds terms that read {quoted(unexplained)}." if unexplained else ""
+        return InputError(
+            f"{self.summary}{by_hand} Choose with var= (--var); several names are joined as "
+            "separate observations."
+        )
+
+    def unexplained(self, likelihood: Collection[Piece] = ()) -> list[str]:
         """Return the data that only enter what may be a likelihood written out by hand."""
         explained = [piece for piece in self.pieces if any(observing(piece, self.observed))]
-        known = self.program.reads(*(piece.whole for piece in explained))
+        known = self.program.reads(*(one.whole for one in (*explained, *likelihood)))
         pieces = (
             piece
             for piece in self.pieces
@@ -107,7 +123,17 @@ class Outcomes:
     def bounded_by(self, *outcomes: str) -> list[str]:
         """Return the parameters whose bounds are computed from these outcomes."""
         declared, sources = self.program.declared_in("parameters"), self.sources(*outcomes)
-        return [one for one, its in declared.items() if self.program.reads(*its.bounds) & sources]
+        latent = {
+            root(one.densities[0].left)
+            for one in self.pieces
+            if one.densities
+            and any(p.is_of_latent and p.statement is one.statement for p in self.pieces)
+        }
+        return [
+            one
+            for one, its in declared.items()
+            if self.program.reads(*its.bounds) & sources and one not in latent
+        ]
 
     def is_transformed(self, outcomes: Sequence[str]) -> bool:
         """Tell whether the program gives a density to a function of the data."""
@@ -117,23 +143,16 @@ class Outcomes:
     def subject(self, density: Density) -> str:
         """Return the first variable to the left of a density's bar, if it is data."""
         every = [*views(density.left, value_parts), *views(density.left)]
-        return root(every[0]) if every and self.program.is_data(root(every[0])) else ""
+        first = root(every[0]) if every else ""
+        return first if self.program.is_data(first) and first not in self.dummies else ""
 
-    def _observed(self) -> list[str]:
-        lefts = [(piece, one) for piece in self.pieces for one in piece.densities]
-        found = {self.subject(one): None for _, one in lefts if not one.is_tail}
-        anchors = [piece for piece in self.pieces if any(observing(piece, list(found)))]
-        for piece, one in lefts:
-            # A tail probability that stands alone is that of a censored observation.
-            is_apart = all(
-                piece is not other and piece.loop not in other.context for other in anchors
-            )
-            is_censoring = piece.sign > 0 and all(d.is_tail for d in piece.densities)
-            if is_apart and is_censoring and not self.program.varies(one.left):
-                found[self.subject(one)] = None
-        return [one for one in found if one]
+    def is_prior(self, piece: Piece) -> bool:
+        """Tell whether a piece holds a density of parameters, and of no observed variable."""
+        densities = [one for one in piece.densities if not one.is_tail]
+        is_of_parameters = any(self.program.varies(one.left) for one in densities)
+        return is_of_parameters and not any(observing(piece, self.observed))
 
-    def _nothing_observed(self) -> InputError:
+    def nothing_observed(self) -> InputError:
         """Say why no statement seems to give data a distribution."""
         for piece in self.pieces:
             if piece.expr.text.startswith(("reduce_sum", "map_rect")):
@@ -152,10 +171,81 @@ class Outcomes:
             if read := self._data_in(piece, all_parts):
                 return unsplittable(
                     piece.line,
-                    f"reads {quoted(read)}, but no statement gives data a distribution",
-                    "If it is one observation's probability, name the outcome with var= (--var)",
+                    f"reads {quoted(read)}, but no statement gives data a distribution, and "
+                    "its terms do not add up to 1 over any of those",
+                    "Name the outcome with var= (--var) to see what they add up to",
                 )
         return InputError("The program has no likelihood: no statement gives data a distribution.")
+
+    def _is_censoring(self, piece: Piece) -> bool:
+        """Tell whether a piece is the probability beyond a fixed limit, of no measured element."""
+        program = self.program
+        if piece.sign < 0 or not piece.is_tail or not program.varies(piece.whole):
+            return False
+        if piece.is_of_latent:
+            return True
+        if any(program.varies(one.left) for one in piece.densities):
+            return False
+        beside = (
+            view
+            for other in self.pieces
+            if other is piece or other.statement is piece.statement or piece.loop in other.context
+            for _, view in observing(other, self._measured)
+        )
+        return not any(observing(piece, self._measured)) and all(map(program.rank, beside))
+
+    def _censored_array(self, piece: Piece) -> str:
+        """Return the array that has one limit for each censored observation of a piece, or ''."""
+        program, density = self.program, piece.densities[0]
+        if piece.is_of_latent or not program.rank(name(subject := self.subject(density))):
+            return ""
+        view = next(observing(piece, [subject]))[1]
+        is_shared = program.rank(view) == 0 and (
+            any(map(program.rank, density.arguments))
+            or any(one.kind == "index" for one in subscripts(view) or ())
+        )
+        return "" if is_shared or (piece.factors and self._measured) else subject
+
+    def _is_of(self, censoring: Piece, names: Sequence[str]) -> bool:
+        """Tell whether these outcomes have the parameters of a censored observation."""
+        program = self.program
+        if not self._measured:
+            return True
+        measured = [one for one in names if one in self._measured]
+        theirs = [piece.whole for piece in self.pieces if any(observing(piece, measured))]
+        ours = program.parameters_in(*censoring.densities[0].arguments)
+        if measured == self._measured:
+            return bool(ours & program.parameters_in(*theirs))
+        return ours <= program.parameters_in(*theirs)
+
+    def _possible_outcomes(self) -> list[str]:
+        """Return the arrays that a likelihood by hand reads, the likeliest outcome first."""
+        program = self.program
+        exprs = [
+            expr
+            for piece in self.pieces
+            if program.varies(piece.whole)
+            and (not self.is_prior(piece) or any(map(self._is_partly_data, piece.densities)))
+            for expr in (piece.whole, *conditions(piece.context))
+        ]
+
+        def outside_indices(node: Expr) -> tuple[Expr, ...]:
+            return node.parts[:1] if node.kind == "index" else all_parts(node)
+
+        read, by_value = (
+            program.reads_elements(*exprs),
+            program.reads(*exprs, parts=outside_indices),
+        )
+        arrays = [one for one, its in program.declared_in("data").items() if its.sizes]
+        nodes = (node for piece in self.pieces for node, _ in program.trace(piece.whole, all_parts))
+        products = (node for node in nodes if node.text in PRODUCTS and program.varies(node))
+        predictors = {root(part) for node in products for part in node.parts}
+
+        def unlikeliness(array: str) -> tuple[bool, ...]:
+            return array not in by_value, program.type_of(array).base != "int", array in predictors
+
+        found = [one for one in arrays if one in read and one not in self.dummies]
+        return sorted(found, key=unlikeliness)[:_MOST_GUESSES]
 
     def _is_partly_data(self, density: Density) -> bool:
         read = self.program.values_in(density.left, parts=unsummarised)
@@ -175,7 +265,7 @@ class Outcomes:
 
 def observing(piece: Piece, outcomes: Sequence[str]) -> Iterator[tuple[Density, Expr]]:
     """Yield a piece's probability functions of these outcomes, each with its view."""
-    for density in piece.densities:
+    for density in () if piece.is_of_latent else piece.densities:
         every = [*views(density.left, value_parts)] or [*views(density.left)]
         if view := next((one for one in every if root(one) in outcomes), None):
             yield density, view

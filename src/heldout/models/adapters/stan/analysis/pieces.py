@@ -1,7 +1,7 @@
 """The log density as a sum of pieces, and the probability functions in each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -9,7 +9,6 @@ from heldout.models.adapters.stan.language.program import Program, value_parts
 from heldout.models.adapters.stan.language.syntax import (
     CONDITIONAL,
     NOTHING,
-    PRODUCTS,
     Context,
     Expr,
     Statement,
@@ -24,6 +23,7 @@ _DISCRETE = re.compile(
     r"bernoulli|(beta_)?(neg_)?binomial|poisson|categorical|ordered_|(dirichlet_)?multinomial"
     r"|hypergeometric|discrete_range|yule_simon"
 )
+_CDFS = ("Phi", "Phi_approx", "inv_logit")
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ class Piece:
     factors: tuple[Expr, ...] = ()
     """These are scalars that are known from the data, such as a weight."""
     densities: tuple[Density, ...] = ()
+    is_probability: bool = False
+    """If true, it is the log probability of a tail or an interval, and nothing more."""
+    is_of_latent: bool = False
+    """If true, this is the probability of the range of a parameter that is a censored value."""
 
     @property
     def line(self) -> int:
@@ -76,9 +80,14 @@ class Piece:
         return signed if self.sign > 0 else Expr("prefix", "-", (grouped(signed),))
 
     @property
+    def is_tail(self) -> bool:
+        """Tell whether its probability functions are all cumulative ones."""
+        return bool(self.densities) and all(one.is_tail for one in self.densities)
+
+    @property
     def is_truncation(self) -> bool:
         """Tell whether it divides by a tail probability, as truncation does."""
-        return self.sign < 0 and bool(self.densities) and all(d.is_tail for d in self.densities)
+        return self.sign < 0 and self.is_tail
 
     @property
     def is_increment(self) -> bool:
@@ -108,9 +117,26 @@ def pieces_of(program: Program) -> list[Piece]:
                 nodes = (node for expr in statement.exprs for node in expr.walk())
                 found += [Piece(statement, context, node) for node in nodes if adds_to_target(node)]
     return [
-        replace(piece, densities=tuple(densities_in(program, piece.expr, piece.context)))
+        replace(
+            piece,
+            densities=tuple(densities_in(program, piece.expr, piece.context)),
+            is_probability=piece.sign > 0 and _is_probability(_spelt_out(program, piece.expr)),
+        )
         for piece in found
     ]
+
+
+def _is_probability(expr: Expr) -> bool:
+    """Tell whether an expression only takes logs and differences of cumulative probabilities."""
+    if match := CONDITIONAL.fullmatch(expr.text):
+        return match[2].endswith("cdf")
+    if expr.text == "-" and len(expr.parts) == 2 and all(one.text in _CDFS for one in expr.parts):
+        return True
+    is_difference = expr.kind == "binary" and expr.text == "-" and "_l" not in expr.parts[1].text
+    if is_difference or expr.text in ("()", "log", "log1m", "log1m_exp", "log_diff_exp"):
+        parts = [part for part in expr.parts if part != literal(1)]
+        return bool(parts) and all(map(_is_probability, parts))
+    return False
 
 
 def adds_to_target(expr: Expr) -> bool:
@@ -151,20 +177,28 @@ def _of_tilde(program: Program, statement: Statement, context: Context) -> Itera
     """Yield the density with its constants, and the probability of any range of truncation."""
     family, (left, *arguments) = statement.exprs[0].text, statement.exprs[0].parts
     is_discrete = _is_discrete(program, family)
+    if left.bare.text in ("==", "!=", "<", "<=", ">", ">="):
+        # stanli may take a comparison of reals for a real.
+        left = grouped(Expr("ternary", parts=(left, literal(1), literal(0))))
     yield Piece(
         statement, context, call(family + ("_lpmf" if is_discrete else "_lpdf"), left, *arguments)
     )
     low, high = statement.exprs[1:] or (NOTHING, NOTHING)
     if low == high == NOTHING:
         return
-    below = binary(low, "-", literal(1)) if is_discrete else low
+    if is_discrete and low != NOTHING:
+        low = binary(low, "-", literal(1))
+    yield Piece(statement, context, log_probability(family, low, high, arguments), sign=-1)
+
+
+def log_probability(family: str, low: Expr, high: Expr, arguments: Sequence[Expr]) -> Expr:
+    """Return the log probability of lying above `low` and up to `high`. One may be NOTHING."""
     if high == NOTHING:
-        within = call(f"{family}_lccdf", below, *arguments)
-    else:
-        within = call(f"{family}_lcdf", high, *arguments)
-        if low != NOTHING:
-            within = call("log_diff_exp", within, call(f"{family}_lcdf", below, *arguments))
-    yield Piece(statement, context, within, sign=-1)
+        return call(f"{family}_lccdf", low, *arguments)
+    within = call(f"{family}_lcdf", high, *arguments)
+    if low == NOTHING:
+        return within
+    return call("log_diff_exp", within, call(f"{family}_lcdf", low, *arguments))
 
 
 def _is_discrete(program: Program, family: str) -> bool:
@@ -200,30 +234,6 @@ def called_by(
                 own = dict.fromkeys(inner.left.names, literal(0))
                 left = inner.left.substitute(own | given).bare
                 yield Density(node.text, inner.suffix, left, node.parts, context)
-
-
-def is_rescaled(program: Program, expr: Expr) -> bool:
-    """Tell whether a log density within an expression is multiplied, and so is no longer one."""
-
-    def onward(node: Expr) -> tuple[Expr, ...]:
-        if CONDITIONAL.fullmatch(node.text) or node.text == "exp":
-            return ()
-        function = program.functions.get(node.text) if node.kind == "call" else None
-        if function is None or node.text in entered:
-            return value_parts(node)
-        entered.add(node.text)
-        return tuple(function.exprs)
-
-    def holds_density(node: Expr) -> bool:
-        inside = program.trace(node, lambda one: () if one.text == "exp" else value_parts(one))
-        return any(any(called_by(program, one)) for one, _ in inside)
-
-    entered: set[str] = set()
-    nodes = [node for node, _ in program.trace(expr, onward)]
-    made = (one for node in nodes for one, _ in program.definitions.get(node.text, ()))
-    products = [node for node in nodes if node.text in PRODUCTS]
-    products += [one.exprs[0] for one in made if one.text in ("*=", "/=", ".*=", "./=")]
-    return any(map(holds_density, products))
 
 
 def _spelt_out(program: Program, expr: Expr) -> Expr:

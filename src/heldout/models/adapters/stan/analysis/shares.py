@@ -1,32 +1,30 @@
 """To which observation each piece of the density belongs.
 
-A piece is an observation's if it holds a probability function of it, or if it completes such a
-piece, as a truncation, a hurdle or a Jacobian does. Any other piece is prior, unless it might be
-either, and then the program is refused.
+A piece is an observation's if it reads that element of the outcome, or stands in the same statement
+or branch as a piece that does. A piece that might be prior as well is only tried as part of the
+likelihood. Nothing here is trusted: the terms must then be proved to be densities.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from heldout.models.adapters.stan.analysis.normalisers import could_be_normaliser
-from heldout.models.adapters.stan.analysis.outcomes import (
-    Outcomes,
-    observing,
-    root,
-    subscripts,
-    views,
-)
-from heldout.models.adapters.stan.analysis.pieces import Density, Piece, called_by, is_rescaled
+import numpy as np
+
+from heldout.core.types import Array
+from heldout.models.adapters.stan.analysis.outcomes import Outcomes, observing
+from heldout.models.adapters.stan.analysis.pieces import Density, Piece, called_by
 from heldout.models.adapters.stan.analysis.refusals import unsplittable
+from heldout.models.adapters.stan.analysis.views import in_scope, root, subscripts, views_through
 from heldout.models.adapters.stan.language.program import (
+    SUMMARIES,
     all_parts,
     conditions,
+    outside_summaries,
     unsummarised,
     value_parts,
 )
-from heldout.models.adapters.stan.language.syntax import Context, Expr, Parts, index, name
-from heldout.models.adapters.stan.language.unfolding import is_one_density
+from heldout.models.adapters.stan.language.syntax import Expr, Parts, call, index, name
+from heldout.models.adapters.totals import holds_total
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
@@ -38,268 +36,282 @@ class Share:
     piece: Piece
     view: Expr
     """This is the outcome as the piece reads it, such as `y`, `y[n]` or `y[rows, 2]`."""
-    role: Literal["density", "by_hand", "jacobian", "completion"]
-    """A completion is another part of a density, such as its truncation or its hurdle."""
     density: Density | None = None
+    """The piece gives the view this distribution. It is None for a piece that is written by hand,
+    or that only completes a density, as a truncation, a hurdle or a Jacobian does.
+    """
+    is_tentative: bool = False
 
     @property
     def outcome(self) -> str:
         return root(self.view)
 
+    @property
+    def is_transformed(self) -> bool:
+        """Tell whether the distribution is that of a function of the view, such as its log."""
+        return self.density is not None and root(self.density.left) != self.outcome
+
 
 class Attribution:
-    """This attributes each of a program's pieces to one of the named outcomes, or to the prior."""
+    """This attributes each of a program's pieces to one of the named outcomes, or to the prior.
 
-    def __init__(self, outcomes: Outcomes, names: Sequence[str]) -> None:
-        self.outcomes, self.names = outcomes, names
+    Attributes:
+        shares: the pieces of the outcomes' elements, the tentative ones among them.
+        censoring: the pieces of censored observations that are no elements of any array.
+        doubtful: the pieces that are not known to be prior, and that no element can be given.
+    """
+
+    def __init__(self, outcomes: Outcomes, names: Sequence[str], y: Array) -> None:
+        self.outcomes, self.names, self.y = outcomes, names, y
         self.program, self.pieces = outcomes.program, outcomes.pieces
         self.sources = outcomes.sources(*names)
-
-    def shares(self) -> list[Share]:
-        """Return the likelihood of the outcomes. All the other pieces are prior."""
+        self.censoring: list[Piece] = []
+        self.doubtful: list[Piece] = []
         own = {piece: self._as_density(piece) for piece in self.pieces}
-        anchors = [share for share in own.values() if share]
-        found = (share or self._as_completion(piece, anchors) for piece, share in own.items())
-        shares = [share for share in found if share and share.outcome in self.names]
-        if idle := set(self.names) - {share.outcome for share in shares}:
-            raise InputError(
-                f"No statement gives {quoted(sorted(idle))} a distribution. {self.outcomes.summary}"
-            )
-        return shares
-
-    def possible_likelihoods(self) -> list[list[Piece]]:
-        """Return the pieces that read the outcomes, with the doubtful ones and without."""
-        reading = [piece for piece in self.pieces if self._reads_outcomes(piece)]
-        rest = (
+        self._anchors = [share for share in own.values() if share]
+        own = {piece: share or self._by_its_element(piece) for piece, share in own.items()}
+        self._anchors = [share for share in own.values() if share]
+        found = [share or self._by_its_place(piece) for piece, share in own.items()]
+        self.shares = [share for share in found if share and share.outcome in names]
+        ours = [share.piece for share in self.shares]
+        self.doubtful += [
             piece
             for piece in self.pieces
-            if piece not in reading and not any(observing(piece, self.outcomes.observed))
-        )
-        return [reading + [piece for piece in rest if self._is_doubtful(piece, reading)], reading]
+            if piece not in ours and self._is_like_censored_value(piece)
+        ]
+        if idle := set(names) - {one.outcome for one in self.shares if one in self._anchors}:
+            raise InputError(
+                f"No statement gives {quoted(sorted(idle))} a distribution. {outcomes.summary}"
+            )
 
     def _as_density(self, piece: Piece) -> Share | None:
         """Return the share of a piece that holds a probability function of observed data."""
         found = sorted(observing(piece, self.names), key=lambda pair: not root(pair[0].left))
         if not found:
             others = observing(piece, self.outcomes.observed)
-            return next((Share(piece, view, "density", one) for one, view in others), None)
+            share = next((Share(piece, view, one) for one, view in others), None)
+            return share or self._through_a_variable(piece)
         density, outcome = found[0][0], root(found[0][1])
-        seen = {_in_scope(piece, view, one.context) for one, view in found}
-        if piece.is_truncation and len(seen) == 1:
-            return Share(piece, seen.pop(), "completion")
-        lefts = {one.left for one, _ in found if one.suffix == "lpdf"}
-        functions = self.program.functions
-        is_mixed = any(
-            self._is_prior(one)
-            or (one.function in functions and not is_one_density(functions[one.function]))
-            or (not one.is_tail and self.outcomes.subject(one) not in ("", outcome))
-            for one in piece.densities
-        )
-        if len(seen) > 1 or len(lefts) > 1 or is_mixed or not piece.is_increment:
-            raise unsplittable(
-                piece.line,
-                f"adds one number that holds more than one term of {outcome!r}, or weights "
-                "or other densities too",
-            )
-        if piece.sign < 0 or is_rescaled(self.program, piece.expr):
-            raise unsplittable(
-                piece.line,
-                f"changes the density of {outcome!r} by more than a known weight or a mixture",
-            )
-        if lefts and self._may_hide_jacobian(piece, density):
-            raise unsplittable(
-                piece.line,
-                f"transforms {outcome!r} where a Jacobian cannot be told from its density",
-                "Add each to the target by itself",
-            )
-        return Share(piece, seen.pop(), "density", density)
+        lefts = {view for _, view in found}
 
-    def _may_hide_jacobian(self, piece: Piece, density: Density) -> bool:
-        def outside_densities(node: Expr) -> tuple[Expr, ...]:
-            return () if any(called_by(self.program, node)) else unsummarised(node)
+        def to_the_left(node: Expr) -> Iterable[Expr]:
+            called = list(called_by(self.program, node))
+            own = [view for one in called for d, view in found if d.left == one.left]
+            return own if called else value_parts(node)
 
-        is_in_function = density.family in self.program.functions and not root(density.left)
-        read = self.program.values_in(piece.expr, parts=outside_densities)
-        return is_in_function or bool(read & self.sources)
-
-    def _as_completion(self, piece: Piece, anchors: list[Share]) -> Share | None:
-        """Return any share of a piece that is no density. `anchors` are the shares that are."""
-        reads, title = self._reads_outcomes(piece), quoted(self.names)
-        if self._has_prior([piece]) or not piece.is_increment:
-            if not reads:
-                return None
+        is_direct = all(one.context == piece.context for one, _ in found)
+        seen = lefts if is_direct else self._views(piece, [outcome], to_the_left)
+        subjects = {self.outcomes.subject(one) for one in piece.densities if not one.is_tail}
+        if len(seen) != 1 or subjects - {"", outcome} or not piece.is_increment:
             raise unsplittable(
                 piece.line,
-                f"reads {title} through other variables or a function",
-                "Put the data itself to the left of `~`",
+                f"adds one number that holds more than one term of {outcome!r}, or other "
+                "variables' densities too",
             )
-        stands_alone = all(one.piece.statement is not piece.statement for one in anchors)
-        if stands_alone and self._truncates_prior(piece):
+        return Share(piece, seen.pop(), None if piece.is_truncation else density)
+
+    def _through_a_variable(self, piece: Piece) -> Share | None:
+        """Return the share of a density of a variable made from the outcome, like a residual."""
+        if not piece.is_one_call or not piece.is_increment or piece.is_tail:
             return None
-        if share := self._as_written_by_hand(piece, anchors):
-            return share
-        beside = self._completed_by(piece, anchors)
-        elements = {share.view for share in beside} or self._tested_elements(piece)
-        if len(elements) == 1 and not self._may_be_own_prior(piece):
-            return Share(piece, elements.pop(), "completion")
-        own = [share.piece for share in anchors if share.outcome in self.names]
-        is_ours = any(share.outcome in self.names for share in beside)
-        if reads or (is_ours and len(elements) > 1):
+        density = piece.densities[0]
+        unmeasured = [one for one in self.names if one not in self.outcomes.observed]
+        seen = self._views(piece, unmeasured, unsummarised, density.left)
+        return Share(piece, seen.pop(), density) if len(seen) == 1 else None
+
+    def _by_its_element(self, piece: Piece) -> Share | None:
+        """Return the share of a piece that reads one element, or stands under a test of one."""
+        if piece.is_of_latent or self._is_prior(piece) or not piece.is_increment:
+            return None
+        is_unlisted = piece in self.outcomes.unlisted_censoring(self.names)
+        if is_unlisted and (view := self._rows_of_predictors(piece)):
+            return Share(piece, view)
+        for outcome in self.names:
+            sources = self.outcomes.sources(outcome)
+            tests = [one.exprs[0] for one in piece.context if one.kind == "if"]
+            tested = self._views(piece, sources, outside_summaries, *tests) if tests else set()
+            read = self._views(piece, sources, outside_summaries)
+            # An element decides the branch, though the piece may read earlier ones, as lags.
+            seen = {one for one in tested if not self.program.rank(one)} or read
+            seen = {one.substitute(dict.fromkeys(sources, name(outcome))) for one in seen}
+            has_density = any(share.outcome == outcome for share in self._anchors)
+            if len(seen) == 1 and not (has_density and self._beside(piece)):
+                view = seen.pop()
+                if is_unlisted and self.program.rank(view):
+                    return None
+                # A constant can be done without, and a whole array may have been read as a total.
+                is_sure = self.program.varies(piece.whole) and not self.program.rank(view)
+                return Share(piece, view, is_tentative=has_density and not is_sure)
+        return None
+
+    def _rows_of_predictors(self, piece: Piece) -> Expr | None:
+        """Return `y[rows]` for a censoring piece that reads `mu[rows]`, beside `y[seen] ~ ...`."""
+        program, outcome = self.program, self.names[0] if self.names else ""
+        own = [subscripts(one.view) for one in self._anchors if one.outcome == outcome]
+        if not own or not all(one and program.rank(name(root(one[0]))) for one in own):
+            return None
+        picks = {
+            node.parts[1]
+            for argument in piece.densities[0].arguments
+            for node in argument.walk()
+            if node.kind == "index"
+            and program.type_of(root(node)).sizes[:1] == program.type_of(outcome).sizes
+        }
+        return index(name(outcome), picks.pop()) if len(picks) == 1 else None
+
+    def _by_its_place(self, piece: Piece) -> Share | None:
+        """Return the share of a piece that stands with others, or might belong to them all."""
+        reads, title = self._reads_outcomes(piece), quoted(self.names)
+        if piece in self.outcomes.unlisted_censoring(self.names):
+            self.censoring.append(piece)
+            return None
+        if piece.is_of_latent:
+            return None
+        if self.outcomes.is_prior(piece) or not piece.is_increment:
+            if reads:
+                raise unsplittable(
+                    piece.line,
+                    f"reads {title} through other variables or a function",
+                    "Put the data itself to the left of `~`",
+                )
+            return None
+        if self._is_prior(piece):
+            return None
+        near, is_sure = self._beside(piece), True
+        if not near and piece.loop is not None:
+            # The innermost branch or loop that holds a share decides.
+            for around in reversed(piece.context[piece.context.index(piece.loop) :]):
+                if near := [one for one in self._anchors if around in one.piece.context]:
+                    is_sure = around.kind == "if" or reads
+                    break
+        elements = {in_scope(one.view, one.piece.context, piece.context) for one in near}
+        if len(elements) == 1:
+            # Beside a density, a term by hand may yet be the prior of that row's effect.
+            is_sure = is_sure and (bool(piece.densities) or not self._reads_local_effect(piece))
+            return Share(piece, elements.pop(), is_tentative=not is_sure)
+        if reads and self.program.varies(piece.whole):
             raise unsplittable(
                 piece.line, f"belongs to the likelihood of {title}, but to no single observation"
             )
-        if is_ours or (not beside and self._is_doubtful(piece, own)):
-            raise unsplittable(
-                piece.line,
-                f"could be prior or part of the likelihood of {title}",
-                "If it is prior, write it as a density of the parameter. If not, add it in the "
-                "same statement as each observation's density",
+        if near or self._may_be_likelihood(piece):
+            if self.names:
+                return Share(piece, self._whole_of(self.names[0]), is_tentative=True)
+            self.doubtful.append(piece)
+        return None
+
+    def _views(
+        self, piece: Piece, variables: Iterable[str], parts: Parts, *exprs: Expr
+    ) -> set[Expr]:
+        variables, control = set(variables), parts is outside_summaries
+        return {
+            view
+            for expr in exprs or (piece.whole,)
+            for view in views_through(
+                self.program, expr, piece.context, variables, parts, control=control
             )
-        return None
+        }
 
-    def _is_prior(self, density: Density) -> bool:
-        """Tell whether it is a density of parameters, perhaps scaled by a summary of the data."""
-        is_of_parameters = self.program.varies(density.left) and not self._is_of_outcome(density)
-        return is_of_parameters and not density.is_tail
+    def _whole_of(self, outcome: str) -> Expr:
+        whole = name(outcome)
+        return call("to_array_1d", whole) if self.program.rank(whole) > 1 else whole
 
-    def _is_of_outcome(self, density: Density) -> bool:
-        read = self.program.values_in(density.left, parts=unsummarised)
-        return bool(read & self.sources)
+    def _beside(self, piece: Piece) -> list[Share]:
+        return [share for share in self._anchors if share.piece.statement is piece.statement]
 
-    def _has_prior(self, pieces: list[Piece]) -> bool:
-        densities = (one for piece in pieces for one in piece.densities if not one.is_tail)
-        return any(self.program.varies(one.left) for one in densities)
-
-    def _statement_of(self, piece: Piece) -> list[Piece]:
-        return [one for one in self.pieces if one.statement is piece.statement]
-
-    def _reads_outcomes(self, piece: Piece) -> bool:
-        """Tell whether a piece reads the outcomes, apart from another variable's arguments."""
-        others = set(self.outcomes.observed) - set(self.names)
-        has_prior = any(map(self._is_prior, piece.densities))
-
-        def is_apart(density: Density) -> bool:
-            is_bound = has_prior and density.is_tail and not self._is_of_outcome(density)
-            return is_bound or self._is_prior(density) or self.outcomes.subject(density) in others
-
-        def onward(node: Expr) -> tuple[Expr, ...]:
-            called = list(called_by(self.program, node))
-            return () if called and all(map(is_apart, called)) else all_parts(node)
-
-        is_other = piece.densities and all(map(is_apart, piece.densities))
-        around = [] if is_other else conditions(piece.context)
-        return bool(self.program.reads(piece.whole, *around, parts=onward) & self.sources)
-
-    def _as_written_by_hand(self, piece: Piece, anchors: list[Share]) -> Share | None:
-        """Find a Jacobian, or a likelihood written out by hand, by the element that it reads."""
-        if piece.densities:
-            return None
-        for outcome in self.names:
-            has_density = any(share.outcome == outcome for share in anchors)
-            parts = value_parts if has_density else all_parts
-            sources = self.outcomes.sources(outcome)
-            seen = {
-                _in_scope(piece, view.substitute(dict.fromkeys(sources, name(outcome))), where)
-                for expr, where in self._with_definitions(piece, parts)
-                for view in views(expr, parts)
-                if root(view) in sources
-            }
-            if len(seen) == 1:
-                return Share(piece, seen.pop(), "jacobian" if has_density else "by_hand")
-            is_rescaling = len(sources) > 1 and not self.program.varies(piece.whole)
-            if has_density and is_rescaling and self._lengths(outcome) & set(piece.factors):
-                return Share(piece, name(outcome), "jacobian")
-        return None
-
-    def _with_definitions(self, piece: Piece, parts: Parts) -> Iterator[tuple[Expr, Context]]:
-        """Return a piece, and the values of the variables that it reads, other than data."""
-        yield piece.whole, piece.context
-        for variable in self.program.values_in(piece.whole, parts=parts):
-            if not self.program.is_data(variable):
-                for statement, context in self.program.definitions.get(variable, ()):
-                    yield statement.exprs[1], context
-
-    def _tested_elements(self, piece: Piece) -> set[Expr]:
-        """Return the elements that decide whether a piece is added, as in `if (y[n] == 0)`."""
-        tests = [around.exprs[0] for around in piece.context if around.kind == "if"]
-        seen = (view for test in tests for view in views(test) if root(view) in self.names)
-        return {view for view in seen if self.program.rank(view) == 0}
-
-    def _completed_by(self, piece: Piece, anchors: list[Share]) -> list[Share]:
-        """Return the densities that a piece completes, with their views as seen from it."""
-        near = [share for share in anchors if share.piece.statement is piece.statement]
-        if not near and self._has_prior(self._statement_of(piece)):
-            return []
-        near = near or [share for share in anchors if self._truncates(piece, share.piece)]
-        if not near and piece.loop is not None:
-            # The innermost branch or loop that holds a density decides.
-            for around in reversed(piece.context[piece.context.index(piece.loop) :]):
-                if near := [share for share in anchors if around in share.piece.context]:
-                    is_event = any(density.suffix != "lpdf" for density in piece.densities)
-                    near = (
-                        near
-                        if around.kind == "if" or is_event or self._reads_outcomes(piece)
-                        else []
-                    )
-                    break
-        return [replace(one, view=_in_scope(piece, one.view, one.piece.context)) for one in near]
+    def _is_prior(self, piece: Piece) -> bool:
+        """Tell whether a piece is a density of parameters, or completes one."""
+        priors = [one for one in self.pieces if self.outcomes.is_prior(one)]
+        if piece in priors:
+            return True
+        if any(one.statement is piece.statement for one in priors):
+            return not self._beside(piece) or any(self._truncates(piece, one) for one in priors)
+        observed = (one for one in self.pieces if any(observing(one, self.names)))
+        is_twin = any(self._truncates(piece, one) for one in priors)
+        return is_twin and not any(self._truncates(piece, one) for one in observed)
 
     def _truncates(self, bound: Piece, piece: Piece) -> bool:
         """Tell whether a bound is a tail of the same family and parameters as a piece's density."""
+        return bound.is_truncation and self._is_same_law(bound.densities[0], piece)
 
-        def signature(density: Density) -> tuple[str, set[str]]:
-            used = set().union(*(argument.names for argument in density.arguments))
-            return density.family, {one for one in used if self.program.varies(name(one))}
+    def _is_same_law(self, density: Density, piece: Piece) -> bool:
+        def law(one: Density) -> tuple[str, set[str]]:
+            used = set().union(*(argument.names for argument in one.arguments))
+            return one.family, {each for each in used if self.program.varies(name(each))}
 
-        if not bound.is_truncation or not self.program.varies(*bound.densities[0].arguments):
+        return any(not one.is_tail and law(one) == law(density) for one in piece.densities)
+
+    def _is_like_censored_value(self, piece: Piece) -> bool:
+        """Tell whether a bounded parameter has the outcome's distribution, but is not scored."""
+        program = self.program
+        if any(one.statement is piece.statement and one.is_tail for one in self.pieces):
             return False
-        own = signature(bound.densities[0])
-        return any(not one.is_tail and signature(one) == own for one in piece.densities)
+        ours = [share.piece for share in self._anchors if share.outcome in self.names]
+        supports = [program.type_of(one).bounds for one in self.names]
+        for density in piece.densities:
+            bounds = (program.type_of(one).bounds for one in program.parameters_in(density.left))
+            is_bounded = any(
+                one and (one not in supports or not root(density.left)) for one in bounds
+            )
+            is_alike = any(self._is_same_law(density, one) for one in ours)
+            if is_bounded and is_alike and program.varies(*density.arguments):
+                return True
+        return False
 
-    def _truncates_prior(self, piece: Piece) -> bool:
-        """Tell whether it stands beside a prior, or is a tail of a prior and of no likelihood."""
-        priors = [one for one in self.pieces if self._has_prior([one])]
-        beside = piece.is_truncation and self._has_prior(self._statement_of(piece))
-        is_twin = any(self._truncates(piece, one) for one in priors)
-        observed = (one for one in self.pieces if any(observing(one, self.names)))
-        return beside or (is_twin and not any(self._truncates(piece, one) for one in observed))
+    def _reads_outcomes(self, piece: Piece) -> bool:
+        """Tell whether a piece reads the outcomes, apart from another distribution's arguments."""
+        program, others = self.program, set(self.outcomes.observed) - set(self.names)
 
-    def _lengths(self, *outcomes: str) -> set[Expr]:
-        return {size for one in outcomes for size in self.program.type_of(one).sizes[:1]}
+        def is_apart(density: Density) -> bool:
+            is_ours = program.values_in(density.left, parts=unsummarised) & self.sources
+            is_prior = self.outcomes.is_prior(piece) and not is_ours
+            return is_prior or self.outcomes.subject(density) in others
 
-    def _may_be_own_prior(self, piece: Piece) -> bool:
-        """Tell whether it is written by hand and reads a local effect that has no other prior."""
+        def onward(node: Expr) -> tuple[Expr, ...]:
+            called = list(called_by(program, node))
+            is_aside = node.text in SUMMARIES or (called and all(map(is_apart, called)))
+            return () if is_aside else all_parts(node)
+
+        is_other = piece.densities and all(map(is_apart, piece.densities))
+        around = [] if is_other else conditions(piece.context)
+        return bool(program.reads(piece.whole, *around, parts=onward) & self.sources)
+
+    def _reads_local_effect(self, piece: Piece) -> bool:
+        """Tell whether it reads a parameter that has an element for each row, and no density."""
         given = self.program.reads(*(one.left for other in self.pieces for one in other.densities))
-        return not piece.densities and any(
-            parameter in piece.whole.names and self._lengths(*self.names) & set(its.sizes)
+        return any(
+            parameter in piece.whole.names and self._lengths & set(its.sizes)
             for parameter, its in self.program.declared_in("parameters").items()
             if parameter not in given
         )
 
-    def _is_doubtful(self, piece: Piece, likelihood: list[Piece]) -> bool:
-        """Tell whether a piece that reads no observation could be part of their likelihood."""
-        program = self.program
-        if self._has_prior(self._statement_of(piece)) or self._truncates_prior(piece):
-            return False
-        if any(piece.loop in one.context for one in likelihood):
-            return True
+    def _may_be_likelihood(self, piece: Piece) -> bool:
+        """Tell whether a piece is the probability of an event, or reads data in any form.
+
+        Data may come as a count, a total or an array of them. The length of a parameter is no
+        data, since the prior of that parameter needs it too.
+        """
+        program, exprs = self.program, [piece.whole, *conditions(piece.context)]
         if piece.densities:
-            return program.varies(piece.whole) and any(d.suffix != "lpdf" for d in piece.densities)
-        return could_be_normaliser(program, piece, likelihood, self._lengths(*self.names))
+            return program.varies(piece.whole)
+        declared = program.declared_in("parameters")
+        own = {size for one in program.parameters_in(piece.whole) for size in declared[one].sizes}
+        lengths = {size for its in declared.values() for size in its.sizes} - self._lengths | own
+        nodes = [node for expr in exprs for node, _ in program.trace(expr, value_parts)]
+        called = filter(None, (program.functions.get(node.text) for node in nodes))
+        nodes += [node for one in called for expr in one.exprs for node in expr.walk(value_parts)]
+        if any(
+            one.kind == "name" and program.is_data(one.text) and one not in lengths for one in nodes
+        ):
+            return True
+        numbers = [
+            np.array(float(one.text.rstrip("i")))
+            for one in nodes
+            if one.kind == "literal" and one.text[:1].isdigit()
+        ]
+        operations = [one.text for one in nodes if one.kind == "call"]
+        is_total = holds_total(numbers, operations, (), y=self.y, n_obs=self.y.size)
+        return is_total and program.varies(piece.whole) and not own & self._lengths
 
-
-def _in_scope(piece: Piece, view: Expr, context: Context) -> Expr:
-    """Keep what is fixed where the piece stands, such as `y[i]` after a loop over `y[i, j]`."""
-    left_behind = [around for around in context if around not in piece.context]
-    is_loop = any(around.kind in ("for", "while") for around in left_behind)
-    unfixed = {around.variable for around in left_behind if around.kind == "for"} | {
-        one.variable
-        for around in left_behind
-        for one in around.body + around.otherwise
-        if one.kind == "declare" or (one.kind == "assign" and is_loop)
-    }
-    if not view.names & unfixed:
-        return view
-    indices = subscripts(view) or ()
-    fixed = next((at for at, one in enumerate(indices) if one.names & unfixed), 0)
-    return index(name(root(view)), *indices[:fixed])
+    @property
+    def _lengths(self) -> set[Expr]:
+        return {size for one in self.names for size in self.program.type_of(one).sizes[:1]}

@@ -1,8 +1,9 @@
 """A Stan program: its text, its variables, and what each of them is computed from."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from heldout.models.adapters.stan.language.loops import with_counted_loops
 from heldout.models.adapters.stan.language.parsing import Block, parse
@@ -49,6 +50,11 @@ def value_parts(expr: Expr) -> tuple[Expr, ...]:
     return () if expr.text in _COMPARISONS else all_parts(expr)
 
 
+def outside_summaries(expr: Expr) -> tuple[Expr, ...]:
+    """Return the parts that can affect an expression, other than through a summary."""
+    return () if expr.text in SUMMARIES else all_parts(expr)
+
+
 def unsummarised(expr: Expr) -> tuple[Expr, ...]:
     """Return the parts that enter by arithmetic, and not through a summary such as a mean."""
     return () if expr.text in SUMMARIES else value_parts(expr)
@@ -63,7 +69,10 @@ class Program:
             parse(self.code)
         )
         model, functions = self.blocks["model"], self.blocks["functions"].functions
-        self.blocks["model"] = replace(model, statements=unfolded(model.statements, functions))
+        statements = unfolded(
+            model.statements, functions, self.blocks["transformed parameters"].statements
+        )
+        self.blocks["model"] = replace(model, statements=statements)
         self.functions = {one.name: one for one in functions}
         self.declarations: dict[str, Statement] = {}
         self.block_of: dict[str, str] = {}
@@ -93,13 +102,20 @@ class Program:
         return self.block_of.get(variable) in ("data", "transformed data")
 
     def trace(
-        self, expr: Expr, parts: Parts, context: Context = (), *, control: bool = False
+        self,
+        expr: Expr,
+        parts: Parts,
+        context: Context = (),
+        *,
+        control: bool = False,
+        given: Collection[str] = (),
     ) -> Iterator[tuple[Expr, Context]]:
         """Return everything that an expression is computed from, through any chain of assignments.
 
-        With `control`, that includes whatever decides which assignments are made.
+        With `control`, that includes whatever decides which assignments are made. The variables in
+        `given` are not followed back.
         """
-        followed: set[str] = set()
+        followed = set(given)
         waiting = [(expr, context)]
         while waiting:
             node, where = waiting.pop()
@@ -117,6 +133,27 @@ class Program:
         """Return the variables that can affect these expressions."""
         nodes = (node for expr in exprs for node, _ in self.trace(expr, parts, control=control))
         return {node.text for node in nodes if node.kind == "name"}
+
+    @cached_property
+    def summaries(self) -> set[str]:
+        """These transformed data sum up the data, and set a scale or the size of a parameter."""
+        made = self.declared_in("transformed data")
+        sizes = (size for its in self.declared_in("parameters").values() for size in its.sizes)
+        scales = {
+            one
+            for one, its in made.items()
+            if its.base == "real"
+            and not its.sizes
+            and not any(at for _, at in self.definitions[one])
+        }
+        return scales | (self.reads(*sizes) & set(made))
+
+    def reads_elements(self, *exprs: Expr) -> set[str]:
+        """Return the variables that can affect these expressions, other than through a summary."""
+        traces = (
+            self.trace(one, outside_summaries, control=True, given=self.summaries) for one in exprs
+        )
+        return {node.text for trace in traces for node, _ in trace if node.kind == "name"}
 
     def values_in(self, *exprs: Expr, parts: Parts = value_parts) -> set[str]:
         """Return the variables whose values enter these expressions, by default by arithmetic."""

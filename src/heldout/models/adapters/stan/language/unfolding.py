@@ -26,8 +26,11 @@ from heldout.models.adapters.stan.language.syntax import (
 Statements = tuple[Statement, ...]
 
 
-def unfolded(statements: Statements, functions: Sequence[Function]) -> Statements:
-    """Return statements that add the same to the target."""
+def unfolded(
+    statements: Statements, functions: Sequence[Function], transformed: Statements
+) -> Statements:
+    """Return statements that add the same to the target, after the `transformed` parameters."""
+    statements = _with_totals_recomputed(statements, transformed)
     overloads = Counter(one.name for one in functions if one.body)
     known = {one.name: one for one in functions if one.body and overloads[one.name] == 1}
     return _without_running_totals(_Inliner(known).written_out(statements, frozenset()))
@@ -122,6 +125,42 @@ def _adding_its_result(body: Statements) -> Statements:
         then, otherwise = map(_adding_its_result, (last.body, last.otherwise))
         last = replace(last, body=then, otherwise=otherwise)
     return (*before, last)
+
+
+def _with_totals_recomputed(statements: Statements, transformed: Statements) -> Statements:
+    """Replace `target += total`, for a transformed parameter that a loop adds up, by that loop."""
+    declared = {one.variable: one for one in transformed if one.kind == "declare"}
+
+    def only(total: str, statements: Statements) -> Iterator[Statement]:
+        for one in statements:
+            if one.body or one.otherwise:
+                body, otherwise = (tuple(only(total, b)) for b in (one.body, one.otherwise))
+                yield replace(one, body=body, otherwise=otherwise)
+            elif (
+                one.sets_variable and (one.variable == total or one.variable not in declared)
+            ) or one.kind == "jump":
+                yield one
+
+    def recomputed(statement: Statement) -> Statement:
+        total = str(statement.exprs[0]) if statement.kind == "target" else ""
+        if total not in declared or declared[total].type.sizes:
+            return statement
+        setting = (
+            top
+            for top in transformed
+            if any(one.sets_variable and one.variable == total for one, _ in located([top]))
+        )
+        copied = (*only(total, tuple(setting)), statement)
+        inner = [one for one, _ in located(copied)]
+        if not any(one.kind == "for" for one in inner):
+            return statement
+        own = {one.variable for one in inner if one.kind == "declare"}
+        names = {one: name(f"{one}_heldout") for one in own}
+        return Statement(
+            "block", statement.line, body=tuple(one.substitute(names) for one in copied)
+        )
+
+    return tuple(map(recomputed, statements))
 
 
 def _without_running_totals(statements: Statements) -> Statements:

@@ -1,59 +1,142 @@
 """Deriving a likelihood's terms from the model block, and proving them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from heldout.core.types import Floats
 from heldout.labels.layout import Axis, Layout, Variable
+from heldout.models.adapters.proof.proof import Proof, restored_finding, unproved_finding
 from heldout.models.adapters.stan.analysis.cells import Cells
 from heldout.models.adapters.stan.analysis.outcomes import Outcomes
+from heldout.models.adapters.stan.analysis.pieces import Piece
 from heldout.models.adapters.stan.analysis.refusals import unsplittable
-from heldout.models.adapters.stan.likelihood.findings import findings_of
+from heldout.models.adapters.stan.analysis.shares import Attribution, Share
+from heldout.models.adapters.stan.likelihood.findings import (
+    dummy_finding,
+    findings_of,
+    unscored_finding,
+    weights_finding,
+)
 from heldout.models.adapters.stan.likelihood.inspection import Inspection
-from heldout.models.adapters.stan.likelihood.jacobians import scored_values
 from heldout.models.adapters.stan.likelihood.likelihood import StanLikelihood
+from heldout.models.adapters.stan.likelihood.proving import Prover, Scored
 from heldout.models.adapters.stan.likelihood.remainder import Remainder
 from heldout.models.adapters.stan.rewriting.drawing import drawing_program
 from heldout.models.adapters.stan.rewriting.terms import Rewriter
+from heldout.models.adapters.stan.running.data import data_values
 from heldout.models.adapters.stan.running.engine import Engine, StanError
-from heldout.results.finding import Finding
+from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
+_CHECK_PARTS = (
+    "Check its Jacobian, its normalising constant and the weights of any mixture or hurdle"
+)
 
-def derive(
-    outcomes: Outcomes, names: Sequence[str], posterior: Engine, points: Floats
-) -> StanLikelihood:
-    """Derive the likelihood of these outcomes, and prove it at points of positive density."""
-    cells = Cells(outcomes, names)
-    try:
-        inspection = Inspection(cells, posterior, points)
-        _check_cells(inspection)
-        likelihood = _likelihood(inspection)
-        _check_sum(inspection, likelihood)
-        ys = {one: scored_values(inspection, one) for one in names}
-        findings = [finding for one, y in ys.items() for finding in findings_of(inspection, one, y)]
-    except StanError as error:
-        raise unsplittable(
-            cells.pieces[0].line, "has a likelihood that cannot be run one observation at a time"
-        ) from error
-    if (weights := likelihood.weights).max() > 1 and (weights % 1 == 0).all():
-        message = (
-            "The terms have whole weights, and each is scored once. If the weights say how often "
-            "each row was seen, pass them as counts= (--counts) too."
-        )
-        findings.append(Finding("whole_weights", message))
-    is_alike = len({y.shape[1:] for y in ys.values()}) == 1
-    y = np.concatenate(list(ys.values())) if is_alike else None
-    return replace(likelihood, y=y, findings=tuple(findings))
+
+class NeedsDraws(Exception):
+    """The terms add up, but their proof must wait for draws at which the data are typical."""
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """Derives the likelihood of a program's outcomes, and checks it at some `points`."""
+
+    outcomes: Outcomes
+    posterior: Engine
+    points: Floats
+    are_draws: bool
+
+    def chosen(self, asked: Sequence[str]) -> StanLikelihood:
+        """Return the likelihood of the variables that were asked for, or of the only outcome."""
+        outcomes, choices = self.outcomes, self.outcomes.choices(asked)
+        if len(outcomes.observed) == 1 and self._is_dummy(dummy := outcomes.observed[0]):
+            # This is the ones or zeros trick of BUGS, unless the data are really all alike.
+            with suppress(InputError):
+                by_hand = replace(self, outcomes=Outcomes(outcomes.program, [dummy]))
+                return by_hand.chosen([one for one in asked if one != dummy])
+            likelihood = self.of(choices[0])
+            return replace(likelihood, findings=(*likelihood.findings, dummy_finding(dummy)))
+        if asked or outcomes.observed or not choices[0]:
+            likelihood = self.of(choices[0])
+            if not asked and outcomes.unexplained(likelihood.pieces):
+                raise outcomes.choice_needed()
+            return likelihood
+        # The likelihood is written by hand. Its outcome is the array over which it adds up to 1.
+        for names in choices:
+            with suppress(InputError):
+                if (likelihood := self.of(names, quickly=len(choices) > 1)).is_proved:
+                    return likelihood
+        raise outcomes.nothing_observed()
+
+    def _is_dummy(self, outcome: str) -> bool:
+        values = data_values(self.outcomes.program, self.posterior.data, outcome)
+        is_alike = values.size > 1 and values.dtype.kind == "i" and np.ptp(values) == 0
+        return bool(is_alike and values.flat[0] in (0, 1))
+
+    def attribution(self, names: Sequence[str]) -> Attribution:
+        program, data = self.outcomes.program, self.posterior.data
+        y = data_values(program, data, names[0]) if names else np.empty(0)
+        return Attribution(self.outcomes, names, y)
+
+    def of(self, names: Sequence[str], *, quickly: bool = False) -> StanLikelihood:
+        """Return the likelihood of these outcomes.
+
+        The pieces that might be prior are first tried as part of it. If the terms are then no
+        densities, those pieces stay in the prior, and a finding names them.
+        """
+        attribution = self.attribution(names)
+        tentative = [share.piece for share in attribution.shares if share.is_tentative]
+        if tentative:
+            with suppress(InputError):
+                likelihood = self._of_shares(attribution, attribution.shares, [], quickly=quickly)
+                if likelihood.is_proved:
+                    return likelihood
+        sure = [share for share in attribution.shares if not share.is_tentative]
+        return self._of_shares(attribution, sure, tentative, quickly=quickly)
+
+    def _of_shares(
+        self, attribution: Attribution, shares: list[Share], left_out: list[Piece], *, quickly: bool
+    ) -> StanLikelihood:
+        names, program = attribution.names, self.outcomes.program
+        cells = Cells(self.outcomes, names, shares, attribution.censoring)
+        try:
+            inspection = Inspection(cells, self.posterior, self.points)
+            _check_cells(inspection)
+            likelihood = _likelihood(inspection)
+            _check_sum(inspection, likelihood)
+            provers = {one: Prover(inspection, one) for one in names if _is_seen(inspection, one)}
+            if not self.are_draws and not all(one.by_definition() for one in provers.values()):
+                raise NeedsDraws
+            scored = {one: prover.proved(quickly=quickly) for one, prover in provers.items()}
+        except StanError as error:
+            raise unsplittable(
+                cells.pieces[0].line,
+                "has a likelihood that cannot be run one observation at a time",
+            ) from error
+        for outcome, one in scored.items():
+            _check_proof(inspection, outcome, one, left_out)
+        doubtful = [*attribution.doubtful, *(one for one in left_out if program.varies(one.whole))]
+        findings = [
+            *(each for outcome, one in scored.items() for each in findings_of(cells, outcome, one)),
+            unscored_finding(doubtful, names),
+            weights_finding(likelihood.weights),
+        ]
+        likelihood = replace(likelihood, findings=tuple(filter(None, findings)))
+        return _with_proofs(likelihood, inspection, list(scored.values()))
+
+
+def _is_seen(inspection: Inspection, outcome: str) -> bool:
+    return bool(inspection.reached[inspection.places[outcome]].any())
 
 
 def _likelihood(inspection: Inspection) -> StanLikelihood:
     cells, data = inspection.cells, inspection.data
     facts, reached = inspection.facts, inspection.reached
-    rewriter, drawing = Rewriter(cells), drawing_program(cells)
-    variables = (
+    rewriter, drawing = Rewriter(cells, len(inspection.censored)), drawing_program(cells)
+    variables = [
         Variable(
             tuple(map(Axis, inspection.grids[outcome])),
             outcome,
@@ -61,11 +144,14 @@ def _likelihood(inspection: Inspection) -> StanLikelihood:
             first_index=1,
         )
         for outcome, own in inspection.places.items()
-    )
-    measures = {_measure(inspection, outcome) for outcome in inspection.places}
+        if reached[own].any()
+    ]
+    if n_censored := int(reached[inspection.censored].sum()):
+        variables.append(Variable((Axis(n_censored),), "censored", first_index=1))
     return StanLikelihood(
         terms=Engine(rewriter.terms(), data),
         remainder=Remainder(cells.outcomes, cells.pieces, data),
+        pieces=cells.pieces,
         refitting=rewriter.refitting(),
         drawing=Engine(drawing, data) if drawing else None,
         cells=np.flatnonzero(reached),
@@ -73,35 +159,64 @@ def _likelihood(inspection: Inspection) -> StanLikelihood:
         weights=np.where(facts["weight"] == 0, 1, facts["weight"])[0, reached],
         is_joint=bool(cells.joint),
         trials=facts["trials"][0, reached] if facts["binomial"][0, reached].all() else None,
-        measure=measures.pop() if len(measures) == 1 else None,
     )
 
 
-def _measure(inspection: Inspection, outcome: str) -> str:
-    shares = inspection.cells.shares_of(outcome)
-    if any(share.density and share.density.suffix == "lpdf" for share in shares):
-        return "density"
-    is_transformed = inspection.facts["transformed"][0, inspection.places[outcome]].all()
-    is_integer = inspection.program.type_of(outcome).base == "int"
-    return "mass" if is_integer or is_transformed else "density"
+def _with_proofs(
+    likelihood: StanLikelihood, inspection: Inspection, scored: list[Scored]
+) -> StanLikelihood:
+    """Return the likelihood with its constants restored, and its observations described."""
+    names = [*inspection.places]
+    unlisted = inspection.censored[inspection.reached[inspection.censored]]
+    if len(unlisted):
+        proof = Proof.by_definition(np.ones(len(unlisted), dtype=bool))
+        discrete = all(one.discrete for one in scored)
+        scored = [*scored, Scored(inspection.facts["left"][0, unlisted], proof, discrete)]
+    constants = np.concatenate([one.proof.constants for one in scored])
+    finding = restored_finding(np.nan_to_num(constants), quoted(names))
+    if len(failed := np.flatnonzero(np.isnan(constants))):
+        proof = next(one.proof for one in scored if not one.proof.holds)
+        (first,) = likelihood.layout.describe(failed[:1])
+        finding = unproved_finding(proof, first, f"{_CHECK_PARTS}, in line {_line(inspection)}.")
+    kinds, is_alike = (
+        {one.discrete for one in scored},
+        len({one.y.shape[1:] for one in scored}) == 1,
+    )
+    # What Stan draws from a distribution is not what a term with another constant describes.
+    is_drawable = not constants.any() and all(one.is_as_written for one in scored)
+    return replace(
+        likelihood,
+        constants=np.nan_to_num(constants),
+        is_proved=not len(failed),
+        y=np.concatenate([one.y for one in scored]) if is_alike else None,
+        measure=("mass" if kinds.pop() else "density") if len(kinds) == 1 else None,
+        is_mass=np.concatenate([one.proof.is_mass for one in scored]),
+        drawing=likelihood.drawing if is_drawable else None,
+        findings=(*likelihood.findings, *filter(None, [finding])),
+    )
+
+
+def _line(inspection: Inspection) -> int:
+    return inspection.cells.pieces[0].line
 
 
 def _check_cells(inspection: Inspection) -> None:
+    outcome = next(iter(inspection.places), "the censored values")
+    if not inspection.reached.any():
+        raise InputError(
+            f"With these data no element of {outcome!r} enters the density. Switch the "
+            "likelihood on (prior_only = 0 in brms), or choose another with var=."
+        )
+    if inspection.reached.sum() < 2:
+        raise inspection.refusal(outcome, "a single term, which leaves nothing to predict it from")
     for outcome, own in inspection.places.items():
-        reached = inspection.facts["reached"][:, own]
+        reached = inspection.facts["route"][:, own] > 0
         if (reached != reached[:1]).any():
             raise inspection.refusal(
                 outcome, "terms that can be computed at only some values of the parameters"
             )
-        if not reached.any():
-            raise InputError(
-                f"With these data no element of {outcome!r} enters the density. Switch the "
-                "likelihood on (prior_only = 0 in brms), or choose another with var=."
-            )
-        if inspection.facts["densities"][:, own].max() > 1:
+        if inspection.facts["densities"][:, own].max(initial=0) > 1:
             raise inspection.refusal(outcome, "more than one density for the same element")
-    if inspection.reached.sum() < 2:
-        raise inspection.refusal(outcome, "a single term, which leaves nothing to predict it from")
 
 
 def _check_sum(inspection: Inspection, likelihood: StanLikelihood) -> None:
@@ -115,7 +230,24 @@ def _check_sum(inspection: Inspection, likelihood: StanLikelihood) -> None:
         or not likelihood.adds_up(inspection.posterior, inspection.points)
     ):
         raise inspection.refusal(
-            next(iter(inspection.places)),
+            next(iter(inspection.places), "the censored values"),
             "a likelihood that is not the sum of a term for each observation, with a positive "
             "weight",
         )
+
+
+def _check_proof(
+    inspection: Inspection, outcome: str, scored: Scored, left_out: list[Piece]
+) -> None:
+    """Refuse terms that are shown to be no densities, or whose Jacobian had to be left out."""
+    if not scored.proof.holds and scored.proof.is_refuted:
+        raise inspection.refusal(outcome, f"a term that {scored.proof.evidence}", _CHECK_PARTS)
+    program, sources = inspection.program, inspection.outcomes.sources(outcome)
+    for piece in left_out if scored.is_transformed else ():
+        if program.reads(piece.whole) & sources:
+            raise unsplittable(
+                piece.line,
+                f"reads {outcome!r}, but is not the log Jacobian of its transformation, element by "
+                "element",
+                "Correct it",
+            )

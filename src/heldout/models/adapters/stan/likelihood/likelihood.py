@@ -1,12 +1,14 @@
 """Evaluating the terms of a Stan program's likelihood, and refitting without some of them."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
-from heldout.core.types import Array, Floats, Indices
+from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.labels.layout import Layout
+from heldout.models.adapters.stan.analysis.pieces import Piece
 from heldout.models.adapters.stan.likelihood.remainder import Remainder
 from heldout.models.adapters.stan.running.engine import Engine
 from heldout.models.adapters.stan.running.sampling import sample
@@ -29,6 +31,10 @@ class StanLikelihood:
     """Its generated quantities start with a term for each cell."""
     remainder: Remainder | None = None
     """It is None where the program's text is not known."""
+    pieces: Collection[Piece] = ()
+    """The terms are made of these pieces of the model block."""
+    is_proved: bool = False
+    """If true, each term has been shown to be a density of its observation."""
     refitting: str = ""
     """This program samples given some of the cells."""
     drawing: Engine | None = None
@@ -37,11 +43,14 @@ class StanLikelihood:
     """These cells are observations."""
     layout: Layout
     weights: Floats
+    constants: Floats | float = 0
+    """The program dropped these from its terms, and they are restored by subtraction."""
     is_joint: bool = False
     """If true, the cells are jointly normal or Student, and each is scored given the rest."""
     y: Array | None = None
     trials: Array | None = None
     measure: str | None = None
+    is_mass: Flags | None = None
     findings: tuple[Finding, ...] = ()
 
     def log_lik(self, points: Floats, indices: Indices) -> Floats:
@@ -100,7 +109,7 @@ class StanLikelihood:
             for at, row in enumerate(values if self.is_joint and len(indices) else (), start):
                 terms[at] += self._given_rest(row, indices, together=together)
         terms[np.isnan(terms)] = -np.inf
-        return terms
+        return terms - np.broadcast_to(self.constants, self.cells.shape)[indices]
 
     def _given_rest(self, row: Floats, indices: Indices, *, together: bool) -> Floats:
         """Return each element's density given the rest, or an equal part of the joint one."""

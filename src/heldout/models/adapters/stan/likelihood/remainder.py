@@ -9,7 +9,7 @@ from heldout.models.adapters.stan.analysis.outcomes import Outcomes, observing
 from heldout.models.adapters.stan.analysis.pieces import Piece
 from heldout.models.adapters.stan.language.program import Program
 from heldout.models.adapters.stan.language.syntax import call
-from heldout.models.adapters.stan.rewriting.blocks import prior_model
+from heldout.models.adapters.stan.rewriting.blocks import prior_model, with_model
 from heldout.models.adapters.stan.running.engine import Data, Engine
 from heldout.results.description import Description, stated_likelihood
 
@@ -19,9 +19,15 @@ class Remainder:
 
     def __init__(self, outcomes: Outcomes, likelihood: Collection[Piece], data: Data) -> None:
         program = outcomes.program
-        rest = [piece for piece in outcomes.pieces if piece not in likelihood]
+        # The density of a censored value that is a parameter is no prior of the model's.
+        latent = {piece.statement for piece in likelihood if piece.is_of_latent}
+        rest = [
+            piece
+            for piece in outcomes.pieces
+            if piece not in likelihood and piece.statement not in latent and not piece.is_of_latent
+        ]
         self.lines = prior_model(outcomes, likelihood)
-        self.engine = Engine(program.rewritten({}, {"model": self.lines}), data)
+        self.engine = Engine(with_model(program, self.lines), data)
         self.unscored = outcomes.unscored(likelihood)
         self.description = Description(
             likelihood=stated_likelihood(_statements(likelihood)), priors=_statements(rest)
@@ -43,7 +49,7 @@ class Remainder:
         if chosen not in self._engines:
             outcomes, kept = self._outcomes, [one for at in chosen for one in self._prior[at]]
             lines = prior_model(outcomes, [one for one in outcomes.pieces if one not in kept])
-            code = outcomes.program.rewritten({}, {"model": lines})
+            code = with_model(outcomes.program, lines)
             self._engines[chosen] = Engine(code, self.engine.data)
         return self._engines[chosen]
 

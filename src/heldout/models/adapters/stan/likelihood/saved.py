@@ -1,75 +1,114 @@
 """A program's own log-likelihood variable, checked against its model block."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 
 from heldout.core.types import Floats
 from heldout.labels.layout import Axis, Layout, Variable
-from heldout.models.adapters.stan.analysis.outcomes import Outcomes
-from heldout.models.adapters.stan.analysis.shares import Attribution
+from heldout.models.adapters.proof.proof import Proof, prove, restored_finding, unproved_finding
+from heldout.models.adapters.stan.analysis.outcomes import Outcomes, observing
+from heldout.models.adapters.stan.analysis.pieces import Piece
 from heldout.models.adapters.stan.language.program import Program, conditions
 from heldout.models.adapters.stan.language.syntax import Statement, braced, located, name
-from heldout.models.adapters.stan.likelihood.derivation import derive
+from heldout.models.adapters.stan.likelihood.derivation import Derivation, NeedsDraws
 from heldout.models.adapters.stan.likelihood.likelihood import StanLikelihood
+from heldout.models.adapters.stan.likelihood.moved import MovedTerms
 from heldout.models.adapters.stan.likelihood.remainder import Remainder
+from heldout.models.adapters.stan.likelihood.rows import densities_of, proved_rows
 from heldout.models.adapters.stan.rewriting.blocks import (
     each_element,
     model_lines,
     refitting_program,
 )
-from heldout.models.adapters.stan.running.data import shape_of
-from heldout.models.adapters.stan.running.engine import Engine
+from heldout.models.adapters.stan.rewriting.moving import moving_program
+from heldout.models.adapters.stan.running.data import data_values, shape_of
+from heldout.models.adapters.stan.running.engine import Engine, StanError
 from heldout.results.finding import Finding
 from heldout.sources.readers.draws_tables.columns import select
 from heldout.support.errors import InputError
 
 SAVED = ("transformed parameters", "generated quantities")
 _PASS_OVER = "name the outcome with var= (--var) to have the terms derived."
+# Each subset of so many pieces is tried as part of the likelihood, by loading a program.
+_MOST_UNCERTAIN = 4
 
 
-def checked_log_lik(
-    outcomes: Outcomes, names: Sequence[str], posterior: Engine, points: Floats
-) -> StanLikelihood:
+def checked_log_lik(derivation: Derivation, names: Sequence[str]) -> StanLikelihood:
     """Return the likelihood in these variables, once it is shown to be the model block's."""
+    outcomes, posterior, points = derivation.outcomes, derivation.posterior, derivation.points
     own = _SavedLogLik(outcomes.program, names, posterior, points)
     candidates = list(dict.fromkeys([*outcomes.observed, *outcomes.unexplained()]))
     read = [one for one in candidates if outcomes.sources(one) & own.needed]
     # The variables do not say which outcomes they score, so the likeliest choices are tried first.
-    choices = dict.fromkeys(map(tuple, [read, candidates, *([one] for one in candidates)]))
-    discrepancy = ""
-    for choice in filter(None, choices):
-        attribution, derived = Attribution(outcomes, choice), None
+    guesses = [read, candidates, *([one] for one in candidates)]
+    if not outcomes.observed:
         with suppress(InputError):
-            derived = derive(outcomes, choice, posterior, points)
-        partial = own.partial_findings([one for one in outcomes.observed if one not in choice])
-        if derived is not None and derived.layout.n_obs == own.layout.n_obs:
-            # The derived terms know their observations, so they are used if they are the same.
-            if own.equals(derived):
-                return replace(derived, findings=(*derived.findings, *partial))
-            # Terms that merely add up could be shared out in any way.
-            if not derived.is_joint and not own.is_parallel_to(derived):
-                discrepancy = discrepancy or own.discrepancy(derived)
-                continue
-        options = (
-            attribution.possible_likelihoods()
-            if derived is None
-            else [[share.piece for share in attribution.shares()]]
-        )
-        for removed in filter(None, options):
+            guesses = [*map(list, outcomes.choices(())), *guesses]
+    choices = list(dict.fromkeys(map(outcomes.with_censored, filter(None, guesses))))
+    discrepancy, underived = "", []
+    for choice in choices:
+        try:
+            derived = derivation.of(choice, quickly=not outcomes.observed)
+        except InputError:
+            underived.append(choice)
+            continue
+        if not derived.is_proved and not outcomes.observed:
+            underived.append(choice)
+            continue
+        omitted = own.partial_findings([one for one in outcomes.observed if one not in choice])
+        # The derived terms know their observations, so they are used if they are the same.
+        if own.equals(derived):
+            # A log_lik that has every constant gives the score that its author expects.
+            is_whole = own.equals(derived, restored=True)
+            kept = [f for f in derived.findings if not is_whole or f.code != "restored_constant"]
+            return replace(derived, findings=(*kept, *omitted))
+        # Terms that merely add up could be shared out in any way.
+        is_alike = derived.layout.n_obs == own.layout.n_obs and not derived.is_joint
+        if is_alike and not own.is_parallel_to(derived):
+            discrepancy = discrepancy or own.discrepancy(derived)
+            continue
+        likelihood = own.likelihood(Remainder(outcomes, derived.pieces, posterior.data))
+        if likelihood.adds_up(posterior, points):
+            shifted = own.shift_findings(derived, outcomes.is_transformed(choice))
+            carried = (one for one in derived.findings if one.code != "restored_constant")
+            return replace(likelihood, findings=(*carried, *omitted, *shifted))
+    for choice in () if discrepancy else underived:
+        for removed in _possible_likelihoods(outcomes, choice):
             likelihood = own.likelihood(Remainder(outcomes, removed, posterior.data))
             if likelihood.adds_up(posterior, points):
-                shifted = own.shift_findings(derived, outcomes.is_transformed(choice))
-                carried = derived.findings if derived else ()
-                return replace(likelihood, findings=(*carried, *partial, *shifted))
+                if not derivation.are_draws:
+                    raise NeedsDraws
+                left_out = [one for one in outcomes.observed if one not in choice]
+                likelihood = replace(likelihood, findings=tuple(own.partial_findings(left_out)))
+                return own.proved(likelihood, choice)
     raise InputError(
         f"{own.title} (line {own.line}) does not add up to the likelihood in the model block, term "
         f"by term, so one may be mistyped or missing.{discrepancy} If it is meant to differ, as "
         "when effects are integrated out, score the draws alone. If not, correct it, or "
         + _PASS_OVER
     )
+
+
+def _possible_likelihoods(outcomes: Outcomes, names: Sequence[str]) -> Iterator[list[Piece]]:
+    """Yield the pieces that read these outcomes, with each set of the others written by hand."""
+    program, sources = outcomes.program, outcomes.sources(*names)
+    others = [one for one in outcomes.observed if one not in names]
+    pieces = [piece for piece in outcomes.pieces if not any(observing(piece, others))]
+    reading = [
+        piece
+        for piece in pieces
+        if program.reads_elements(piece.whole, *conditions(piece.context)) & sources
+    ]
+    rest = [piece for piece in pieces if piece not in reading and not outcomes.is_prior(piece)]
+    rest = [piece for piece in rest if program.varies(piece.whole) and not piece.is_of_latent]
+    sizes = range(len(rest) + 1) if len(rest) <= _MOST_UNCERTAIN else (0, len(rest))
+    for size in sizes if reading else ():
+        yield from ([*reading, *some] for some in combinations(rest, size))
 
 
 def unchecked_log_lik(compiled: Engine, names: tuple[str, ...]) -> StanLikelihood:
@@ -145,13 +184,54 @@ class _SavedLogLik:
                 f"that every element is set, or {_PASS_OVER}"
             )
 
-    def equals(self, derived: StanLikelihood) -> bool:
-        """Tell whether these are the derived terms, in any order, with or without their weights."""
+    def equals(self, derived: StanLikelihood, *, restored: bool = False) -> bool:
+        """Tell whether these are the derived terms, in any order.
+
+        Unless they must be `restored`, they may have their weights, lack a constant, or leave out
+        the censored observations.
+        """
         due = self._terms_of(derived)
+        as_written = due + derived.constants
+        versions = [due, as_written, as_written * derived.weights]
+        if derived.is_mass is not None and len(derived.layout.variables) > 1:
+            versions.append(as_written[:, ~derived.is_mass])
         return any(
-            np.allclose(np.sort(self.values), np.sort(one), rtol=derived.tolerance, atol=1e-7)
-            for one in (due, due * derived.weights)
+            np.allclose(np.sort(self.values), np.sort(one), rtol=derived.tolerance, atol=1e-5)
+            for one in versions[: 1 if restored else None]
+            if one.shape == self.values.shape
         )
+
+    def proved(self, likelihood: StanLikelihood, outcomes: Sequence[str]) -> StanLikelihood:
+        """Return the likelihood with its constants restored, or with a finding that doubts it."""
+        n_obs = self.layout.n_obs
+        try:
+            proof = self._proof(outcomes)
+        except StanError:
+            proof = Proof(np.full(n_obs, np.nan), np.zeros(n_obs, dtype=bool))
+        if proof.holds:
+            finding = restored_finding(proof.constants, self.title)
+        else:
+            (first,) = self.layout.describe(proof.failed[:1])
+            remedy = "If you have checked its constants, score the saved draws of it alone."
+            finding = unproved_finding(proof, first, remedy)
+        findings = (*likelihood.findings, *filter(None, [finding]))
+        return replace(likelihood, constants=np.nan_to_num(proof.constants), findings=findings)
+
+    def _proof(self, outcomes: Sequence[str]) -> Proof:
+        program, every = self.program, np.arange(self.layout.n_obs)
+
+        def moved(outcome: str, as_stand_in: bool) -> MovedTerms:
+            change = densities_of(program, *outcomes) if as_stand_in else lambda _: None
+            code = moving_program(program, outcome, [self.declaration], self.lines, {}, change)
+            values = data_values(program, self.data, outcome)
+            return MovedTerms(program, outcome, code, self.data, self.points, values, every)
+
+        proof = proved_rows(partial(moved, outcomes[0]), len(every), discrete=False)
+        for outcome in outcomes:
+            if not proof.holds and (terms := moved(outcome, False)).values.size == len(every):
+                read = [name(one) for one in self.needed]
+                proof = prove(terms.outcome(every, read), quickly=len(outcomes) > 1)
+        return proof
 
     def is_parallel_to(self, derived: StanLikelihood) -> bool:
         """Tell whether each term differs from the derived one by a constant."""

@@ -6,6 +6,7 @@ from heldout.models.adapters.stan.analysis.outcomes import Outcomes
 from heldout.models.adapters.stan.analysis.pieces import Piece
 from heldout.models.adapters.stan.language.program import Program
 from heldout.models.adapters.stan.language.syntax import Expr, Statement, braced, index, name
+from heldout.models.adapters.stan.rewriting.elements import each_term, helpers_for
 
 
 def model_lines(
@@ -30,7 +31,22 @@ def prior_lines(
     own = [piece for piece in outcomes.pieces if piece.statement is statement]
     if not any(piece in removed for piece in own):
         return None
-    return [f"target += {piece.whole};" for piece in own if piece not in removed]
+    kept = [piece for piece in own if piece not in removed]
+    if all(one in kept for one in own if one.is_of_latent):
+        # The probability of a censored value's range is added and taken off, and so cancels.
+        kept = [piece for piece in kept if not piece.is_of_latent]
+    return [line for piece in kept for line in _adding(outcomes.program, piece)]
+
+
+def _adding(program: Program, piece: Piece) -> list[str]:
+    if piece.is_of_latent:
+        return each_term(program, piece, lambda element: [f"target += {element(piece.whole)};"])
+    return [f"target += {piece.whole};"]
+
+
+def with_model(program: Program, model: list[str]) -> str:
+    """Return the program with these lines as its model block."""
+    return program.rewritten({"functions": helpers_for(model)}, {"model": model})
 
 
 def prior_model(outcomes: Outcomes, removed: Collection[Piece]) -> list[str]:
@@ -52,7 +68,8 @@ def refitting_program(
         "vector[heldout_k] heldout_power;",
     ]
     total = "target += dot_product(heldout_power, heldout_terms[heldout_kept]);"
-    return program.rewritten(declared | {"data": data}, {"model": [*model, total, *joint]})
+    added = declared | {"data": data, "functions": helpers_for(model)}
+    return program.rewritten(added, {"model": [*model, total, *joint]})
 
 
 def each_element(sizes: Sequence[Expr], container: Expr, *lines: str) -> list[str]:

@@ -1,16 +1,20 @@
 """The program that draws a new value of each observation."""
 
 from heldout.models.adapters.stan.analysis.cells import Cells
-from heldout.models.adapters.stan.analysis.outcomes import root
 from heldout.models.adapters.stan.analysis.shares import Share
 from heldout.models.adapters.stan.language.program import conditions
 from heldout.models.adapters.stan.language.syntax import Expr, call
-from heldout.models.adapters.stan.rewriting.terms import OneElement, Rewriter
+from heldout.models.adapters.stan.rewriting.elements import OneElement
+from heldout.models.adapters.stan.rewriting.terms import Rewriter
 
 
 def drawing_program(cells: Cells) -> str:
     """Return the program that generates a new value in each cell, or '' if there can be none."""
-    if cells.joint or not all(_is_drawable(cells, share) for share in cells.shares):
+    if (
+        cells.joint
+        or cells.censoring
+        or not all(_is_drawable(cells, share) for share in cells.shares)
+    ):
         return ""
     return _Drawing(cells).terms()
 
@@ -29,7 +33,7 @@ class _Drawing(Rewriter):
 def _is_drawable(cells: Cells, share: Share) -> bool:
     """A density that is chosen by the outcome's own value, as in a hurdle, is only a part."""
     piece, density, program = share.piece, share.density, cells.program
-    if share.role != "density" or density is None or density.is_tail or not root(density.left):
+    if density is None or density.is_tail or share.is_transformed:
         return False
     chosen = share.outcome in program.reads(*conditions(piece.context))
     is_whole = piece.is_one_call and piece.sign > 0 and not cells.is_by_rows(share.outcome)

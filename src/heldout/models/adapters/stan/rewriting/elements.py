@@ -1,16 +1,20 @@
 """Taking one element's part of a vectorised expression, in a loop over the elements."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
-from heldout.models.adapters.stan.analysis.cells import MULTIVARIATE
-from heldout.models.adapters.stan.analysis.outcomes import root
+from heldout.models.adapters.stan.analysis.cells import MULTIVARIATE, SUMS
+from heldout.models.adapters.stan.analysis.pieces import Piece, product
+from heldout.models.adapters.stan.analysis.views import root
 from heldout.models.adapters.stan.language.program import Program
 from heldout.models.adapters.stan.language.syntax import (
     CONDITIONAL,
     Expr,
     binary,
+    braced,
     call,
+    grouped,
     index,
     name,
 )
@@ -18,6 +22,9 @@ from heldout.models.adapters.stan.language.syntax import (
 AT, COUNT = name("heldout_i"), name("heldout_count")
 """The loop runs `AT` from 1 to `COUNT`."""
 BINOMIAL = re.compile(r"(beta_)?binomial(_logit)?(_glm)?")
+
+OneElement = Callable[[Expr], Expr]
+"""Such a function takes an expression of a piece, and gives one cell's part of it."""
 
 _REALS = ("vector", "row_vector", "array[] real")
 _VECTORS = ("vector", "row_vector", "matrix", "array[] int")
@@ -63,6 +70,22 @@ def helpers_for(lines: list[str]) -> list[str]:
     ]
 
 
+def each_term(
+    program: Program, piece: Piece, lines: Callable[[OneElement], list[str]]
+) -> list[str]:
+    """Loop over the terms of a piece whose probability functions may be vectorised.
+
+    `lines` gives the loop's body, from a function that takes one term's part of an expression.
+    """
+    elements = Elements(program)
+    parts = [part for one in piece.densities for part in (one.left, *one.arguments)]
+    # A product of a row and a column only looks like a vector, so a plain one is preferred.
+    vectors = sorted(filter(program.rank, parts), key=lambda one: not root(one))
+    loop = braced(f"for ({AT} in 1:{COUNT})", lines(elements.of))
+    count = f"int {COUNT} = {call('size', vectors[0]) if vectors else 1};"
+    return braced("", [count, *braced(f"if ({COUNT} > 0)", [*elements.declarations, *loop])])
+
+
 class Elements:
     """This takes one element's part of a vectorised expression. Each vector is computed once."""
 
@@ -74,10 +97,11 @@ class Elements:
     def of(self, expr: Expr) -> Expr:
         if expr.kind == "call" and (match := CONDITIONAL.fullmatch(expr.text)):
             return self._density(match[1], match[2], *expr.parts)
-        if expr.kind == "call" and expr.text == "sum":
-            return self._element(expr.parts[0])
+        if expr.kind == "call" and expr.text in SUMS:
+            factors = tuple(map(self._element, expr.parts))
+            return grouped(product(factors * 2 if expr.text == "dot_self" else factors))
         called = (node.text for node in expr.walk() if node.kind == "call")
-        if any(one == "sum" or CONDITIONAL.fullmatch(one) for one in called):
+        if any(one in SUMS or CONDITIONAL.fullmatch(one) for one in called):
             return replace(expr, parts=tuple(map(self.of, expr.parts)))
         return self._element(expr)
 

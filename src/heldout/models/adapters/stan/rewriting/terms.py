@@ -1,12 +1,12 @@
 """The programs that compute a term for each cell, to score it, inspect it or refit without it."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 
 from heldout.models.adapters.stan.analysis.cells import Cells
-from heldout.models.adapters.stan.analysis.outcomes import root, subscripts
 from heldout.models.adapters.stan.analysis.pieces import Density, Piece, adds_to_target, product
 from heldout.models.adapters.stan.analysis.refusals import one_for_many
 from heldout.models.adapters.stan.analysis.shares import Share
+from heldout.models.adapters.stan.analysis.views import root, subscripts
 from heldout.models.adapters.stan.language.program import SIZES
 from heldout.models.adapters.stan.language.syntax import (
     EVERYTHING,
@@ -31,89 +31,93 @@ from heldout.models.adapters.stan.rewriting.elements import (
     BINOMIAL,
     COUNT,
     Elements,
+    OneElement,
+    each_term,
     helpers_for,
 )
 
 FACTS = (
-    "reached",  # 1 if any share reaches the cell
-    "densities",  # how many densities it is given
+    "route",  # a number made from the pieces that reach the cell, and 0 if none does
+    "calls",  # how many of those give it a distribution
+    "densities",  # how many give it a density or a mass, and not a cumulative probability
+    "by_hand",  # how many are neither a density nor the plain probability of an interval
     "weight",
     "transformed",  # 1 if a function of it stands to the left of the density
     "left",  # the value of that function
-    "arguments",  # the sum of the density's other arguments
+    "completion",  # the part of its term that is no distribution, such as a Jacobian
+    "limit",  # where a truncation cuts it off
+    "other_limit",
     "binomial",  # 1 if it has trials
     "trials",
-    "jacobian",  # the part of its term that is a Jacobian
     "gap",  # summed over cells, what the statements add less what the terms received
 )
 """The inspecting program records these for each cell, after its term."""
 
-OneElement = Callable[[Expr], Expr]
-"""Such a function takes an expression of a piece, and gives one cell's part of it."""
+# stanli would unroll the loops, in quadratic time, unless they are reached by chance.
+BY_CHANCE = "if (uniform_rng(0, 1) < 2)"
 
 _CELL = name("heldout_cell")
 
 
 class Rewriter:
-    """This writes the programs for one choice of outcomes."""
+    """This writes the programs for one choice of outcomes.
 
-    def __init__(self, cells: Cells) -> None:
+    The cells are numbered outcome by outcome. After them come `n_censored` more, which the pieces
+    of `cells.censoring` fill in the order in which the program reaches them.
+    """
+
+    def __init__(self, cells: Cells, n_censored: int = 0, facts: Collection[str] = ()) -> None:
         self.cells, self.program = cells, cells.program
-        self._weights = {share.piece.factors for share in cells.shares if share.role == "density"}
+        self.n_censored, self.facts = n_censored, facts
+        self._weights = _weights_of(cells)
 
-    def terms(self, *, inspecting: bool = False) -> str:
-        """Return the program that generates the terms, and if inspecting, the FACTS."""
+    def terms(self) -> str:
+        """Return the program that generates the terms, and then any facts."""
+        body = self.recording()
+        generated = self.accumulators() + braced(BY_CHANCE if self.facts else "", body)
+        added = {"functions": helpers_for(body), "generated quantities": generated}
+        return self.program.rewritten(self.numbering() | added, {"model": []})
+
+    def recording(self) -> list[str]:
+        """Return the model block, made to add to the terms and not to the target."""
 
         def changed(statement: Statement) -> list[str] | None:
-            if not _changes_target(statement):
-                return None
-            return self._recording(statement, inspecting=inspecting)
+            return self._recording(statement) if _changes_target(statement) else None
 
-        body = model_lines(self.program.blocks["model"].statements, changed)
-        # stanli would unroll the loops, in quadratic time, unless they are reached by chance.
-        header = "if (uniform_rng(0, 1) < 2)" if inspecting else ""
-        generated = self._accumulators(inspecting=inspecting) + braced(header, body)
-        replaced: dict[str, list[str]] = {"model": []}
-        if inspecting:
-            # The proof changes the data, and must not be stopped by their declared bounds.
-            replaced["data"] = model_lines(self.program.blocks["data"].statements, lambda _: None)
-        return self.program.rewritten(
-            self._declared(body) | {"generated quantities": generated}, replaced
-        )
+        return model_lines(self.program.blocks["model"].statements, changed)
 
     def refitting(self) -> str:
         """Return the program that samples given some of the cells."""
 
         def changed(statement: Statement) -> list[str] | None:
             rest = prior_lines(self.cells.outcomes, self.cells.pieces, statement)
-            return None if rest is None else rest + self._recording(statement, inspecting=False)
+            return None if rest is None else rest + self._recording(statement)
 
-        body = model_lines(self.program.blocks["model"].statements, changed)
-        model = self._accumulators(inspecting=False) + body
-        return refitting_program(self.program, self._declared(body), model, self._kept_joint())
+        model = self.accumulators() + model_lines(self.program.blocks["model"].statements, changed)
+        return refitting_program(self.program, self.numbering(), model, self._kept_joint())
 
-    def _declared(self, body: list[str]) -> dict[str, list[str]]:
-        """Return the functions that the lines call, and the numbers of each outcome's cells."""
-        numbering = ["int heldout_n = 0;"]
+    def numbering(self) -> dict[str, list[str]]:
+        """Return the transformed data that number each outcome's cells."""
+        lines = ["int heldout_n = 0;"]
         for outcome, depth in self.cells.depths.items():
             sizes = self.program.type_of(outcome).sizes[:depth]
             cells = name(f"heldout_of_{outcome}")
-            numbering.append(f"array[{joined(sizes)}] int {cells};" if sizes else f"int {cells};")
-            numbering += each_element(sizes, cells, "heldout_n += 1;", "{} = heldout_n;")
-        return {"functions": helpers_for(body), "transformed data": numbering}
+            lines.append(f"array[{joined(sizes)}] int {cells};" if sizes else f"int {cells};")
+            lines += each_element(sizes, cells, "heldout_n += 1;", "{} = heldout_n;")
+        if self.cells.censoring:
+            lines.append(f"heldout_n += {self.n_censored};")
+        return {"transformed data": lines}
 
-    def _accumulators(self, *, inspecting: bool) -> list[str]:
-        vectors = [
-            "terms",
-            *(FACTS if inspecting else ()),
-            *(["residual"] if self.cells.joint else []),
-        ]
+    def accumulators(self) -> list[str]:
+        vectors = ["terms", *self.facts, *(["residual"] if self.cells.joint else [])]
         lines = [f"vector[heldout_n] heldout_{one} = rep_vector(0, heldout_n);" for one in vectors]
         if self.cells.joint:
             lines.append("vector[1] heldout_df = rep_vector(0, 1);")
             lines.append(
                 "matrix[heldout_n, heldout_n] heldout_scale = rep_matrix(0, heldout_n, heldout_n);"
             )
+        if self.cells.censoring:
+            lines.append(f"int heldout_last = heldout_n - {self.n_censored};")
         return lines
 
     def _cell_numbers(self, view: Expr) -> tuple[Expr, int]:
@@ -145,11 +149,13 @@ class Rewriter:
 
         return numbered(view), rank(view)
 
-    def _recording(self, statement: Statement, *, inspecting: bool) -> list[str]:
-        own = (share for share in self.cells.shares if share.piece.statement is statement)
-        return [line for share in own for line in self._record(share, inspecting=inspecting)]
+    def _recording(self, statement: Statement) -> list[str]:
+        shares = (share for share in self.cells.shares if share.piece.statement is statement)
+        censoring = (piece for piece in self.cells.censoring if piece.statement is statement)
+        records = (*map(self._record, shares), *map(self._record_censored, censoring))
+        return [line for lines in records for line in lines]
 
-    def _record(self, share: Share, *, inspecting: bool) -> list[str]:
+    def _record(self, share: Share) -> list[str]:
         """Return the lines that add one piece to the terms of its cells."""
         piece, (numbers, rank) = share.piece, self._cell_numbers(share.view)
         if rank not in (0, 1):
@@ -157,45 +163,61 @@ class Rewriter:
         weights = piece.factors if piece.factors in self._weights else ()
         factors = () if weights else piece.factors
         record = self._record_many if rank else self._record_one
-        lines = record(share, numbers, factors, product(weights), inspecting=inspecting)
-        if inspecting and piece.statement.kind == "target" and share not in self.cells.joint:
+        lines = record(share, numbers, factors, product(weights))
+        if "gap" in self.facts and self._has_gap(share):
             lines.append(f"heldout_gap[1] += sum(heldout_reals({piece.whole}, 1));")
         # A weight of 0 switches a term off, as in `event[n] * weibull_lpdf(...)`.
         return braced(f"if ({product(weights)} != 0)", lines) if weights else lines
 
     def _record_one(
-        self, share: Share, cell: Expr, factors: tuple[Expr, ...], weight: Expr, *, inspecting: bool
+        self, share: Share, cell: Expr, factors: tuple[Expr, ...], weight: Expr
     ) -> list[str]:
         term = self._term(share, factors, lambda expr: expr)
-        facts = self._facts(share, cell, term, weight, lambda expr: expr) if inspecting else []
-        return [f"heldout_terms[{cell}] += {term};", *facts]
+        facts = self._facts(share, cell, term, weight, lambda expr: expr)
+        completion = [f"heldout_completion[{cell}] += {term};"] * self._records_completion(share)
+        return [f"heldout_terms[{cell}] += {term};", *facts, *completion]
 
     def _record_many(
-        self,
-        share: Share,
-        numbers: Expr,
-        factors: tuple[Expr, ...],
-        weight: Expr,
-        *,
-        inspecting: bool,
+        self, share: Share, numbers: Expr, factors: tuple[Expr, ...], weight: Expr
     ) -> list[str]:
-        elements = Elements(self.program)
-        # What is added N times is added once for each of N observations.
-        factors = tuple(one for one in factors if not self._is_count(one))
+        elements, piece = Elements(self.program), share.piece
         term = self._term(share, factors, elements.of)
-        facts = (
-            self._facts(share, index(_CELL, AT), term, weight, elements.of) if inspecting else []
-        )
+        facts = self._facts(share, index(_CELL, AT), term, weight, elements.of)
         block = [
             f"array[{COUNT}] int {_CELL} = {numbers};",
             *elements.declarations,
             # Adding to the terms one by one would make a long program slow to load.
             f"vector[{COUNT}] heldout_each;",
             *braced(f"for ({AT} in 1:{COUNT})", [f"heldout_each[{AT}] = {term};", *facts]),
-            f"heldout_terms[{_CELL}] += heldout_each;",
-            *(_joint_lines(share.piece) if share in self.cells.joint else []),
         ]
+        if share.density is None and piece.statement.kind == "target":
+            # What is no sum over the elements, such as `-N * log(sigma)`, is shared out equally.
+            whole = f"sum(heldout_reals({piece.times(factors, piece.expr)}, 1))"
+            block.append(f"heldout_each += ({whole} - sum(heldout_each)) / {COUNT};")
+        block.append(f"heldout_terms[{_CELL}] += heldout_each;")
+        block += [f"heldout_completion[{_CELL}] += heldout_each;"] * self._records_completion(share)
+        block += _joint_lines(piece) if share in self.cells.joint else []
         return braced("", [f"int {COUNT} = size({numbers});", *braced(f"if ({COUNT} > 0)", block)])
+
+    def _record_censored(self, piece: Piece) -> list[str]:
+        """Return the lines that give the next cells to a piece, once for each observation.
+
+        A factor that is an integer says how many observations there are. Any other is a weight.
+        """
+        counts = tuple(one for one in piece.factors if self._is_integer(one))
+        weight = product(tuple(one for one in piece.factors if one not in counts))
+
+        def lines(element: OneElement) -> list[str]:
+            facts = {"route": 1, "weight": weight, "left": element(piece.densities[0].left)}
+            recorded = {"terms": element(piece.expr)} | {
+                fact: value for fact, value in facts.items() if fact in self.facts
+            }
+            each = [f"heldout_{one}[heldout_last] = {value};" for one, value in recorded.items()]
+            # The program is first run with no such cells, to count them.
+            each = ["heldout_last += 1;", *braced("if (heldout_last <= heldout_n)", each)]
+            return braced(f"for (heldout_again in 1:{product(counts)})", each)
+
+        return each_term(self.program, piece, lines)
 
     def _term(self, share: Share, factors: tuple[Expr, ...], element: OneElement) -> Expr:
         """Return what is recorded in a cell. The joint densities are recorded apart."""
@@ -203,43 +225,80 @@ class Rewriter:
             return literal(0)
         return share.piece.times(factors, element(share.piece.expr))
 
-    def _is_count(self, factor: Expr) -> bool:
-        is_integer = factor.kind == "name" and self.program.type_of(factor.text).base == "int"
-        return is_integer or factor.text in SIZES
+    def _is_integer(self, expr: Expr) -> bool:
+        if expr.kind == "name":
+            return self.program.type_of(expr.text).base == "int"
+        if expr.kind == "call" and expr.text != "sum":
+            return expr.text in SIZES
+        if expr.kind == "literal":
+            return expr.text.isdigit()
+        parts = expr.parts[:1] if expr.kind == "index" else expr.parts
+        return expr.text != "^" and all(map(self._is_integer, parts))
+
+    def _has_gap(self, share: Share) -> bool:
+        is_added = share.piece.statement.kind == "target" and share.density is not None
+        return is_added and share not in self.cells.joint
+
+    def _is_censoring(self, share: Share) -> bool:
+        """Tell whether a share is the probability beyond a limit that the outcome doesn't hold."""
+        piece, others = share.piece, self.cells.shares_of(share.outcome)
+        if not piece.densities:
+            # A difference of Phi is an interval's, unless it is that of an ordered category.
+            return piece.is_probability and self.program.type_of(share.outcome).base != "int"
+        is_fixed = not self.program.varies(*(one.left for one in piece.densities))
+        return piece.is_probability and is_fixed and any(one.density for one in others)
+
+    def _records_completion(self, share: Share) -> bool:
+        return "completion" in self.facts and not share.piece.densities
 
     def _facts(
         self, share: Share, cell: Expr, term: Expr, weight: Expr, element: OneElement
     ) -> list[str]:
-        """Return the lines that record the FACTS of a cell."""
-        facts, density = {"reached": "= 1"}, share.density
-        if share.piece.statement.kind == "target":
+        """Return the lines that record the facts of a cell."""
+        if not self.facts:
+            return []
+        piece, density = share.piece, share.density
+        # Sums of these square roots differ for all but very long lists of pieces.
+        facts = {"route": f"+= sqrt({self.cells.shares.index(share)}.5)"}
+        if self._has_gap(share):
             facts["gap"] = f"-= {binary(weight, '*', term)}"
-        if share.role == "jacobian":
-            facts["jacobian"] = f"+= {term}"
-        if share.role == "density" or weight != literal(1):
+        if density is not None or weight != literal(1):
             facts["weight"] = f"= {weight}"
-        if density is not None and not self.cells.is_by_rows(share.outcome):
-            facts |= self._density_facts(share, density, term, element)
-        return [f"heldout_{fact}[{cell}] {change};" for fact, change in facts.items()]
+        if density is not None:
+            facts |= self._density_facts(share, density, element)
+        elif self._is_censoring(share):
+            facts["calls"] = "+= 1"
+        elif not piece.is_truncation:
+            facts["by_hand"] = "+= 1"
+        elif all(one.context == piece.context for one in piece.densities):
+            limits = zip(("limit", "other_limit"), piece.densities, strict=False)
+            facts |= {fact: f"= {element(one.left)}" for fact, one in limits}
+        return [f"heldout_{one}[{cell}] {facts[one]};" for one in facts if one in self.facts]
 
-    def _density_facts(
-        self, share: Share, density: Density, term: Expr, element: OneElement
-    ) -> dict[str, str]:
-        facts = {}
-        if not density.is_tail and (root(density.left) or density.suffix == "lpdf"):
+    def _density_facts(self, share: Share, density: Density, element: OneElement) -> dict[str, str]:
+        piece, facts = share.piece, {"calls": "+= 1"}
+        if piece.is_tail and not piece.is_probability:
+            facts["by_hand"] = "+= 1"
+        if self.cells.is_by_rows(share.outcome):
+            return facts
+        if not piece.is_tail and (not share.is_transformed or density.suffix == "lpdf"):
             facts["densities"] = "+= 1"
-        if not root(density.left):
-            facts["transformed"] = "= 1"
+        if self._is_known_at(piece, density.left):
             facts["left"] = f"= {element(density.left)}"
-        is_plain = density.function not in self.program.functions and not self.cells.joint
-        if is_plain and density.suffix == "lpdf" and share.piece.is_one_call:
-            called = next(node for node in term.walk() if node.text.endswith("_lpdf"))
-            totals = [f"sum(heldout_reals({one}, 1))" for one in called.parts[1:]]
-            facts["arguments"] = f"= {' + '.join(totals) or 0}"
-        if BINOMIAL.fullmatch(density.family) and share.piece.is_one_call:
+        if share.is_transformed:
+            facts["transformed"] = "= 1"
+        if BINOMIAL.fullmatch(density.family) and piece.is_one_call:
             facts["binomial"] = "= 1"
             facts["trials"] = f"= {element(density.arguments[0])}"
         return facts
+
+    def _is_known_at(self, piece: Piece, left: Expr) -> bool:
+        """Tell whether a density's left side means the same where the piece stands."""
+        counters = {one.variable for one in piece.context if one.kind == "for"}
+        is_direct = any(
+            one.left == left and one.context == piece.context for one in piece.densities
+        )
+        return is_direct or left.names <= {*self.program.block_of, *counters}
 
     def _kept_joint(self) -> list[str]:
         """Return any line that adds the marginal density of the kept elements of a joint vector."""
@@ -249,6 +308,16 @@ class Rewriter:
             density = f"multi_student_t_lpdf({residual} | heldout_df[1], {normal})"
             return [f"if (heldout_df[1] > 0) target += {density};"]
         return [f"target += multi_normal_lpdf({residual} | {normal});"] if self.cells.joint else []
+
+
+def _weights_of(cells: Cells) -> set[tuple[Expr, ...]]:
+    """Return the factors that are weights: those of a density, or of a whole likelihood by hand."""
+    if weights := {share.piece.factors for share in cells.shares if share.density}:
+        return weights
+    factors = {share.piece.factors for share in cells.shares}
+    read = cells.program.reads(*next(iter(factors))) if len(factors) == 1 else set()
+    arrays = {one for one in read if cells.program.rank(name(one))}
+    return factors if arrays and not arrays & set(cells.depths) else set()
 
 
 def _changes_target(statement: Statement) -> bool:

@@ -98,6 +98,13 @@ def data_values(program: Program, data: Data, variable: str) -> Array:
     return values.astype(np.int64) if declared.base == "int" else values
 
 
+def numbers_of(program: Program, data: Data, expr: Expr) -> Floats:
+    """Return the value of a number or a vector that is computed from the data, such as a bound."""
+    size = f"size({expr})" if program.rank(expr) else "1"
+    filled = f"to_vector({expr})" if program.rank(expr) else f"rep_vector({expr}, 1)"
+    return _computed(program, data, [f"vector[{size}] heldout_copy = {filled};"])
+
+
 def shape_of(program: Program, data: Data, declared: Type) -> tuple[int, ...]:
     """Return the shape that a declared type has under these data."""
     return _evaluated(program, data, declared.sizes)
