@@ -19,20 +19,20 @@ from heldout.results.finding import Finding
 from heldout.support.errors import InputError
 
 RESAMPLED_SHAPE = (4, 1000)
-"""This many chains and draws replace an approximation's."""
+"""The chains and draws that replace an approximation's, as in Stan's and PyMC's defaults."""
 RESAMPLING_SEED = 0
 
 
 class Compiled(ABC):
-    """An adapter fills in these functions, each of many unconstrained points shaped (n, dim).
+    """What an adapter must provide. Each function takes unconstrained points shaped (n, dim).
 
     An argument `omitted` is 1 for an observation that is left out, and 0 for one that is kept.
     """
 
     points: Floats
-    """These are the draws, as (chain, draw, dim)."""
+    """The unconstrained draws, as (chain, draw, dim)."""
     sizes: Mapping[str, int]
-    """A point holds variables of these sizes, one after another."""
+    """The size of each variable, in the order in which a point holds them."""
     names: list[str]
     likelihood: ScoredLikelihood
 
@@ -72,9 +72,11 @@ class Compiled(ABC):
         return self.likelihood.is_drawable
 
     def joint(self, points: Floats, indices: Indices) -> Floats:
+        """Return the log density of these observations together, given the others."""
         return self.removed(points, self._marked(indices))
 
     def refit(self, kept: Indices, seed: int) -> Floats:
+        """Sample the posterior given these observations alone."""
         return self.sample(1 - self._marked(kept), seed)
 
     def prior_densities(self) -> list[list[PriorDensity]]:
@@ -145,12 +147,14 @@ def resampled_finding() -> Finding:
 
 
 def other_density(remedy: str) -> InputError:
+    """Word the refusal of draws that were sampled from another model, or with other data."""
     return InputError(
         f"The model's log density at these draws is not the one that the sampler recorded. {remedy}"
     )
 
 
 def discrete_parameter(name: str) -> InputError:
+    """Word the refusal of a discrete parameter, which may be an imputed count."""
     if (whole := name.removesuffix("_unobserved")) != name:
         return InputError(
             f"The missing values of {whole!r} were imputed, and discrete draws cannot be moved. "

@@ -14,7 +14,7 @@ from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
 NamedTerms = Mapping[str, Any]
-"""This maps each term's name to its unweighted log density, in the sampler's symbolic arrays.
+"""Each term's name, mapped to its unweighted log density, in the sampler's symbolic arrays.
 
 A variable that is scored element by element has its `Vectors` here instead.
 """
@@ -22,27 +22,27 @@ A variable that is scored element by element has its `Vectors` here instead.
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScoredVariable:
-    """This is a grid of observations, with the terms of the model's density that are theirs."""
+    """An observed array, with the terms of the model's log density that make its likelihood."""
 
     name: str
     axes: tuple[Axis, ...]
     seen: Flags
-    """It marks the grid's cells that are observations, and neither masked nor imputed."""
+    """True for the cells that are observations, and neither masked nor imputed."""
     shares: Mapping[str, float]
     """A cell's log-likelihood is the sum of these multiples of the named terms."""
     weights: Floats
     """The posterior raises each cell's likelihood to this power. It broadcasts to the grid."""
     y: Array | None = None
-    """Each cell has a value, or a vector for a multivariate distribution."""
+    """Each cell's observed value, or its vector for a multivariate distribution."""
     trials: Array | None = None
     discrete: bool | None = None
-    """It is None for censored observations alone, and for a potential that was not proved."""
+    """Whether the terms are probabilities. None for censored values, or an unproved potential."""
     dependent: bool = False
     """If true, the cells are the elements of one vector, and each is scored given the others."""
     is_residual: bool = False
     """If true, the values are computed from the parameters, and so may need a Jacobian."""
     proof: Proof | None = None
-    """This gives the seen cells' dropped constants, and says which terms are probabilities."""
+    """The constants that the seen cells' terms lack, and which of those terms are probabilities."""
     has_own_law: bool = True
     """If false, the terms are not those of a distribution that the library can draw from."""
 
@@ -59,9 +59,11 @@ class ScoredVariable:
         return Variable(self.axes, self.name, cells)
 
     def at_seen(self, values: Array) -> Array:
+        """Broadcast values to the grid, and return those of the seen cells."""
         return np.broadcast_to(values, self.seen.shape)[self.seen]
 
     def log_lik(self, terms: NamedTerms) -> Any:
+        """Return the seen cells' unweighted log-likelihood, as a flat symbolic array."""
         if self.dependent:
             grid = self._vectors(terms).log_conditionals(self.seen.ravel().astype(np.float64))
         else:
@@ -86,7 +88,7 @@ class ScoredVariable:
 
 
 class ScoredLikelihood:
-    """The likelihood is made of the variables that are scored, one after another."""
+    """The variables that are scored. Their observations are numbered one variable after another."""
 
     def __init__(self, variables: Sequence[ScoredVariable]) -> None:
         self.variables = tuple(variables)
@@ -97,14 +99,14 @@ class ScoredLikelihood:
 
     @property
     def width(self) -> int:
-        """An evaluation at one point holds about this many values."""
+        """About how many values an evaluation at one point holds, which limits a batch's size."""
         return sum(
             one.seen.size * (one.seen.size if one.dependent else 1) for one in self.variables
         )
 
     @property
     def y(self) -> Array | None:
-        """Each observation has a value, or a row if its distribution is multivariate."""
+        """Each observation's value, or its row if multivariate. None if unknown or unlike."""
         rows = []
         for one in self.variables:
             if one.y is None or one.y.size % one.seen.size:

@@ -18,38 +18,39 @@ from heldout.models.adapters.totals import holds_total, looks_computed
 from heldout.results.finding import Finding
 from heldout.sources.readers.choice import quoted
 
+# Every pair of a term's numbers is tried as an interval, so this allows about 900 tries.
 _MOST_BOUNDS = 40
 
 
 class ProbedLaw(NamedTuple):
-    """This is an observed variable's distribution at the probed draws. Few models evaluate it."""
+    """An observed variable's distribution at a few draws, evaluated only on demand."""
 
     log_lik: Callable[[], Floats]
-    """It returns the variable's terms, as (draw, ...)."""
+    """Returns the variable's terms, as (draw, ...)."""
     cdf: Callable[[float], Floats]
-    """It returns the first observation's distribution function at a bound as (draw,), or NaNs."""
+    """Returns the first observation's distribution function at a bound as (draw,), or NaNs."""
     expression: Expression
-    """This is how the variable's terms are computed from its values."""
+    """How the variable's terms are computed from its values."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Potential:
-    """This is what is known of one such term."""
+    """What is known of one potential or factor."""
 
     name: str
     axes: tuple[Axis, ...]
     probes: Floats
-    """These are its unweighted values at a few draws, as (draw, ...)."""
+    """Its unweighted values at a few draws, as (draw, ...)."""
     weights: Floats
     expression: Expression
-    """This is how those values are computed."""
+    """How those values are computed."""
     reads_declared_data: bool = False
     constants: Sequence[Array]
-    """These are all the fixed numbers and arrays that go into it."""
+    """All the fixed numbers and arrays that go into it."""
     operations: Collection[str]
-    """These name the functions that compute it."""
+    """The names of the functions that compute it."""
     parameter_lengths: Collection[int]
-    """The parameters that go into it have axes of these lengths."""
+    """The lengths of the axes of the parameters that go into it."""
 
     def reads_data(self, observed: Collection[ScoredVariable]) -> bool:
         """Tell whether it seems to be a part of the likelihood, and not of the prior."""

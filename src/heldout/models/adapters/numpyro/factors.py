@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import Literal
 
 from heldout.core.types import Array, Floats
 from heldout.models.adapters.expressions import Expression, OfConstants
@@ -18,13 +19,20 @@ _DENSITIES = ("log_prob", "logpdf", "logpmf", "validate_sample")
 
 
 class Ingredients(NamedTuple):
+    """The fixed arrays, the parameters' names and JAX's operations that go into a value."""
+
     constants: list[Array]
     parameters: list[str]
     steps: list[Any]
 
 
 class Factors:
-    """`log_factors` takes the parameters by name, and gives the factors; `values` is one draw."""
+    """A model's `numpyro.factor` terms, each split into fixed weights and a log density.
+
+    Args:
+        log_factors: takes the parameters by name, and returns the factors by name.
+        values: one draw of the parameters, at which JAX records the operations.
+    """
 
     def __init__(self, log_factors: Callable[[Values], Values], values: Values) -> None:
         self.traced, shapes = jax.make_jaxpr(log_factors, return_shape=True)(values)
@@ -89,7 +97,7 @@ class Factors:
             if id(one) in self.steps:
                 found.steps.append(self.steps[id(one)])
                 waiting += self.steps[id(one)].invars
-            elif hasattr(one, "val"):
+            elif isinstance(one, Literal):
                 found.constants.append(np.asarray(one.val))
             elif one in self.constants:
                 found.constants.append(np.asarray(self.constants[one]))
@@ -98,7 +106,12 @@ class Factors:
         return found
 
     def _split(self, term: Any, values: Values) -> tuple[Any, Floats]:
-        """Split `sum(weights * log density)` in two. `time * -rate` and its like stay whole."""
+        """Return the log density and the weights in `sum(weights * log density)`.
+
+        A product such as `time * -rate` is itself a log density, so it stays whole with weight 1.
+        A product is split only if a distribution computed one side, or if that side is a sum and
+        the weights vary.
+        """
         if self._operation(term) == "reduce_sum" and not term.aval.shape:
             (term,) = self.steps[id(term)].invars
         if self._operation(term) == "mul":
@@ -118,7 +131,8 @@ class Factors:
     def _by_law(self, output: Any) -> bool:
         """Tell whether a distribution's own log_prob computed the output."""
         step = self.steps.get(id(output))
-        frames = getattr(step and step.source_info.traceback, "frames", ())
+        traceback = step.source_info.traceback if step else None
+        frames = traceback.frames if traceback else ()
         return any(name in frame.function_name for frame in frames for name in _DENSITIES)
 
     def _evaluated(self, outputs: list[Any], values: Values) -> list[Any]:

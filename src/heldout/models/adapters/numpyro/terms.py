@@ -31,10 +31,14 @@ from heldout.support.errors import InputError
 
 
 class NumpyroTerms:
-    """`likelihood` says what is scored, and `function` gives the terms that it refers to.
+    """The terms of a model's likelihood, found by running it at a few draws.
 
-    `unscored` names the other observed arrays, and `findings` any doubt about the terms. Make and
-    use it while the program is `running`.
+    It calls the user's function, so make and use it within `NumpyroProgram.running`.
+
+    Attributes:
+        likelihood: the variables that are scored. `function` computes the terms that they name.
+        unscored: the other observed arrays.
+        factor_names: the sites that `numpyro.factor` made.
     """
 
     def __init__(
@@ -142,6 +146,8 @@ class NumpyroTerms:
         return replace(elements, dependent=True)
 
     def _is_normal(self, name: str, size: int) -> bool:
+        """Tell whether a multivariate site, such as a random walk, has a normal density."""
+
         def both(values: Values) -> tuple[Any, Any]:
             site = self.program.sites(values)[name]
             return _as_normal(site).log_marginal(np.ones(size)), _log_prob(site)
@@ -151,7 +157,10 @@ class NumpyroTerms:
 
 
 def _check_imputed(name: str, gaps: Array, values: Sequence[Values]) -> None:
-    """Refuse cells that move without being parameters, as `y - b * x` does wherever x is not 0."""
+    """Refuse values that change between draws, unless they are parameters that fill gaps.
+
+    `y - b * x` changes only where x is not 0, and would otherwise pass for data with gaps.
+    """
     for cells, draw in zip(gaps, values, strict=True):
         parameters = np.concatenate([np.ravel(one) for one in draw.values()])
         # The model may have put them into an array of single precision.
@@ -185,11 +194,13 @@ def _independent_terms(site: Any) -> Any:
 
 
 def _vectors(site: Any) -> Vectors | None:
+    """Return a multivariate normal or Student-t site as Vectors, and any other as None."""
     law = law_of(site)
     if not isinstance(law, dist.MultivariateNormal | dist.MultivariateStudentT):
         return None
     residual, scale = site["value"] - law.loc, law.scale_tril @ law.scale_tril.mT
-    return Vectors(jnp, gammaln, residual, scale, getattr(law, "df", None))
+    df = law.df if isinstance(law, dist.MultivariateStudentT) else None
+    return Vectors(jnp, gammaln, residual, scale, df)
 
 
 def _one_vector(site: Any) -> Vectors:
@@ -256,6 +267,7 @@ def _probed_law(probed: Sequence[Any]) -> ProbedLaw:
 
 
 def _scale(probed: Sequence[Any]) -> Floats:
+    """Return a site's weights from `handlers.scale`, given its state at several draws."""
     first, *others = (np.array(1 if s["scale"] is None else s["scale"], float) for s in probed)
     if not all(np.array_equal(first, other) for other in others):
         raise InputError(

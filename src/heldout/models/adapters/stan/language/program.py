@@ -61,7 +61,16 @@ def unsummarised(expr: Expr) -> tuple[Expr, ...]:
 
 
 class Program:
-    """A program is read from code that Stan accepts, without comments or includes."""
+    """A parsed program, from code that Stan accepts and that has no comments or includes.
+
+    Attributes:
+        code: the program's text, in which each variable has a name of its own.
+        blocks: every block by its title. The model block's statements are `unfolded`.
+        functions: the user's functions by name.
+        declarations: the statement that declares each variable, except in generated quantities.
+        block_of: the block of each top-level variable, except those of the model block.
+        definitions: the statements that give each variable a value, with their contexts.
+    """
 
     def __init__(self, code: str) -> None:
         self.code = with_unique_names(code)
@@ -76,7 +85,6 @@ class Program:
         self.functions = {one.name: one for one in functions}
         self.declarations: dict[str, Statement] = {}
         self.block_of: dict[str, str] = {}
-        """This gives the block of each top-level variable, other than those of the model block."""
         self.definitions: dict[str, list[tuple[Statement, Context]]] = defaultdict(list)
         for title in BLOCKS[:-1]:
             for statement, context in located(self.blocks[title].statements):
@@ -91,6 +99,7 @@ class Program:
             self.definitions[statement.variable].append((statement, context))
 
     def declared_in(self, *titles: str) -> dict[str, Type]:
+        """Return the top-level variables of these blocks, in order, with their types."""
         statements = (one for title in titles for one in self.blocks[title].statements)
         return {one.variable: one.type for one in statements if one.kind == "declare"}
 
@@ -136,7 +145,11 @@ class Program:
 
     @cached_property
     def summaries(self) -> set[str]:
-        """These transformed data sum up the data, and set a scale or the size of a parameter."""
+        """The transformed data that summarise the data as a whole, such as `sd(y)`.
+
+        They are the real scalars that are set outside any loop or branch, and whatever decides the
+        size of a parameter.
+        """
         made = self.declared_in("transformed data")
         sizes = (size for its in self.declared_in("parameters").values() for size in its.sizes)
         scales = {
@@ -160,6 +173,7 @@ class Program:
         return self.reads(*exprs, parts=parts, control=False)
 
     def parameters_in(self, *exprs: Expr) -> set[str]:
+        """Return the variables of the parameters block that can affect these expressions."""
         return {one for one in self.reads(*exprs) if self.block_of.get(one) == "parameters"}
 
     def varies(self, *exprs: Expr) -> bool:
@@ -167,7 +181,10 @@ class Program:
         return bool(self.parameters_in(*exprs))
 
     def rank(self, expr: Expr) -> int:
-        """Count the indices that an expression takes. A product or function may take fewer."""
+        """Return an expression's number of dimensions: 0 for a scalar, 2 for a matrix.
+
+        For products and functions it is a guess from their arguments, and may be too high.
+        """
         if expr.kind == "name":
             return len(self.type_of(expr.text).sizes)
         if expr.kind == "range":
@@ -192,7 +209,11 @@ class Program:
     def rewritten(
         self, added: Mapping[str, list[str]], replaced: Mapping[str, list[str]] | None = None
     ) -> str:
-        """Return the program with lines added to some blocks, less its generated quantities."""
+        """Return the program's code with some blocks changed, each given by its title.
+
+        The lines in `added` go at the end of a block, and those in `replaced` stand in for its own.
+        The user's generated quantities are always left out.
+        """
         replaced = {"generated quantities": [], **(replaced or {})}
         blocks = (self.written(title, replaced.get(title), added.get(title)) for title in BLOCKS)
         return "".join(f"{line}\n" for lines in blocks for line in lines)
@@ -200,12 +221,12 @@ class Program:
     def written(
         self, title: str, instead: list[str] | None = None, added: list[str] | None = None
     ) -> list[str]:
-        """Return the lines of a block, or none if it is empty."""
+        """Return a block as lines, with `instead` in place of its own and `added` after them."""
         own = [line.removeprefix("  ") for line in self.blocks[title].text.splitlines()]
         body = [*filter(str.strip, own if instead is None else instead), *(added or [])]
         return braced(title, body) if body else []
 
 
 def conditions(context: Context) -> list[Expr]:
-    """Return what decides whether a statement is reached, and how often."""
+    """Return the conditions of the branches, and the ranges of the loops, around a statement."""
     return [around.exprs[-1] for around in context if around.exprs]

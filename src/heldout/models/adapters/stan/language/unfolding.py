@@ -1,4 +1,4 @@
-"""The model block is unfolded, so that each density stands in a statement of its own.
+"""Unfolding the model block, so that each density stands in a statement of its own.
 
 Functions that hold densities are written out where they are called, and running totals are added
 to the target term by term. The proof is always against the program as the user wrote it.
@@ -42,12 +42,17 @@ def densities_called(function: Function) -> list[Expr]:
 
 
 def is_one_density(function: Function) -> bool:
-    """Tell whether a user's `_lpdf` is free of weights, and of its other arguments' densities."""
+    """Tell whether a user's `_lpdf` can be taken whole, as the density of its first argument.
+
+    It cannot if it multiplies a log density, as by a weight, or holds the density of another
+    argument, as a prior would be.
+    """
     first, *others = function.arguments
     lefts = [node.parts[0].names for node in densities_called(function)]
     holders: set[str] = set()
 
     def holds(expr: Expr) -> bool:
+        """Tell whether a log density is in an expression, and has not been exponentiated."""
         is_within = expr.text != "exp" and any(map(holds, expr.parts))
         return is_within or _is_density(expr) or expr.text in holders
 
@@ -65,7 +70,10 @@ def _is_density(expr: Expr) -> bool:
 
 
 class _Inliner:
-    """This writes out the functions that hold densities. `within` guards against recursion."""
+    """Replaces each call of a function that holds densities by that function's body.
+
+    `within` names the functions being written out, so that a recursive call is left as it is.
+    """
 
     def __init__(self, functions: Mapping[str, Function]) -> None:
         self.functions, self.numbers = functions, count(1)
@@ -79,7 +87,7 @@ class _Inliner:
             body = _adding_its_result(function.body)
             inner = [one for one, _ in located(body)]
             if not any(one.text == "return" for one in inner):
-                # Stan lets no local variable hide another.
+                # Stan lets no local variable hide another, so the function's get new names.
                 suffix = f"_heldout{next(self.numbers)}"
                 own = (one.variable for one in inner if one.kind in ("declare", "for"))
                 values = {one: name(one + suffix) for one in own}
@@ -206,4 +214,5 @@ def _is_running_total(total: str, statements: Statements) -> bool:
 
 
 def _is_zero(expr: Expr) -> bool:
+    """Tell whether an expression is written as zero, or as a container of zeros."""
     return bool(re.match(r"0\.?0*$|rep_\w+\(0\.?0*,|zeros_", str(expr)))
