@@ -124,6 +124,32 @@ def test_a_large_table_and_a_group_intercept_find_it_too():
         assert fit.draws["x"].mean() == pytest.approx(0.9, abs=0.15)
 
 
+@pytest.fixture(scope="module")
+def two_far_rows():
+    """Two rows hold the slope at 0. Without either, a mode with a slope of 1 takes the mass."""
+    rng, group = np.random.default_rng(1), np.arange(40) % 5
+    x = rng.normal(size=40)
+    y = x + rng.normal(0, 0.5, 5)[group] + rng.normal(size=40)
+    x[:2], y[:2] = [60, 62], 0
+    table = {"x": x, "y": y, "g": group}
+    return ho.fit("y ~ x + (1|g)", table, family="student", prior_sd=5, draws=500, seed=1)
+
+
+def test_a_fit_with_a_group_intercept_follows_the_mode(two_far_rows):
+    fit, score = two_far_rows, ho.loo(two_far_rows, seed=1)
+    # The exact score is the mean likelihood of the row under a refit, which samples both modes.
+    refit = np.concatenate(fit.refit(np.arange(1, 40), 1))
+    exact = logsumexp(fit.log_lik(refit, np.array([0]))) - np.log(len(refit))
+    assert score.reliable
+    assert score.pointwise.elpd[0] == pytest.approx(exact, abs=0.25)
+
+
+def test_a_mode_that_cannot_be_followed_without_integration_is_flagged(two_far_rows):
+    with pytest.warns(ho.HeldoutWarning, match="missed_mode"):
+        score = ho.loo(two_far_rows, conditional=True, seed=1)
+    assert np.flatnonzero(~score.pointwise.reliable).tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("distance", [8.0, 9.0, 12.0])
 def test_a_prior_in_conflict_with_the_data_gives_both_modes_their_due(distance):
     y = distance + np.array([-0.3, 0.1, 0.2])

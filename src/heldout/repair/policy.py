@@ -45,8 +45,12 @@ def repair(
     shifting = shifting_mode(omissions) & (estimate.counts > 0)
     doubts[shifting & (doubts == "")] = "missed_mode"
     doubts[bounding_units(omissions)] = "bounded_support"
+    hopeless = doubts == "bounded_support"
+    # No repair can follow a mode that is known only with the effects integrated out.
+    if model.marginal_modes:
+        doubts[shifting], hopeless = "missed_mode", hopeless | shifting
     estimate = replace(estimate, doubts=doubts)
-    needed = _worst_first(estimate, (doubts != "") & (doubts != "bounded_support"))
+    needed = _worst_first(estimate, (doubts != "") & ~hopeless)
     affordable = optional_work(model) >= _FEWEST_PASSES * model.pass_work
     optional = _worth_polishing(estimate) if polish and affordable and in_doubt(estimate) else []
     # An approximation's draws that could not be replaced are no place to start from.
@@ -87,10 +91,14 @@ def in_doubt(estimate: LooEstimate) -> list[int]:
 def shifting_mode(omissions: Omissions) -> Flags:
     """Find the units without which the posterior favours a mode that its draws seldom visit."""
     model = omissions.model
-    if not model.modes:
+    if not (modes := model.modes or model.marginal_modes):
         return np.zeros(len(omissions), dtype=bool)
+    # Any effects that the modes lack are held at their means.
+    draws, dim = model.flat_points, len(modes[0].shape.centre)
+    points = np.tile(draws.mean(axis=0), (len(about_modes := probes(modes)), 1))
+    points[:, :dim] = about_modes
     with np.errstate(all="ignore"):
-        return shifts_mode(model.modes, model.flat_points, -omissions.terms(probes(model.modes)))
+        return shifts_mode(modes, draws[:, :dim], -omissions.terms(points))
 
 
 def _worst_first(estimate: LooEstimate, chosen: Flags) -> list[int]:

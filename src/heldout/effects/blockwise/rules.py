@@ -31,6 +31,9 @@ _NEGLIGIBLE = -25.0
 _MOST_ROUNDS = 10
 # These bound the integrals' error: in any one unit, and in the total or its share for each row.
 _UNIT_ERROR, _TOTAL_ERROR, _ROW_ERROR = 0.02, 0.05, 1e-5
+# The closed form seeks no peak, and so must be all but exact. For a Student likelihood it met the
+# whole allowance at the probes, and had no value at a far draw.
+_CLOSED_FORM_SHARE = 0.01
 
 # Of the checked rules: the orders that settle most Poisson groups of a few rows to 1e-6.
 _CHECKED_ORDERS = 12, 17
@@ -171,10 +174,12 @@ def cheapest_rule(
         smaller.append((work(rule), rule, once := cache(partial(values, rule))))
         return once
 
-    def error_of(found: Floats, truth: Floats) -> float | None:
+    def error_of(found: Floats, truth: Floats, share: float = 1.0) -> float | None:
         total = np.abs((found - truth).sum(axis=1)).mean()
         worst = np.abs(found - truth).mean(axis=0).max()
-        sound = total < max(_TOTAL_ERROR, _ROW_ERROR * n_obs) and worst < _UNIT_ERROR
+        sound = (
+            total < share * max(_TOTAL_ERROR, _ROW_ERROR * n_obs) and worst < share * _UNIT_ERROR
+        )
         return float(total) if sound else None
 
     remember(None)
@@ -183,7 +188,8 @@ def cheapest_rule(
         sharing = finer._replace(own_nodes=False)
         by_sharing, truth = remember(sharing), remember(finer)
         for cost, rule, found in by_cost if finer.thorough else ():
-            if (error := error_of(found(), truth())) is not None:
+            share = _CLOSED_FORM_SHARE if rule is None else 1.0
+            if (error := error_of(found(), truth(), share)) is not None:
                 # The finer rule is now confirmed, and with shared nodes it may cost less.
                 own = error_of(by_sharing(), truth()) if work(sharing) < cost else None
                 return (rule, error) if own is None else (sharing, own + error)
