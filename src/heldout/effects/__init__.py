@@ -4,9 +4,9 @@ An `Integrator` gives a model's terms with its effects integrated out. `discover
 for any model, and keeps the first that passes its checks. They work by quadrature (`blockwise`) or
 in closed form (`field`), and `marginal` turns one into a model.
 
-Where the likelihood is known, nothing has to be discovered. `intercepts` then integrates a single
-normal intercept far more precisely, for `heldout.fit` and for `integrate`, whose other parts are in
-`from_draws`.
+Where the likelihood is known, nothing has to be discovered. `groups` then applies the same
+quadrature to normal effects, and refines each integral to a tolerance. It serves `integrate`, whose
+arguments are read in `from_draws`, and the marginal likelihood of `heldout.fit`.
 
 These words have one sense throughout the package.
 
@@ -15,5 +15,6 @@ block  the effects of one group, such as its intercept and slope, with the obser
 slot   an effect's place within its block
 piece  the part of a set of observations that lies within one block
 tied   of blocks whose priors depend on each other, so that each is integrated given the others
+probe  one of the eight draws at which an integrator is checked before it is used
 rule   the nodes and weights of a quadrature; None takes the integrand to be normal
 """

@@ -12,29 +12,34 @@ from heldout.effects.sets import Sets
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
+    """A division of observations into blocks."""
+
     of_row: Indices
-    """This is each observation's block, or -1 if it has none."""
+    """Each observation's block, or -1 if it has none."""
 
     def __len__(self) -> int:
         return len(self.members)
 
     @cached_property
     def members(self) -> Sets:
-        """Its `rows` are the observations that have a block, one block after another."""
+        """The observations of each block."""
         covered = np.flatnonzero(self.of_row >= 0)
         places = Sets.of_codes(self.of_row[covered])
         return Sets(covered[places.rows], places.sizes)
 
     @cached_property
     def places(self) -> Indices:
-        """This is each observation's position among the rows of `members`."""
+        """Each observation's position in `members.rows`, or -1 if it has no block."""
         places = np.full(len(self.of_row), -1)
         places[self.members.rows] = np.arange(len(self.members.rows))
         return places
 
     @classmethod
     def reached_by(cls, coordinates: Indices, reach: Sequence[Indices], n_obs: int) -> "Blocks":
-        """Make a block of each row of (block, slot) coordinates. An unused slot holds -1."""
+        """Make each block from the observations that its effects reach.
+
+        `coordinates` gives each effect's coordinate as (block, slot), with -1 for an unused slot.
+        """
         of_row = np.full(n_obs, -1)
         for block, slot in np.argwhere(coordinates >= 0):
             of_row[reach[coordinates[block, slot]]] = block

@@ -18,14 +18,24 @@ from heldout.effects.sets import Sets, colours
 from heldout.models.model import Model
 from heldout.support.wording import counted
 
-_TOLERANCE, _CHECK_ERROR, _ROUNDING, _WIDEST = 1e-6, 2e-3, 1e-9, 30.0
+# A third difference or a relative error under this is taken to be rounding.
+_TOLERANCE = 1e-6
+# The quadratic may miss a log density by a tenth of the error that quadrature is allowed, plus this
+# share of the size of its terms.
+_CHECK_ERROR, _ROUNDING = 2e-3, 1e-9
+# The test goes no further than this many posterior SDs, however vague the prior.
+_WIDEST = 30.0
+# With more colours than this, a pattern saves too few calls to be worth relying on.
 _MOST_COLOURS = 16
 # This many multiplications in a dense product make one unit of `Evaluation.term_work`.
 _PRODUCTS_PER_WORK = 40
 
 
 class _Pattern(NamedTuple):
-    """This says where a (row, effect) matrix may be nonzero, and which effects move together."""
+    """Where a (row, effect) matrix of derivatives may be nonzero.
+
+    Effects of one colour share no row, so one call of the model can move them all.
+    """
 
     nonzero: Flags
     colours: Indices
@@ -40,6 +50,7 @@ class _Pattern(NamedTuple):
 
     @property
     def moves(self) -> Floats:
+        """A move for each colour, as (colour, effect)."""
         return (self.colours == np.arange(self.colours.max() + 1)[:, None]).astype(np.float64)
 
     def spread(self, by_colour: Floats) -> Floats:
@@ -48,7 +59,7 @@ class _Pattern(NamedTuple):
 
 
 class _Quadratic(NamedTuple):
-    """This is the model at some points, as a quadratic about the field's posterior mean."""
+    """The model at some points, as a quadratic in the field about its posterior mean."""
 
     log_density: Floats
     slope: Floats
@@ -60,7 +71,10 @@ class _Quadratic(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NormalField(Integrator):
-    """This integrates all of its `coordinates` together, as one normal vector."""
+    """Integrates its `coordinates` out together, as one normal vector.
+
+    The field is measured from `means`, in units of `scales`.
+    """
 
     coordinates: Indices
     means: Floats
@@ -70,7 +84,7 @@ class NormalField(Integrator):
 
     @classmethod
     def of(cls, model: Model, coordinates: Indices, reach: Sequence[Indices]) -> "NormalField":
-        """Make the integrator as if the prior were dense, which `sparser` can then improve on."""
+        """Make the integrator for a dense prior precision. `sparser` may then find its zeros."""
         reached = np.zeros((model.n_obs, len(coordinates)), dtype=bool)
         for column, coordinate in zip(reached.T, coordinates, strict=True):
             column[reach[coordinate]] = True
@@ -85,7 +99,7 @@ class NormalField(Integrator):
         )
 
     def sparser(self, point: Floats) -> "NormalField":
-        """Learn which effects the prior ties together, so that the others can share calls."""
+        """Find the zeros of the prior precision at a point, so that fewer calls are needed."""
         precision = self._quadratic(point[None]).prior_precision[0]
         return replace(self, of_prior=_Pattern.of(np.abs(precision) > 1e-8))
 
@@ -160,7 +174,10 @@ class NormalField(Integrator):
             yield rows, whole
 
     def _quadratic(self, points: Floats) -> _Quadratic:
-        """Read the quadratic from differences. It is NaN where it fails at a fresh place."""
+        """Find the quadratic by differences, and test it at one random value of the field.
+
+        Its constants and log density are NaN at the points where that test fails.
+        """
         model, everything = self.model, np.arange(self.model.n_obs)
         assert model.gradient is not None
 
@@ -213,7 +230,7 @@ class NormalField(Integrator):
 
 
 def algebra_work(n_obs: int, n_effects: int) -> float:
-    """Return the work of the matrices at one point."""
+    """Return the work of forming and factorising the field's posterior precision at one point."""
     products = n_effects**2 * (1.5 * n_obs + n_effects / 3)
     return products / _PRODUCTS_PER_WORK + 4 * n_effects * (n_obs + n_effects)
 

@@ -132,12 +132,14 @@ def integrate(
 
 
 def _new_rows(integrals: _IntegralsOf, layout: Layout, terms: TermsOf, rows: Indices) -> Floats:
+    """Return each row's log-likelihood given the other rows of its group."""
     values = integrals(terms).given_rest(Sets.singly(rows))
     _check_converged(values, "observation", layout, rows)
     return values
 
 
 def _new_groups(integrals: _IntegralsOf, layout: Layout, terms: TermsOf, groups: Indices) -> Floats:
+    """Return each group's marginal log-likelihood."""
     own = integrals(terms)
     values = own.given_rest(own.groups.members.take(groups))
     _check_converged(values, "group", layout, groups)

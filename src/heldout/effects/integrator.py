@@ -13,90 +13,105 @@ from heldout.models.failures import Abandoned
 from heldout.models.model import Model
 
 NO_ROWS = np.arange(0)
+# Each check costs a few hundred calls of the model at this many draws.
 _PROBES = 8
 # A batch of this many values stays near the processor.
 _BATCH_VALUES = 2**18
 # In the units of `Evaluation.term_work`, this is our own work for each term that a call returns.
 _ROW_WORK = 4
+# Rounding is then 1e-7, which second differences over a step of 0.005 magnify to about 0.01.
 _LARGEST_LOG_DENSITY = 1e9
 
 Questions = Sequence[tuple[Sets, Indices]]
-"""Each holds the `sets` and the `omitted` of a call of `given_rest`. The last omits nothing."""
+"""The `sets` and `omitted` of each call of `given_rest` that is planned. The last omits nothing."""
 
 
 class NotIntegrated(Abandoned):
-    """A check has failed. The message is quoted in a finding."""
+    """The effects cannot be integrated out. The message says why, and a finding quotes it."""
 
 
 class Checked(NamedTuple):
+    """An integrator that has passed its checks."""
+
     integrator: "Integrator"
     error: float
-    """This estimates the integrals' error in the total."""
+    """The estimated error of its integrals in the total elpd."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Integrator(ABC):
-    """An integrator takes points that have only the `kept` coordinates of the model's."""
+    """A way to integrate out a model's local effects.
+
+    Its methods take points that hold only the `kept` coordinates, which are the other parameters.
+    """
 
     model: Model
     kept: Indices
 
     @property
     def tied(self) -> bool:
-        """It is true if each effect is integrated given the others, so that all must be kept."""
+        """Whether each effect is integrated given the other effects, so that all are kept."""
         return len(self.kept) == self.model.n_params
 
     @property
     def probes(self) -> Floats:
-        """These few draws are where the integrator is checked."""
+        """The kept coordinates of the few draws at which the integrator is checked."""
         draws = self.model.flat_points
         return draws[probe_draws(len(draws))][:, self.kept]
 
     @property
     @abstractmethod
     def description(self) -> str:
-        """It names the effects, for a finding."""
+        """The effects, named for a finding, as in '80 local effects'."""
 
     @property
     @abstractmethod
     def groups(self) -> Indices:
-        """Given a point, observations with different numbers here are independent."""
+        """A number for each observation. Given a point, those that differ are independent."""
 
     @property
     @abstractmethod
     def point_work(self) -> float:
-        """This is the work of the integrals at one point."""
+        """The work of all the integrals at one point, in the units of `Evaluation.term_work`."""
 
     @abstractmethod
     def checked(self, questions: Questions) -> Checked | None:
-        """Return an integrator that answers these well, or None if this misdescribes the model."""
+        """Check at the probes that these `given_rest` calls are accurate.
+
+        Return the integrator to use, which may have a finer rule, or None if the model does not
+        have the structure that this one assumes.
+        """
 
     @abstractmethod
     def given_rest(
         self, points: Floats, sets: Sets, omitted: Indices, *, with_density: bool = False
     ) -> Floats:
-        """Return the log-likelihood of each set of observations, given the rest but `omitted`.
+        """Return each set's log-likelihood given the other observations, as (point, set).
 
-        Either the sets all lie among the omitted observations, or none is omitted. A value is NaN
-        where its integral fails. If `with_density`, none is omitted, and a last column holds the
-        marginal log density, which needs the same integrals.
+        The `omitted` observations are not among those that are given. Either the sets all lie among
+        them, or none is omitted. A value is NaN where its integral fails. If `with_density`, none
+        is omitted, and a last column holds the marginal log density, which needs the same
+        integrals.
         """
 
     @abstractmethod
     def drawn_without(
         self, points: Floats, sets: Sets, rng: np.random.Generator
     ) -> Iterator[tuple[Indices, Floats]]:
-        """Yield some sets' rows, with the model's own points whose effects have not seen them."""
+        """Draw the effects from their posterior without each set, to predict that set.
+
+        Yield the rows of some sets, with the model's whole points that hold such draws.
+        """
 
     @property
     def drawing_height(self) -> int:
-        """`drawn_without` is to be given this many points at a time."""
+        """How many points to give `drawn_without` at a time, to bound its memory."""
         return batch_height(self._width / 8)
 
     @property
     @abstractmethod
     def _width(self) -> float:
-        """The work at one point holds about this many values."""
+        """About how many values are held in memory for each point."""
 
     def completed(self, points: Floats) -> Floats:
         """Return the model's own points, with the effects as they are at its first draw."""
@@ -105,18 +120,22 @@ class Integrator(ABC):
         return whole
 
     def log_density(self, points: Floats) -> Floats:
+        """Return the log posterior of the kept coordinates, or -inf where an integral fails."""
         if self.tied:
             return self.model.log_density(points)
         values = self.given_rest(points, Sets.singly(NO_ROWS), NO_ROWS, with_density=True)[:, -1]
         return np.where(values < np.inf, values, -np.inf)
 
     def each(self, points: Floats, sets: Sequence[Indices], omitted: Indices) -> Floats:
+        """Return `given_rest` for a list of sets."""
         return self.given_rest(points, Sets.of(sets), omitted)
 
     def log_lik(self, points: Floats, indices: Indices) -> Floats:
+        """Return each observation's log-likelihood given all the others, as (point, index)."""
         return self.given_rest(points, Sets.singly(indices), NO_ROWS)
 
     def joint(self, points: Floats, indices: Indices) -> Floats:
+        """Return the log-likelihood of these observations together, given all the others."""
         return self.each(points, [indices], NO_ROWS)[:, 0]
 
     def _call_work(self) -> float:
@@ -134,6 +153,7 @@ def resolvable(log_density: Floats) -> Floats:
 
 
 def batch_height(width: float) -> int:
+    """Return how many points make a batch, when each needs `width` values."""
     return max(int(_BATCH_VALUES / width), 1)
 
 

@@ -11,6 +11,8 @@ from heldout.core.types import Flags, Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Sets:
+    """Sets of rows. `rows` holds the first set's, then the second's, and so on."""
+
     rows: Indices
     sizes: Indices
 
@@ -20,6 +22,7 @@ class Sets:
 
     @classmethod
     def singly(cls, rows: Indices) -> "Sets":
+        """Make a set of each row."""
         return cls(rows, np.ones(len(rows), dtype=np.intp))
 
     @classmethod
@@ -32,11 +35,12 @@ class Sets:
 
     @cached_property
     def starts(self) -> Indices:
+        """Where each set begins in `rows`."""
         return starts_of(self.sizes)
 
     @cached_property
     def owners(self) -> Indices:
-        """Each of `rows` is in this set."""
+        """The set that each of `rows` is in."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def sums(self, values: Floats) -> Floats:
@@ -46,6 +50,7 @@ class Sets:
         return np.add.reduceat(values, self.starts, axis=-1)
 
     def take(self, which: Indices) -> "Sets":
+        """Return these sets, in this order. A set may be taken twice."""
         sizes = self.sizes[which]
         return Sets(self.rows[stretches(self.starts[which], sizes)], sizes)
 
@@ -65,6 +70,7 @@ class Sets:
 
 
 def starts_of(sizes: Indices) -> Indices:
+    """Return where each item begins, when items of these sizes are laid end to end."""
     return np.cumsum(sizes) - sizes
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from heldout.core.types import Array, Floats
 
-# A covariance is estimated only from this many draws per dimension.
+# With fewer draws per dimension a covariance is too noisy, and only the variances are used.
 DRAWS_PER_DIMENSION = 10
 
 
@@ -43,6 +43,7 @@ class Affine(NamedTuple):
         return Affine(matrix, -Affine(matrix, self.shift)._linear(self.shift))
 
     def then(self, other: "Affine") -> "Affine":
+        """Return the map that applies this one first, and then `other`."""
         widen = self.matrix.ndim < other.matrix.ndim
         return Affine(
             other._linear(np.diag(self.matrix) if widen else self.matrix), other(self.shift)

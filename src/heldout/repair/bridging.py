@@ -24,17 +24,21 @@ from heldout.repair.posteriors import (
 
 # A plain bridge with a smaller error is not worth warping.
 _GOOD_ERROR = 0.02
+# Log ratios are clipped here, so that infinite ones still give a finite bracket.
 _FARTHEST = 1e12
 
 
 class BridgeSolution(NamedTuple):
-    """This holds a log ratio of constants, and the effect on it of each draw of either side."""
+    """A log ratio of normalising constants, with the first-order effect of each draw on it.
+
+    `influence_from` is for the draws of the first posterior, and `influence_to` for the second's.
+    """
 
     log_ratio: float
     influence_from: Floats
     influence_to: Floats
     sound: bool
-    """It is false where the two sets of draws cannot both be from their densities."""
+    """False if the two sets of draws cannot both be from their densities."""
 
 
 def solve_bridge(at_start: Floats, at_end: Floats) -> BridgeSolution:
@@ -78,7 +82,10 @@ def _have_one_mean(*sides: tuple[Floats, Floats]) -> bool:
 
 
 def bridge(pair: PosteriorPair, start: Particles, end: Floats, *, n_chains: int) -> LogRatio:
-    """Bridge from `start` to `end`, which holds `n_chains` chains of the tilted posterior."""
+    """Estimate the log ratio from draws of both posteriors.
+
+    `start` holds those of the base, and `end` holds `n_chains` chains of the tilted one.
+    """
     end_tilts = evaluated(pair.tilt, end)
 
     def estimate(solution: BridgeSolution) -> LogRatio:
@@ -99,7 +106,7 @@ def bridged(
     end_tilts: Floats,
     own_variance: float,
 ) -> LogRatio:
-    """Add up the bridges that lead from `start` to `end`, whose draws have equal weights."""
+    """Add up the bridges that lead from `start` to the draws `end`, whose tilts are given."""
     log_ratio, influence = sum(step.log_ratio for step in steps), steps[0].influence_from
     error = math.sqrt(own_variance + variance_of(influence, start.n_chains))
     log_weights = np.full(len(end), -math.log(len(end)))
@@ -109,7 +116,7 @@ def bridged(
 
 
 def _solve_warped(pair: PosteriorPair, start: Particles, end: Floats) -> BridgeSolution:
-    """Lay one posterior over the other by an affine map first (Meng and Schilling 2002)."""
+    """Bridge after mapping each posterior's draws onto the other's (Meng and Schilling 2002)."""
     at_start, at_end = np.empty(len(start.points)), pair.tilted(end)
     for (learn, use), (learn_end, use_end) in zip(
         halves(len(at_start)), halves(len(end)), strict=True

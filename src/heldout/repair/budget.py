@@ -9,7 +9,10 @@ from heldout.repair.posteriors import PosteriorPair
 
 # In the units of `Evaluation.term_work`: about 20 and 5 seconds.
 _NEEDED_WORK, _OPTIONAL_WORK = 4e9, 1e9
+# For a costly model, needed repairs may instead take this many runs of its sampler, or this many
+# passes over its draws.
 _NEEDED_RUNS, _NEEDED_PASSES = 5, 40
+# A sampler is quick if it runs in about half a second.
 _QUICK_RUN = 1e8
 
 
@@ -34,7 +37,7 @@ def refits_quickly(model: Model) -> bool:
 
 @dataclass
 class Meter:
-    """A meter counts the work of one repair, and stops it before it passes the limit."""
+    """Counts the work of one repair, and raises `BudgetSpent` before it passes the limit."""
 
     model: Model
     limit: float = math.inf

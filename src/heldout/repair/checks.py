@@ -11,7 +11,10 @@ from heldout.repair.affine import Affine
 from heldout.repair.omission import Omissions
 from heldout.repair.posteriors import RepairError, evaluated
 
-_PROBED_VALUES, _STEEP = 2**20, 15
+# Bounds are sought at as many draws as give about this many terms.
+_PROBED_VALUES = 2**20
+# A log-likelihood that varies by more than this over the draws may reach -inf by underflow.
+_STEEP = 15
 
 
 def check_density_fits_draws(model: Model, draws: Floats, rng: np.random.Generator) -> None:
@@ -44,9 +47,10 @@ def check_density_fits_draws(model: Model, draws: Floats, rng: np.random.Generat
 
 
 def bounding_units(omissions: Omissions) -> Indices:
-    """Find the units that alone rule out points beside the draws, as a uniform's largest y does.
+    """Find the units that alone give a likelihood of zero to points just beyond the draws.
 
-    No draw lies there, so k shows nothing; nor can a term of -inf be taken out of the density.
+    The largest observation under a uniform does so. Leaving it out frees a region where no draw
+    lies, so k shows nothing; nor can a term of -inf be taken out of the density.
     """
     model, rows, groups = omissions.model, omissions.rows, omissions.groups
     if model.evaluation.built_in or model.dependent:

@@ -11,28 +11,29 @@ from heldout.repair.posteriors import LogRatio
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LooEstimate(ABC):
-    """Its arrays have a value for each unit that is left out."""
+    """A LOO estimate in progress. Its arrays have a value for each unit that is left out."""
 
     elpd: Floats
-    """It does not include the user's log Jacobian."""
+    """Each unit's score, without the user's log Jacobian."""
     pareto_k: Floats
     mcse: Floats
     ess: Floats
     method: Array
     doubts: Array
-    """Each unit has the code of the finding that puts it in doubt, or an empty string."""
+    """The code of the finding that puts each unit in doubt, or an empty string."""
     counts: Floats
-    """Each unit was seen this often. One that never was casts no doubt."""
+    """How often each unit was seen. One that never was casts no doubt."""
     influence: Floats
-    """Each draw has this first-order effect on the total, which gives its Monte Carlo error."""
+    """Each draw's first-order effect on the total, which gives its Monte Carlo error."""
     own_variance: float = 0.0
-    """Draws that were made for single repairs add this to the total's Monte Carlo variance."""
+    """The Monte Carlo variance that comes from the new draws of repairs."""
     repairs: dict[int, LogRatio] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
-    """The repairs of these units were abandoned, for these reasons."""
+    """The reason why each abandoned repair was abandoned, by unit."""
     seed: int | None = None
 
     def doubted(self, code: str) -> Indices:
+        """Return the units that this finding puts in doubt."""
         return np.flatnonzero(self.doubts == code)
 
     @abstractmethod

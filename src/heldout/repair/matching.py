@@ -13,25 +13,28 @@ from heldout.core.types import Flags, Floats
 from heldout.repair.affine import DRAWS_PER_DIMENSION, Affine, covariance_root, halves, positive
 from heldout.repair.posteriors import LogRatio, Particles, PosteriorPair, RepairError, variance_of
 
+# A hundred repairs with this Monte Carlo error leave 0.06 in the total.
 NEGLIGIBLE_ERROR = 0.006
+# The search is cut off here, since each map costs evaluations of the model at every draw.
 _MOST_MAPS = 30
 # With this share of the draws effective, the weighted moments are good enough to finish on.
 _GOOD_SHARE = 0.25
 # With less than this, the weighted mean is little more than the farthest draw.
 _POOR_SHARE = 0.05
+# A map is learnt from this many draws for each of its parameters, and at least the second number.
 _DRAWS_PER_PARAMETER, _FEWEST_DRAWS = 70, 1000
 
 
 def match_moments(
     pair: PosteriorPair, particles: Particles, first: slice | None = None
 ) -> tuple[LogRatio, float]:
-    """Return the estimate, and the Pareto k of its weights.
+    """Return the moment-matching estimate of the log ratio, and the Pareto k of its weights.
 
-    The draws `first` are tried alone, and the rest are spared if their error is negligible.
+    The draws `first` are tried alone, and the rest are evaluated only if that leaves some error.
 
-    An affine map keeps the normalising constant, so the mean ratio at the moved draws is itself
-    the ratio of constants. The paper's last step, which moves only half of the draws and
-    normalises the weights, would bring back the noise of the unmoved half.
+    An affine map keeps the normalising constant, so the mean ratio at the moved draws is itself the
+    ratio of constants. The paper's last step, which moves only half of the draws and normalises the
+    weights, would bring back the noise of the unmoved half.
     """
     n_draws = len(particles.points)
     moved, log_ratios = np.empty_like(particles.points), -particles.base
@@ -79,7 +82,11 @@ def _estimate(
 
 
 def _best_map(pair: PosteriorPair, particles: Particles) -> Affine:
-    """Keep each map that evens out the weights, until none does or they are even enough."""
+    """Return an affine map that takes the draws toward the tilted posterior.
+
+    The paper's maps are applied in turn, each kept if it brings the draws nearer, until none does
+    or the weights are even enough.
+    """
     points, log_ratios, dim = particles.points, particles.tilt, particles.points.shape[1]
     whole, sizes = Affine.identity(dim), (dim, 2 * dim, dim * (dim + 3) // 2)
     enough = max(_DRAWS_PER_PARAMETER * sizes[-1], _FEWEST_DRAWS)

@@ -27,17 +27,23 @@ GOOD_ERROR = 0.1
 TOLERABLE_ERROR = 0.3
 """Above this, the error estimate is itself in doubt, and the repair does not count."""
 UNREACHED = "new draws did not mix, or could not be bridged to the original ones"
-"""This failure says something about the posterior, and not about the model's code."""
-_LIGHT_K, _FEW_MOVES, _NEGLIGIBLE_DRIFT = 0.3, 40, 0.05
+"""The failure that points to a difficult posterior, and not to an error in the model's code."""
+# A match with a higher k than this is checked by up to this many Metropolis moves.
+_LIGHT_K, _FEW_MOVES = 0.3, 40
+# If they do not mix, they may shift the estimate by half of a good error without casting doubt.
+_NEGLIGIBLE_DRIFT = 0.05
+# A thinned match starts with this many draws, and its tails are probed with the second number.
 _FEWEST_TRIED, _PROBED = 1000, 200
 
 
 class Attempt(NamedTuple):
+    """The outcome of trying to repair one unit."""
+
     estimate: LogRatio | None
     failure: str | None = None
-    """This says why the repair was abandoned, if it was."""
+    """Why the repair was abandoned, if it was."""
     suggested: float = -math.inf
-    """This is the highest log ratio that matching gave, whether or not it could be trusted."""
+    """The highest log ratio that matching gave, trusted or not. It shows if smoothing flatters."""
 
 
 def estimate_log_ratio(
@@ -51,11 +57,12 @@ def estimate_log_ratio(
     probe_tails: bool = True,
     modes: Sequence[Mode] = (),
 ) -> Attempt:
-    """Try moment matching if `match`, then new draws if `sample`, and keep the best estimate.
+    """Estimate the log ratio of the pair's normalising constants, from draws of its base.
 
-    If `thin`, matching uses only as many draws as the log ratio needs. If `probe_tails`, it looks
-    for mass beyond them. Where the mass passes between `modes`, neither method can follow it, and
-    those are sampled instead.
+    Moment matching is tried if `match`, and then new draws if `sample`, until the error is small.
+    If `thin`, matching uses only as many draws as it needs. If `probe_tails`, a match is discarded
+    when much mass lies beyond its draws. If `modes` are given, the mass passes between them, which
+    neither method can follow, and importance sampling from all of them is used instead.
     """
     if particles.base.min() == -math.inf:
         return Attempt(None, "log_density is -inf at some of the draws that it starts from")
@@ -82,8 +89,10 @@ def estimate_log_ratio(
 
 
 class Resampled(NamedTuple):
+    """New posterior draws, and whether the sampler that made them diverged."""
+
     draws: Floats
-    """They are shaped (chain, draw, dim)."""
+    """Shaped (chain, draw, dim)."""
     diverged: bool = False
 
 
@@ -115,6 +124,10 @@ def _matched(
     probe_tails: bool,
     suggestions: list[float],
 ) -> Iterator[LogRatio]:
+    """Yield the moment-matching estimate, or a bridge from its draws, if either can be trusted.
+
+    Each log ratio that is seen on the way is appended to `suggestions`.
+    """
     n_draws, dim = particles.points.shape
     stride = n_draws // _FEWEST_TRIED if thin else 1
     # Repairs that start at different draws do not share their errors.
@@ -151,12 +164,14 @@ def _matched(
 
 
 def _redrawn(pair: PosteriorPair, matched: LogRatio, n: int, rng: np.random.Generator) -> Particles:
+    """Resample n equally weighted draws from a match."""
     return pair.evaluate(matched.points[resampled(np.exp(matched.log_weights), rng, n)])
 
 
 def _sampled(
     pair: PosteriorPair, particles: Particles, rng: np.random.Generator
 ) -> Iterator[LogRatio]:
+    """Yield estimates from new draws: by the model's own sampler, and then by tempering."""
     if pair.refit is not None:
         draws, diverged = refitted(pair.refit, particles.points.shape[1], rng)
         points = draws.reshape(-1, draws.shape[-1])

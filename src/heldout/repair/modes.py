@@ -21,7 +21,13 @@ from heldout.core.types import Flags, Floats
 from heldout.models.model import OfPoints
 from heldout.repair.posteriors import LogRatio, Particles, PosteriorPair, RepairError
 
-_RARE_SHARE, _TELLING_SHARE, _NEGLIGIBLE_SHARE = 0.05, 3e-3, 1e-6
+# A mode with a smaller share of the draws than this is too rare for importance sampling.
+_RARE_SHARE = 0.05
+# A share of the mass this large, once in the wrong mode, is worth a closer look.
+_TELLING_SHARE = 3e-3
+# A mode with less mass than this gets no part of a proposal.
+_NEGLIGIBLE_SHARE = 1e-6
+# Points about each mode to estimate its tilt, and importance draws for each posterior.
 _PROBES, _DRAWS = 200, 4000
 
 
@@ -32,7 +38,10 @@ def probes(modes: Sequence[Mode]) -> Floats:
 
 
 def shifts_mode(modes: Sequence[Mode], points: Floats, tilts: Floats) -> Flags:
-    """Tell whether each column of `tilts`, at the probes, favours a mode that few points visit."""
+    """Tell, for each tilt, whether it moves mass to a mode that few of the `points` are in.
+
+    `tilts` is shaped (probe, tilt), and holds the values of each at `probes(modes)`.
+    """
     by_mode = np.nan_to_num(
         tilts.reshape(len(modes), _PROBES, -1), nan=-1e300, posinf=1e300, neginf=-1e300
     )
@@ -84,7 +93,10 @@ def draws_over_modes(
 def across_modes(
     pair: PosteriorPair, modes: Sequence[Mode], particles: Particles, rng: np.random.Generator
 ) -> LogRatio | None:
-    """Return the log ratio of constants, or None if the mixtures do not cover both posteriors."""
+    """Estimate the log ratio by importance sampling from mixtures over both posteriors' modes.
+
+    Return None if Pareto k shows that the mixtures do not cover both.
+    """
     densities: tuple[OfPoints, ...] = (pair.base, pair.tilted)
     runs = []
     for density in densities:

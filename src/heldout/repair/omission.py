@@ -15,24 +15,26 @@ from heldout.repair.modes import draws_over_modes, probes, shifts_mode
 from heldout.repair.posteriors import Particles, PosteriorPair, RepairError, evaluated
 from heldout.repair.tempering import MOST_MOVES, Metropolis, temper
 
+# All draws are moved to check a match if a pass over them takes under 40 ms, and otherwise this
+# many.
 _CHEAP_PASS, _FEWEST_MOVED = 8e6, 1000
 _NONE = np.arange(0)
 
 
 @dataclass(frozen=True, eq=False)
 class Omission:
-    """An omission takes some observations out of a model's posterior."""
+    """A model's posterior without the observations `indices`."""
 
     model: Model
     indices: Indices
     counts: Floats | None = None
-    """Where rows were seen several times, this many units of each are scored."""
+    """Where rows were seen several times, how many of each row's observations are scored."""
     shares: Floats | None = None
-    """Where rows were seen several times, this power of each row's likelihood is removed."""
+    """Where rows were seen several times, the power of each row's likelihood that is removed."""
 
     @property
     def powers(self) -> Floats | None:
-        """Each removed term has this weight. It is None for the plain likelihood."""
+        """The weight of each removed term, or None for the plain likelihood."""
         if self.shares is not None or self.model.weights is None:
             return self.shares
         return self.model.weights[self.indices]
@@ -56,9 +58,10 @@ class Omission:
         return PosteriorPair(model.log_density, self._tilt, refit, n_movable)
 
     def reweighting(self) -> PosteriorPair | None:
-        """Pair the full posterior with one that holds the scored term in place of the removed.
+        """Return the second pair that a weighted likelihood needs, or None if there are no weights.
 
-        Return None where the two terms are the same.
+        The term that is removed then differs from the one that is scored. This pair's tilt removes
+        the first and adds the second, and its constant is the numerator of the score.
         """
         scored, removed = (1 if powers is None else powers for powers in (self.counts, self.powers))
         if np.all(scored == removed):
@@ -123,14 +126,14 @@ class Omission:
 
 @dataclass(frozen=True, eq=False)
 class Omissions:
-    """This gives, for each unit of a score, the observations that leave the posterior with it."""
+    """The `Omission` of each unit of a score, by the unit's number."""
 
     model: Model
     rows: Indices
-    """These are the model's observations that count."""
+    """The model's observations that are scored."""
     groups: Groups | None
     counts: Floats | None
-    """Each of the rows was seen this often."""
+    """How often each of the rows was seen."""
 
     def __len__(self) -> int:
         return len(self.rows if self.groups is None else self.groups)

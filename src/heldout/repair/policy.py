@@ -19,10 +19,15 @@ from heldout.support.seeds import settled_seed
 
 E = TypeVar("E", bound=LooEstimate)
 
+# At most this many sound units are recomputed to lower the total's error.
 _MOST_POLISHED = 100
 # Sound estimates are polished only if the budget covers this many passes over the draws.
 _FEWEST_PASSES = 20
-_BIASED_K, _TOTAL_BIAS, _TOTAL_ERROR = 0.3, 0.04, 0.2
+# Above this k, smoothing is too high on average by nearly its Monte Carlo error.
+_BIASED_K = 0.3
+# Polishing aims at this bias and this Monte Carlo error in the total, far below the difference of 4
+# that a verdict needs.
+_TOTAL_BIAS, _TOTAL_ERROR = 0.04, 0.2
 # k is estimated to about 0.1, so one this near the threshold may be over it.
 _SUSPECT_K, _K_ERROR = 0.55, 0.1
 # A repair that lowers a score by this much, for a k under 1, shows that k understates the error.
@@ -37,9 +42,10 @@ def repair(
     polish: bool = True,
     keep_draws: bool = False,
 ) -> E:
-    """Recompute the units that are in doubt and, if `polish`, those that add most to the error.
+    """Return the estimate with its doubtful units recomputed from the model, within a budget.
 
-    With `keep_draws`, each repair keeps its weighted draws of the posterior without the unit.
+    If `polish`, the units that add most to the error are recomputed too. With `keep_draws`, each
+    repair keeps its weighted draws of the posterior without the unit.
     """
     model, doubts = omissions.model, estimate.doubts.copy()
     shifting = shifting_mode(omissions) & (estimate.counts > 0)
@@ -102,11 +108,13 @@ def shifting_mode(omissions: Omissions) -> Flags:
 
 
 def _worst_first(estimate: LooEstimate, chosen: Flags) -> list[int]:
+    """List the chosen units, from the highest Pareto k down."""
     by_k = np.argsort(-estimate.pareto_k, kind="stable")
     return by_k[chosen[by_k]].tolist()
 
 
 def _passing_above(estimate: LooEstimate, k: float) -> list[int]:
+    """List the units that are not in doubt, but whose Pareto k is above this."""
     return _worst_first(
         estimate, (estimate.doubts == "") & (estimate.counts > 0) & (estimate.pareto_k > k)
     )
@@ -151,6 +159,7 @@ def _sharing_most_error(estimate: LooEstimate, repaired: Indices, most: int) -> 
 
 
 def _flatters(estimate: LooEstimate, schedule: Schedule) -> bool:
+    """Tell whether a repair found smoothing far too high for a unit whose k was under 1."""
     found = schedule.suggestions | {unit: one.log_ratio for unit, one in schedule.estimates.items()}
     return any(
         estimate.elpd[unit] + log_ratio > max(_FLATTERY, 3 * estimate.mcse[unit])
@@ -160,7 +169,11 @@ def _flatters(estimate: LooEstimate, schedule: Schedule) -> bool:
 
 
 def _with_repairs(estimate: E, schedule: Schedule, unconfirmed: list[int]) -> E:
-    """Put in the repairs that are needed, or beat smoothing's error, or show that it flatters."""
+    """Return the estimate with the repairs that are worth keeping.
+
+    Those are the needed ones, and any that has a smaller error than smoothing or shows it to be too
+    high. The `unconfirmed` units stay in doubt.
+    """
     elpd, mcse, ess, method, doubts = (
         values.copy()
         for values in (estimate.elpd, estimate.mcse, estimate.ess, estimate.method, estimate.doubts)

@@ -29,9 +29,9 @@ class PosteriorPair:
     base: OfPoints
     tilt: OfPoints
     refit: Callable[[int], Floats] | None = None
-    """The model's own sampler takes a seed, and gives the tilted posterior's (chain, draw, dim)."""
+    """The model's own sampler: it takes a seed, and gives (chain, draw, dim) tilted draws."""
     n_movable: int = 0
-    """This many draws are worth a few dozen evaluations each, to check a match."""
+    """How many draws the budget allows to be moved by Metropolis steps, to check a match."""
 
     def reporting_failures(self) -> "PosteriorPair":
         """Return the same pair, with functions that raise `ModelFailure` in place of any error."""
@@ -52,12 +52,13 @@ class PosteriorPair:
         return Particles(points, base, tilt)
 
     def tilted(self, points: Floats) -> Floats:
+        """Return the log density of the tilted posterior."""
         particles = self.evaluate(points)
         return particles.base + particles.tilt
 
 
 class Particles(NamedTuple):
-    """Particles are draws, chain after chain, with the base log density and the tilt at each."""
+    """Draws, chain after chain, with the base log density and the tilt at each."""
 
     points: Floats
     base: Floats
@@ -68,6 +69,7 @@ class Particles(NamedTuple):
         return Particles(self.points[which], self.base[which], self.tilt[which])
 
     def moved_to(self, other: "Particles", accepted: Flags) -> "Particles":
+        """Return the particles with the accepted ones replaced by those of `other`."""
         return Particles(
             np.where(accepted[:, None], other.points, self.points),
             np.where(accepted, other.base, self.base),
@@ -76,16 +78,16 @@ class Particles(NamedTuple):
 
 
 class LogRatio(NamedTuple):
-    """This estimates the log of the tilted posterior's normalising constant over the base's."""
+    """An estimate of the log of the tilted posterior's normalising constant over the base's."""
 
     log_ratio: float
     method: str
     influence: Floats
-    """Each base draw has this first-order effect on it. Other estimates share those draws."""
+    """Each base draw's first-order effect on it. Other estimates share those draws."""
     own_variance: float
-    """Draws that were made for this estimate alone add this Monte Carlo variance."""
+    """The Monte Carlo variance from draws that were made for this estimate alone."""
     error: float
-    """The Monte Carlo error covers both kinds of draws."""
+    """The Monte Carlo standard error, from both kinds of draws."""
     points: Floats
     log_weights: Floats
     """With these weights, `points` are a sample of the tilted posterior."""
@@ -105,6 +107,7 @@ class LogRatio(NamedTuple):
 
 
 def evaluated(density: OfPoints, points: Floats) -> Floats:
+    """Return a log density at the points. Overflow is allowed, but NaN abandons the repair."""
     # Moved draws reach places where the model overflows; -inf there is just zero density.
     with np.errstate(all="ignore"):
         values = np.asarray(density(points), dtype=np.float64)

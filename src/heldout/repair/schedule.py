@@ -24,6 +24,8 @@ _FAR_K = 3.0
 
 @dataclass(frozen=True, kw_only=True)
 class RepairOptions(Running):
+    """The options of a score that concern its repairs."""
+
     repair: bool | int = True
     seed: int | None = None
 
@@ -37,7 +39,7 @@ class RepairOptions(Running):
 
 
 class Schedule:
-    """A schedule runs repairs, and records each unit's best estimate or why it has none."""
+    """Runs repairs, and records each unit's best estimate or why it has none."""
 
     def __init__(
         self,
@@ -51,15 +53,19 @@ class Schedule:
         self.pareto_k, self.shifting, self.keep_draws = pareto_k, shifting, keep_draws
         self.base = evaluated(Reporting(self.model.log_density), self.model.flat_points)
         self.doubtful: set[int] = set()
-        """These units' matches are probed, and they get new draws if those fall short."""
+        """The units that must be confirmed: by a look beyond the matched draws, or new ones."""
         self.estimates: dict[int, LogRatio] = {}
         self.failures: dict[int, str] = {}
         self.suggestions: dict[int, float] = {}
         self._tried: set[tuple[int, bool]] = set()
-        """This holds (unit, whether with new draws) for each attempt that ran to its end."""
+        """Each attempt that ran to its end, as (unit, whether it made new draws)."""
 
     def repair(self, units: list[int], work: float) -> float:
-        """Match moments, and then make new draws where that is not enough. Return the work left."""
+        """Repair these units within this much work, and return the work that is left.
+
+        All get moment matching first. The `doubtful` ones then get new draws if that was not
+        enough.
+        """
         if self.options.repair is not True:
             begun = {unit for unit, _ in self._tried}
             fresh = [unit for unit in units if unit not in begun]
@@ -70,7 +76,7 @@ class Schedule:
         return self._in_batches(sorted(rough, key=self._error, reverse=True), work, sample=True)
 
     def unsettled(self, units: list[int]) -> list[int]:
-        """Return those that have no good estimate, and have not yet been tried with new draws."""
+        """Return those of the units that lack a good estimate, but may get one from new draws."""
         open_ = [u for u in units if u not in self.failures and (u, True) not in self._tried]
         return [unit for unit in open_ if self._error(unit) >= GOOD_ERROR]
 
@@ -78,7 +84,10 @@ class Schedule:
         return self.estimates[unit].error if unit in self.estimates else math.inf
 
     def _in_batches(self, units: list[int], work: float, *, sample: bool) -> float:
-        """Give a batch's jobs equal shares of the work, so threads cannot change the result."""
+        """Try each unit by matching, or by new draws if `sample`. Return the work that is left.
+
+        The jobs of a batch get equal shares of the work, so threads cannot change the result.
+        """
         waiting = [unit for unit in units if (unit, sample) not in self._tried]
         size, costliest = 1 if work < math.inf else len(waiting), self.model.pass_work
         description = "Refitting" if sample else "Moment matching"
@@ -137,7 +146,7 @@ def _repair(
     limit: float,
     keep_draws: bool,
 ) -> tuple[Attempt | None, float]:
-    """Return the attempt, or None if the limit stopped it, and the work that it took."""
+    """Repair one unit. Return the attempt, or None if `limit` stopped it, and the work spent."""
     draws, meter = omission.model.points, Meter(omission.model, limit)
     rng = np.random.default_rng(seed)
 

@@ -11,6 +11,7 @@ import numpy as np
 from heldout.core.types import Flags, Floats
 from heldout.repair.posteriors import Particles, PosteriorPair
 
+# Draws are stretched by random factors of up to 50.
 _WIDEST = math.log(50)
 # True draws leave about one draw's share of the mass beyond them, and seldom this many.
 _MOST_SHARES = 8
@@ -23,8 +24,9 @@ def falls_short(
 ) -> bool:
     """Tell whether base + power * tilt has much mass at higher tilts than these draws reach.
 
-    A stretch keeps the normalising constant, so the mean ratio at the stretched draws that pass
-    the highest tilt is a lower bound on the share of the mass there.
+    The draws are stretched about their median. A stretch keeps the normalising constant, so the
+    mean density ratio at those that pass the highest tilt is a lower bound on the share of mass
+    there.
     """
     log_factors = rng.uniform(0, _WIDEST, len(particles.points))
     there, log_ratios = _stretched(pair, particles, power, log_factors, rng)

@@ -19,17 +19,20 @@ from heldout.repair.stretching import falls_short, stretch_move
 
 MOST_MOVES = 1500
 """One run makes at most this many moves, and each evaluates the model once at every draw."""
+# Each step keeps this share of the draws effective. About a half is usual for such samplers.
 _EFFECTIVE_SHARE = 0.4
+# The proposals' degrees of freedom, so that their tails are heavier than a normal posterior's.
 _TAIL_DEGREES = 8
 # Draws that take this many moves to mix get stretch moves too, and are watched in rounds.
 _SLOW_MIXING, _MOVES_PER_ROUND = 50, 40
+# About this many draws are stretched, to look for mass beyond them.
 _PROBED = 1000
 # The correlation with their starting places at which draws move on, and at which they are final.
 _MIXED_ON_THE_WAY, _MIXED = 0.25, 0.05
 
 
 class UnmixedError(RepairError):
-    """The moves ran out. `particles` holds the draws as they then were."""
+    """The draws did not mix within the allowed moves. `particles` holds them as they were then."""
 
     def __init__(self, particles: Particles) -> None:
         super().__init__("the built-in sampler did not mix")
@@ -58,10 +61,11 @@ def temper(pair: PosteriorPair, start: Particles, rng: np.random.Generator) -> L
 
 
 class Metropolis:
-    """This makes Crank-Nicolson proposals around a Student-t that is fitted to the other draws.
+    """Moves all the draws by Crank-Nicolson proposals about a Student-t fitted to other draws.
 
-    At a step size of 1 they are independent draws, and at a small one a random walk that keeps the
-    shape of the sample, so one tuning number covers near-normal and awkward posteriors alike.
+    At a step size of 1 the proposals are independent, and at a small one they are a random walk
+    that keeps the shape of the sample. So one tuning number covers near-normal and awkward
+    posteriors alike.
     """
 
     def __init__(self, pair: PosteriorPair, rng: np.random.Generator, most_moves: int) -> None:
@@ -105,6 +109,7 @@ class Metropolis:
         return self._step(particles, power)
 
     def _step(self, particles: Particles, power: float) -> Particles:
+        """Make one Metropolis move of every draw, and tune the step size toward 30% accepted."""
         rng, (n_draws, dim) = self.rng, particles.points.shape
         proposed, log_odds = np.empty_like(particles.points), np.empty(n_draws)
         for learn, use in halves(n_draws):
@@ -126,6 +131,8 @@ class Metropolis:
 
 
 def _next_increment(tilt: Floats, most: float) -> float:
+    """Return the largest rise in the power, up to `most`, that keeps enough effective draws."""
+
     def keeps_enough_draws(increment: float) -> bool:
         weights = softmax(increment * tilt)
         return bool(1 / (weights @ weights) >= _EFFECTIVE_SHARE * len(weights))

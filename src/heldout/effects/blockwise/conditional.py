@@ -16,12 +16,13 @@ from heldout.models.model import Model
 
 # Steps of finite differences, in posterior SDs. A second difference loses more to rounding.
 _SLOPE_STEP, _CURVATURE_STEP = 1e-4, 5e-3
+# Differences are taken for as many effects at once as keeps this many values in memory.
 _BATCH_VALUES = 2**18
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conditional(ABC):
-    """This gives the terms as a function of the effects, at some values of everything else."""
+    """The observations' terms as a function of the effects, with all other parameters fixed."""
 
     blocks: Blocks
     start: Floats
@@ -29,6 +30,7 @@ class Conditional(ABC):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of points, blocks and slots."""
         return self.start.shape
 
     @property
@@ -43,7 +45,7 @@ class Conditional(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OfModel(Conditional):
-    """The terms are those of a `Model` near `points`. Its density gives the priors too."""
+    """The terms and density of a `Model`, as its effects move away from `points`."""
 
     model: Model
     points: Floats
@@ -52,12 +54,12 @@ class OfModel(Conditional):
 
     @property
     def used(self) -> Flags:
-        """This marks the (block, slot) that hold an effect."""
+        """Which (block, slot) hold an effect. A block may have fewer effects than others."""
         return np.ones(self.shape[1:], dtype=bool)
 
     @property
     def scatter(self) -> Floats:
-        """The blocks' effects differ from each other by about this much, which is at least 1."""
+        """About how far apart the blocks' effects lie, in posterior SDs, and at least 1."""
         return np.ones(self.shape[1:])
 
     @abstractmethod
@@ -108,9 +110,9 @@ class AlongCoordinates(OfModel):
     """Each effect is one of the model's own coordinates."""
 
     coordinates: Indices
-    """They are shaped (block, slot). An unused slot holds -1."""
+    """Each effect's coordinate, as (block, slot). An unused slot holds -1."""
     scales: Floats
-    """This is the posterior SD of each coordinate of the model."""
+    """The posterior SD of each coordinate of the model."""
 
     @cached_property
     def used(self) -> Flags:
@@ -118,7 +120,7 @@ class AlongCoordinates(OfModel):
 
     @property
     def offsets(self) -> Floats:
-        """Each effect lies this far from the median of its slot."""
+        """How far each effect lies from the median of its slot, in its own posterior SDs."""
         values = np.where(self.used, self.points[0, self.coordinates], np.nan)
         return np.nan_to_num(values - np.nanmedian(values, axis=0)) / self.scales[self.coordinates]
 
@@ -143,7 +145,10 @@ class AlongCoordinates(OfModel):
 
     @cached_property
     def _slots(self) -> tuple[Indices, Floats]:
-        """Each coordinate of the model has its place among the effects, and a scale or else 0."""
+        """For each coordinate of the model, its position among the effects and its scale.
+
+        The scale is 0 for a coordinate that is no effect.
+        """
         slots, scales = np.zeros(len(self.scales), dtype=np.intp), np.zeros(len(self.scales))
         local = self.coordinates[self.used]
         slots[local], scales[local] = np.flatnonzero(self.used), self.scales[local]
@@ -155,7 +160,7 @@ class AlongDirections(OfModel):
     """Each block has a single effect, which moves many coordinates at once."""
 
     directions: Floats
-    """They are shaped (point or 1, block, dim)."""
+    """The move that a unit of each effect makes, as (point or 1, block, dim)."""
 
     def placed(self, effects: Floats) -> Floats:
         effects = np.nan_to_num(np.broadcast_to(effects, (len(effects), *self.shape))[..., 0])

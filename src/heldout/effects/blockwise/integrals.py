@@ -19,6 +19,7 @@ from heldout.effects.blockwise.rules import Rule
 from heldout.effects.integrator import NO_ROWS, NotIntegrated
 from heldout.effects.sets import Sets
 
+# A search has settled when a step would gain under 0.2, and so is within 0.6 SDs of the peak.
 _MOST_NEWTON_STEPS, _SETTLED_GAIN = 30, 0.2
 # A search that ends this far below its peak has failed.
 _LOST_GAIN = 5
@@ -26,22 +27,28 @@ _LOST_GAIN = 5
 _OTHER_STARTS, _OTHER_DISTANCE, _OTHER_SHARE = 8, 3, -9
 # A block's own nodes serve for an integrand that is within these of its peak and its volume.
 _NEAR_GAIN, _NEAR_VOLUME = 0.5, 0.25
+# Metropolis proposals for each draw of the effects, and the degrees of freedom of their Student-t.
 _N_PROPOSALS, _DEGREES = 12, 4
 
 
 class Normal(NamedTuple):
-    """This is the normal shape that an expansion describes."""
+    """The normal approximation to an integrand, from its expansion at some place."""
 
     step: Floats
-    """It leads from the point of expansion to the peak."""
+    """Newton's step, from that place to the peak."""
     gain: Floats
-    """The log integrand rises by this much along that step."""
+    """How much the log integrand rises along that step."""
     root: Floats
+    """A root of the covariance matrix."""
     log_volume: Floats
+    """The log determinant of that root."""
 
 
 class Expansion(NamedTuple):
-    """This expands log integrands to second order. The axes are (point, integrand, slot, slot)."""
+    """Log integrands to second order. The axes are (point, integrand, slot, slot).
+
+    The curvature is minus the second derivative.
+    """
 
     value: Floats
     slope: Floats
@@ -54,7 +61,7 @@ class Expansion(NamedTuple):
         return Expansion(*(part[:, which] for part in self))
 
     def normal(self) -> Normal:
-        """Return the normal shape. Absolute curvatures turn a trough into a slope to go up."""
+        """Return the normal approximation. With absolute curvatures, steps lead out of a trough."""
         if self.slope.shape[-1] == 1:
             values, axes = self.curvature[..., 0], np.ones(1)
         else:
@@ -66,7 +73,7 @@ class Expansion(NamedTuple):
         return Normal(_times(root, standard), gain, root, np.log(widths).sum(axis=-1))
 
     def log_integral(self) -> Floats:
-        """Return the normal integral, or NaN if there is none, by eliminating slot after slot."""
+        """Return the log integral of the expansion's exponential, or NaN if it diverges."""
         total, slope, curvature = self
         for _ in range(slope.shape[-1]):
             pivot = np.where(curvature[..., 0, 0] > FLATTEST, curvature[..., 0, 0], np.nan)
@@ -78,16 +85,19 @@ class Expansion(NamedTuple):
 
 
 class Peak(NamedTuple):
+    """Where the search for each integrand's peak ended, and its expansion there."""
+
     place: Floats
     expansion: Expansion
     terms: Floats
-    """These are each row's terms on the stencil about `place`."""
+    """Each row's log-likelihood at the places that the finite differences used."""
 
 
 class Integrals:
-    """These are the integrals of all blocks at some points, given all but the `omitted` rows.
+    """The integral of each block's prior times its likelihood, at some points.
 
-    Everywhere else here, rows are numbered as in `blocks.members`, block after block.
+    The `omitted` observations are left out of the likelihood. In the methods, rows are numbered by
+    their positions in `blocks.members.rows`.
     """
 
     def __init__(
@@ -105,7 +115,7 @@ class Integrals:
 
     @cached_property
     def log_integrals(self) -> Floats:
-        """They are shaped (point, block)."""
+        """The log of each integral, as (point, block), or NaN where it fails."""
         if self.rule is None:
             values = self.peak.expansion.log_integral()
         else:
@@ -130,9 +140,10 @@ class Integrals:
         return self._placed(self.rule.nodes[:, None, None]), self.rule.shares(self._at_nodes[0])
 
     def toggled(self, pieces: Sets, sign: float) -> Floats:
-        """Return the log integral of each piece's block, with that piece toggled.
+        """Return the log integral of each piece's block without that piece, as (point, piece).
 
-        A piece is some rows of one block. It is taken out if `sign` is -1, and put in if it is 1.
+        A piece is some rows of one block. That is for a `sign` of -1; with 1, the piece must have
+        been omitted, and is put back in.
         """
         owners = self.members.owners[pieces.rows[pieces.starts]]
         emptied = self.n_counted[owners] + sign * pieces.sizes == 0
@@ -145,9 +156,9 @@ class Integrals:
         return values
 
     def drawn_exactly(self, rng: np.random.Generator) -> Floats:
-        """Draw the effects as `drawn` does, but from their continuous posterior.
+        """Draw the effects from their posterior, as (point, block, slot), and not at the nodes.
 
-        A few steps of independence Metropolis from a Student-t about each peak suffice.
+        This takes a few steps of independence Metropolis, from a Student-t about each peak.
         """
         if self.rule is None:
             return self.drawn(rng.standard_normal(self.at.shape))
@@ -165,10 +176,10 @@ class Integrals:
         return effects
 
     def check_single_peaks(self) -> None:
-        """Refuse integrands with several peaks, which are sought as widely as the priors range.
+        """Raise `NotIntegrated` if a search from random draws of the prior finds a second peak.
 
-        In one dimension the rules are wide and fine enough to find them. In more, two rules could
-        miss the same one.
+        In one dimension the rules are wide and fine enough to find such a peak. In more, two rules
+        could miss the same one, and agree.
         """
         if self.at.shape[-1] == 1:
             return
@@ -256,7 +267,11 @@ class Integrals:
         wanted: Indices | slice,
         n_steps: int = _MOST_NEWTON_STEPS,
     ) -> Peak:
-        """Take Newton steps in all blocks at once, and shorten any that went downhill."""
+        """Seek each integrand's peak by Newton's method, shortening any step that goes downhill.
+
+        Only the `counted` rows enter the likelihood. The search ends when the `wanted` blocks have
+        settled.
+        """
         place, last, height = start, start, np.full(self.at.shape[:2], -np.inf)
         for _ in range(n_steps):
             values, terms = self._evaluated(place + self.stencil, counted)
@@ -275,7 +290,7 @@ class Integrals:
         return peak
 
     def _expansion(self, values: Floats) -> Expansion:
-        """Take differences of values on the stencil."""
+        """Turn values at the places of `stencil` into a slope and curvature, by differences."""
         n_slots = self.at.shape[-1]
         (centre,), ahead, behind, pairs = np.split(values, [1, 1 + n_slots, 1 + 2 * n_slots])
         curvature = np.empty((*centre.shape, n_slots, n_slots))
@@ -288,7 +303,10 @@ class Integrals:
 
 
 class Pieces:
-    """This cuts sets of observations into pieces that lie in one block each."""
+    """Sets of observations, cut into pieces that each lie in one block.
+
+    `places` holds each piece's rows, numbered as in `Integrals`, and `blocks` each piece's block.
+    """
 
     def __init__(self, sets: Sets, blocks: Blocks) -> None:
         from scipy.sparse import csr_array
@@ -314,6 +332,7 @@ class Pieces:
 
 
 def _centre(peak: Peak, shape: Normal) -> Floats:
+    """Return the place of each peak, with a last Newton step if that is short enough to trust."""
     return peak.place + np.where(shape.gain[..., None] < 1, shape.step, 0)
 
 

@@ -16,20 +16,26 @@ from heldout.effects.integrator import Checked, Integrator, Questions, in_batche
 from heldout.effects.sets import Sets, colours
 from heldout.support.wording import counted
 
-_FRESH_PLACES, _GROSS_MISFIT, _CHECKING_CALLS = 8, 30, 4
-# The density's error may vary five times as much as that of a unit.
+# The priors are tested at this many random values of the effects at each probe.
+_FRESH_PLACES = 8
+# They are tested once more at every draw, which costs these calls. Among thousands of draws some
+# misfit is chance, so only one this many times the tolerance fails.
+_CHECKING_CALLS, _GROSS_MISFIT = 4, 30
+# An error in the density only reweights the draws, and may be five times that of a unit's term.
 _DENSITY_WEIGHT = 0.2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BlockIntegrator(Integrator):
-    """This integrates each block's effects by quadrature, under the priors that it recovers."""
+    """Integrates each block's effects by quadrature, under priors recovered from the model."""
 
     blocks: Blocks
     conditional: Callable[[Floats], OfModel]
+    """Takes points, and gives the model there as a function of the effects alone."""
     recover: Recovery
+    """Takes that function, and gives the effects' priors."""
     setup_calls: float
-    """This many calls of the model go into `conditional` and `recover` at one point."""
+    """How many calls of the model those two need for one point."""
     rule: Rule | None = None
 
     @property
@@ -109,6 +115,7 @@ class BlockIntegrator(Integrator):
             yield rows, at.placed(effects[None])
 
     def _describes(self, at: OfModel, prior: BlockPriors) -> bool:
+        """Tell whether the blocks and priors predict the model's density at random effects."""
         misfits = misfit(prior, at, _FRESH_PLACES, tied=self.tied)
         # Moving one block at a time seldom meets a prior's bound, where the misfit is infinite.
         if self.tied and np.isinf(misfit(prior, at, _FRESH_PLACES, tied=False)).any():
@@ -116,7 +123,10 @@ class BlockIntegrator(Integrator):
         return bool(np.isnan(misfits).mean() < 0.5 and np.nanmax(misfits) < 1)
 
     def _answers(self, questions: Questions) -> Floats:
-        """Return the answers at the probes, and the marginal density if the rule affects that."""
+        """Return the planned values at the probes, by which rules are compared.
+
+        Unless the blocks are tied, the marginal density is among them.
+        """
         *others, last = questions
         answers = [self.given_rest(self.probes, *question) for question in others]
         answers.append(self.given_rest(self.probes, *last, with_density=not self.tied))

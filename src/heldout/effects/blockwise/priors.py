@@ -18,27 +18,35 @@ from heldout.effects.blockwise.conditional import AlongCoordinates, OfModel
 
 FLATTEST = 1e-6
 """Differences cannot tell a curvature below this from that of an improper, flat prior."""
-_LAST_KNOT, _WIDEST = 3.8, 10.0
-_NEGLIGIBLE_FALL, _LEAK, _PRIOR_ERROR, _ROUNDING = 10, 1e-4, 1e-3, 1e-11
+# A table reaches sinh(3.8) = 22 times the scatter of the effects.
+_LAST_KNOT = 3.8
+# A normal prior is checked over at most this many posterior SDs.
+_WIDEST = 10.0
+# A prior is not checked where its log has fallen by this much, and so holds no mass.
+_NEGLIGIBLE_FALL = 10
+# What `misfit` tolerates: a change in the term of another block, an error in a log prior, and
+# rounding as a share of the change in the terms.
+_LEAK, _PRIOR_ERROR, _ROUNDING = 1e-4, 1e-3, 1e-11
 # Beside a term this steep, differences can no longer resolve the slope of a prior.
 _STEEPEST_TERM = 1e6
+# A steeper prior has vanished within a knot or two, and would make the interpolation overshoot.
 _STEEPEST_PRIOR = 150
 # These weights integrate a quintic between the middle two of six knots.
 _QUINTIC = np.array([11, -93, 802, 802, -93, 11]) / 1440
 
 
 class BlockPriors(Protocol):
-    """These are the blocks' log priors, each up to a constant."""
+    """Gives each block's log prior, up to a constant, at (node, point, block, slot) effects."""
 
     def __call__(self, effects: Floats) -> Floats: ...
 
     @property
     def widths(self) -> Floats:
-        """They broadcast against the effects, and say over what range a prior is to be checked."""
+        """About each prior's SD, shaped to broadcast against the effects."""
 
     @property
     def log_mass(self) -> Floats:
-        """It is the log of each (point or 1, block) integral, or NaN if there is none."""
+        """The log of each prior's integral, as (point or 1, block), or NaN if it is improper."""
 
 
 Recovery = Callable[[OfModel], BlockPriors]
@@ -46,8 +54,10 @@ Recovery = Callable[[OfModel], BlockPriors]
 
 @dataclass(frozen=True, eq=False)
 class NormalPrior:
+    """Normal priors, given by the slope and the precision of their log densities."""
+
     slope: Floats
-    """It is shaped (point or 1, block, slot), and is taken where the effects are 0."""
+    """The slope where the effects are 0, as (point or 1, block, slot)."""
     precision: Floats
 
     def __call__(self, effects: Floats) -> Floats:
@@ -114,9 +124,11 @@ def with_precision(precision: Floats, at: OfModel) -> NormalPrior:
 
 
 def misfit(prior: BlockPriors, at: OfModel, n_places: int, *, tied: bool) -> Floats:
-    """Move some blocks to fresh places, and see that only their terms and their priors follow.
+    """Measure how badly the blocks and their priors describe the model.
 
-    The result is shaped (place, point), in units of what is tolerable. It is NaN where the terms
+    Some blocks are moved to `n_places` random values. Only their own observations' terms may
+    change, and the density must change by those terms and their priors. The result is shaped
+    (place, point), and is under 1 where the misfit is tolerable. It is NaN where the terms
     themselves overflow, which shows nothing.
     """
     blocks, rng = at.blocks, np.random.default_rng(0)
@@ -149,11 +161,13 @@ def misfit(prior: BlockPriors, at: OfModel, n_places: int, *, tied: bool) -> Flo
 
 
 def _corners(at: OfModel) -> Floats:
+    """Return the effects 0, and then a unit step in each slot."""
     n_slots = at.shape[-1]
     return np.vstack([np.zeros(n_slots), np.eye(n_slots)])[:, None, None]
 
 
 def _through(at: OfModel, slopes: Floats) -> NormalPrior:
+    """Return the normal priors that have these slopes at `_corners`."""
     precision = np.moveaxis(slopes[0] - slopes[1:], 0, -1)
     # An unused slot gets a standard normal prior, which cancels from every ratio.
     unused = ~at.used[..., None] * np.eye(at.shape[-1])
@@ -161,7 +175,7 @@ def _through(at: OfModel, slopes: Floats) -> NormalPrior:
 
 
 class TabulatedPrior:
-    """This rebuilds single effects' priors, of any smooth shape, by integrating their slopes.
+    """Priors of single effects, of any smooth shape, rebuilt by integrating their slopes.
 
     The knots are evenly spaced in asinh((effect - centre) / width), so they reach far into a tail.
     Beyond them, a prior goes on as a power of the distance.

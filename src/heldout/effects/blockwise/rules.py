@@ -12,9 +12,10 @@ from heldout.core.logspace import log_sum_exp, softmax
 from heldout.core.types import Flags, Floats
 from heldout.effects.integrator import NotIntegrated
 
+# The Gauss-Hermite orders that are tried, by the number of effects in a block.
 _HERMITE_ORDERS = {1: (3, 5, 9), 2: (3, 4, 6, 9, 13), 3: (3, 5, 7)}
-# Each number of nodes has a scale and a reach. All reach further than the last, so that an integral
-# which diverges never seems to settle.
+# For each number of nodes, the scale of the sinh and how far the nodes reach. Each rule reaches
+# further than the last, so that an integral which diverges never seems to settle.
 _SINH_RULES = {
     13: (3.0, 7),
     19: (2.5, 12),
@@ -24,10 +25,13 @@ _SINH_RULES = {
     161: (0.5, 200),
     321: (0.5, 400),
 }
+# Sobol points are normal with this SD, a little wider than the integrand, to cover a skew.
 _SOBOL_SIZES, _SOBOL_SD = (64, 256, 1024, 4096), 1.2
+# A product rule has at most the first number of nodes, and a thorough rule at least the second.
 _MOST_NODES, _FEWEST_THOROUGH = 1000, 45
+# A log share of the mass this low, about 1e-11, is below every tolerance.
 _NEGLIGIBLE = -25.0
-# In a larger block, few rows move the peak far enough to need a round of their own.
+# In costing a rule, at most this many rows of a block are taken to need nodes of their own.
 _MOST_ROUNDS = 10
 # These bound the integrals' error: in any one unit, and in the total or its share for each row.
 _UNIT_ERROR, _TOTAL_ERROR, _ROW_ERROR = 0.02, 0.05, 1e-5
@@ -35,7 +39,7 @@ _UNIT_ERROR, _TOTAL_ERROR, _ROW_ERROR = 0.02, 0.05, 1e-5
 # whole allowance at the probes, and had no value at a far draw.
 _CLOSED_FORM_SHARE = 0.01
 
-# Of the checked rules: the orders that settle most Poisson groups of a few rows to 1e-6.
+# The Gauss-Hermite orders of a check and of the rule that it checks. Skewed integrands fail it.
 _CHECKED_ORDERS = 12, 17
 # The first trapezoid rule resolves a normal integrand to 1e-6. The last has over 10,000 nodes.
 _FIRST_STEP, _N_TRAPEZOIDS = 1 / 6, 9
@@ -61,7 +65,7 @@ class Rule(NamedTuple):
     """Nodes and weights. The methods take each node's log mass, with the nodes along axis 0."""
 
     nodes: Floats
-    """They are shaped (node, slot)."""
+    """Shaped (node, slot), in widths of the integrand from its peak."""
     log_weights: Floats
     own_nodes: bool = True
     """If true, an integrand gets nodes of its own when leaving rows out moves it far."""
@@ -71,7 +75,7 @@ class Rule(NamedTuple):
 
     @property
     def thorough(self) -> bool:
-        """It is true if the rule looks widely enough to judge the smaller rules."""
+        """Whether the rule has enough nodes to serve as the truth for smaller rules."""
         return len(self.nodes) >= _FEWEST_THOROUGH
 
     def log_sum(self, log_masses: Floats) -> Floats:
@@ -166,7 +170,8 @@ def cheapest_rule(
 ) -> tuple[Rule | None, float]:
     """Return the cheapest rule that agrees with a finer, thorough one, and its error in the total.
 
-    `values` gives the (point, set) terms by a rule.
+    `values` gives the (point, set) terms by a rule, and `work` its cost. None stands for the normal
+    closed form. Raise `NotIntegrated` if no two rules agree.
     """
     smaller: list[tuple[float, Rule | None, Callable[[], Floats]]] = []
 
@@ -240,5 +245,6 @@ def _steps_over_peak(log_masses: Floats) -> Flags:
 
 
 def _exact_for_normal(nodes: Floats, log_weights: Floats) -> Rule:
+    """Scale the weights so that the rule is exact for a standard normal integrand."""
     of_normal = log_sum_exp(log_weights - np.square(nodes).sum(axis=1) / 2)
     return Rule(nodes, log_weights - of_normal + nodes.shape[1] * math.log(2 * math.pi) / 2)

@@ -28,28 +28,33 @@ T = TypeVar("T")
 _MOST_ROWS = 50
 # Fewer effects than this, or than one in `_MOST_ROWS` rows, make an ordinary regression.
 _FEWEST_IN_FIELD = 10
+# With fewer draws for each other parameter, a regression on them would be mostly noise.
 _DRAWS_PER_PREDICTOR = 20
+# Finite differences that take less work than this, a tenth of a second, beat compiling a gradient.
 _COMPILING_WORK = 2e7
+# A prior that is not normal is tabulated at this many knots, and failing that at three times as
+# many.
 _TABLE_SIZES = 49, 145
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """A structure holds which observations each parameter reaches, and proposes integrators."""
+    """Which observations each parameter reaches, and the integrators that this suggests."""
 
     model: Model
     groups: Indices | None
-    """These are the groups of the observations, if whole groups are to be predicted."""
+    """Each observation's group, if whole groups are to be predicted."""
     staying: frozenset[int] = frozenset()
-    """These coordinates are not to be integrated out."""
+    """Coordinates that must not be integrated out."""
 
     @cached_property
     def reach(self) -> list[Indices]:
+        """For each coordinate, the observations whose terms it enters."""
         return rows_reached(self.model)
 
     @cached_property
     def coordinates(self) -> Indices | None:
-        """These are the (block, slot) coordinates of the factor whose effects matter most."""
+        """The (block, slot) coordinates of the factor to integrate out, if one needs it."""
         n_obs, groups = self.model.n_obs, self.groups
         most = n_obs / 2 if groups is None else max(n_obs / 2, np.bincount(groups).max())
         local = {c: rows for c, rows in enumerate(self.reach) if 0 < len(rows) <= most}
@@ -63,12 +68,15 @@ class Structure:
         return Blocks.reached_by(coordinates, self.reach, self.model.n_obs)
 
     def leaves_unseen(self, held_out: Indices) -> bool:
-        """Tell whether some parameter has all of its observations among these."""
+        """Tell whether holding out these observations leaves some parameter with none."""
         out = np.isin(np.arange(self.model.n_obs), held_out)
         return any(len(rows) and out[rows[0]] and out[rows].all() for rows in self.reach)
 
     def candidates(self, point_budget: float) -> Iterator[Integrator]:
-        """Yield integrators. Dense matrices are tried only within this much work for each point."""
+        """Yield integrators to be checked, the cheapest and most complete first.
+
+        Those with dense matrices are tried only if their work at one point is near `point_budget`.
+        """
         model, coordinates = self.model, self.coordinates
         many = model.n_params >= self._fewest_in_field
         dense = many and algebra_work(model.n_obs, model.n_params) < 10 * point_budget
@@ -103,6 +111,7 @@ class Structure:
         return int(local.sum()) >= FEWEST_BLOCKS
 
     def _field(self) -> Iterator[Integrator]:
+        """Yield the closed form for the coordinates that look normal, if there are enough."""
         model = self.model
         coordinates = np.setdiff1d(quadratic_coordinates(model), np.fromiter(self.staying, np.intp))
         # Something must be left to draw.
@@ -145,7 +154,7 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class _Effects:
-    """These blocks' effects are coordinates of the model."""
+    """Blocks whose effects are coordinates of the model, given as (block, slot)."""
 
     model: Model
     blocks: Blocks
@@ -156,12 +165,13 @@ class _Effects:
         return np.delete(np.arange(self.model.n_params), self.coordinates[self.coordinates >= 0])
 
     def about_means(self, points: Floats) -> AlongCoordinates:
-        """Complete points of the kept coordinates with the posterior means of the effects."""
+        """Return the model as a function of the effects, at points of the other coordinates."""
         means, whole = self._moments[0], np.tile(self._moments[0], (len(points), 1))
         whole[:, self.kept] = points
         return self._at(whole, np.tensordot(points - means[self.kept], self._regression, 1))
 
     def about_points(self, points: Floats) -> AlongCoordinates:
+        """The same at the model's whole points, whose other effects stay as they are."""
         return self._at(points, np.zeros((len(points), *self.coordinates.shape)))
 
     def _at(self, points: Floats, start: Floats) -> AlongCoordinates:
@@ -180,7 +190,7 @@ class _Effects:
 
     @cached_property
     def _regression(self) -> Floats:
-        """The draws' regression of the effects on the rest says where each peak will be."""
+        """The slopes of the effects on the other parameters, which predict each peak's place."""
         draws, (means, scales) = self.model.flat_points, self._moments
         if len(draws) < _DRAWS_PER_PREDICTOR * len(self.kept):
             return np.zeros((len(self.kept), 1, 1))
@@ -192,7 +202,11 @@ class _Effects:
 def _tied(
     conditional: Callable[[Floats], OfModel], model: Model, calls: float
 ) -> Iterator[Integrator]:
-    """Yield integrators that take each block given the others. `conditional` costs `calls`."""
+    """Yield integrators that take each block given the other blocks.
+
+    The first assumes that the priors' precision is the same at every draw, and the second does not.
+    `conditional` takes `calls` calls of the model for each point.
+    """
     first = conditional(model.flat_points[:1])
     integrator = partial(
         BlockIntegrator,
@@ -209,6 +223,7 @@ def _tied(
 
 
 def _slope_calls(at: OfModel) -> float:
+    """Return about how many calls of the model one gradient in the effects costs."""
     return 2 if at.model.gradient is not None else 2 * at.used.sum()
 
 

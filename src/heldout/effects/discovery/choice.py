@@ -31,7 +31,8 @@ def first_sound(
 ) -> Checked | None:
     """Return the first candidate that passes every check, or None if there is no candidate.
 
-    If smoothing has failed for some sets, they are `doubted`, and integration must help them.
+    It must answer the `questions` accurately, within `point_budget` of work at each point, and help
+    the `doubted` sets, for which smoothing has failed. If all fail, raise `NotIntegrated`.
     """
     failure = None
     for candidate in candidates:
@@ -55,6 +56,7 @@ def _check_budget(integrator: Integrator, point_budget: float) -> None:
 
 
 def _check_worth(integrator: Integrator, doubted: Sets | None) -> None:
+    """Refuse an integrator that leaves every doubted term about as variable as it was."""
     if doubted is None:
         return
     model, draws = integrator.model, integrator.model.flat_points

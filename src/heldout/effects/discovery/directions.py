@@ -16,7 +16,9 @@ from heldout.effects.blockwise.conditional import AlongDirections
 from heldout.effects.discovery.factors import FEWEST_BLOCKS
 from heldout.models.model import Model
 
+# The step of finite differences, in posterior SDs.
 _STEP = 1e-3
+# A smaller share of the largest singular value is within the error of those differences.
 _SMALLEST_SINGULAR_VALUE = 1e-7
 
 
@@ -27,10 +29,10 @@ class Directions:
     model: Model
     blocks: Blocks
     coordinates: Indices
-    """These enter the terms through a linear predictor."""
+    """The coordinates that enter the terms through a linear predictor."""
     scales: Floats
     first: Floats
-    """These are the (block, coordinate) directions at the first draw, in units of `scales`."""
+    """The (block, coordinate) directions at the first draw, in units of `scales`."""
 
     def fixed(self, points: Floats) -> AlongDirections:
         """Use the same directions at all points, as a design matrix allows."""
@@ -56,6 +58,7 @@ class Directions:
 
 
 def find_directions(model: Model) -> Directions | None:
+    """Find blocks whose effects are directions, or return None if there are too few."""
     scales = model.flat_points.std(axis=0)
     jacobian, curvature = _differences(model, model.flat_points[0], np.arange(len(scales)), scales)
     coordinates = _linear(jacobian, curvature)
@@ -87,7 +90,7 @@ def _confined(rows: Floats) -> Floats:
 
 
 def _clusters(span: Floats) -> Iterator[Indices]:
-    """Rows that share an effect point the same way in an orthonormal basis, and others do not."""
+    """Yield the rows that point the same way in an orthonormal basis, and so share an effect."""
     pointing, waiting = _unit_rows(span), np.flatnonzero(np.linalg.norm(span, axis=1) > 1e-5)
     while len(waiting):
         alike = np.abs(pointing @ pointing[waiting[0]])[waiting] > 0.5
@@ -107,7 +110,10 @@ def _differences(
 
 
 def _linear(jacobian: Floats, curvature: Floats) -> Indices:
-    """Within a row, all coordinates of a linear predictor have the same curvature over slope²."""
+    """Find the coordinates that enter through one linear predictor.
+
+    Within a row, they all have the same ratio of curvature to squared slope.
+    """
     telling = np.abs(curvature) > 1e-6
     rows = telling.any(axis=1)
     ratios = np.where(telling, curvature / jacobian**2, np.nan)[rows]

@@ -6,7 +6,9 @@ import numpy as np
 
 from heldout.core.types import Indices
 
+# Fewer blocks than this are the levels of an ordinary predictor, and no hierarchy.
 FEWEST_BLOCKS = 3
+# The nodes that quadrature needs grow quickly with the number of effects in a block.
 _MOST_PER_BLOCK = 6
 # A new group's block may also hold the effects that are nested in it.
 _MOST_PER_GROUP = 12
@@ -15,9 +17,10 @@ _MOST_PER_GROUP = 12
 def best_factor(local: dict[int, Indices], n_obs: int, groups: Indices | None) -> Indices | None:
     """Choose the factor whose effects matter most, and return its (block, slot) coordinates.
 
-    For new observations that is the finest factor. For the new `groups` of the observations, it is
-    the coarsest that lies within them. Parameters that are nested in its blocks join them; those of
-    a crossed factor stay outside.
+    `local` maps each candidate coordinate to the observations that it reaches. For new observations
+    the best factor is the finest. For the new `groups` of the observations, it is the coarsest that
+    lies within them. Parameters that are nested in its blocks join them; those of a crossed factor
+    stay outside.
     """
     factors = [one for one in _factors(local, n_obs) if len(one.members) >= FEWEST_BLOCKS]
     if not factors:
@@ -43,7 +46,7 @@ def best_factor(local: dict[int, Indices], n_obs: int, groups: Indices | None) -
 
 
 class _Packing:
-    """These blocks are being built up, a parameter at a time."""
+    """Blocks that are being built up, one parameter at a time."""
 
     def __init__(self, n_obs: int) -> None:
         self.of_row = np.full(n_obs, -1)
@@ -51,7 +54,11 @@ class _Packing:
         self.sizes: list[int] = []
 
     def add(self, coordinate: int, rows: Indices, most: int, *, grow: bool) -> bool:
-        """Put a parameter in the one block that it nests with, or in a new one if it meets none."""
+        """Add a parameter that reaches these rows, and tell whether that was possible.
+
+        It joins the one block that it nests with, up to `most` parameters, or starts a block if it
+        meets none. Only if `grow` may it bring new rows to a block.
+        """
         owners = self.of_row[rows]
         met, n_free = np.unique(owners[owners >= 0]), int((owners < 0).sum())
         if len(met) == 0:

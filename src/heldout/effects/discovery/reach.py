@@ -10,12 +10,14 @@ from heldout.core.types import Flags, Floats, Indices
 from heldout.effects.sets import colours
 from heldout.models.model import Model
 
+# A span is split into this many. Fewer would take more rounds, and more would take more calls.
 _BRANCHES = 8
+# Calls are made together, up to this many values in memory.
 _BATCH_VALUES = 2**20
 
 
 class _Span(NamedTuple):
-    """These neighbouring coordinates may reach only these observations."""
+    """The coordinates from `start` to before `stop`, and the observations that they may reach."""
 
     start: int
     stop: int
@@ -52,7 +54,10 @@ def rows_reached(model: Model) -> list[Indices]:
 
 
 def _changed(model: Model, calls: list[list[_Span]], steps: Floats) -> Iterator[Flags]:
-    """Make each call from two draws, since a probability near 1 may not budge at one of them."""
+    """For each call, move its spans, and yield which observations' terms change.
+
+    Each is made from two draws, since a probability near 1 may not budge at one of them.
+    """
     draws, everything = model.flat_points[[0, -1]], np.arange(model.n_obs)
     height = max(_BATCH_VALUES // max(model.n_obs, model.n_params), 1)
     for first in range(0, len(calls), height):

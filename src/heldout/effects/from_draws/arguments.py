@@ -22,6 +22,7 @@ from heldout.support.wording import listing
 from heldout.support.workers import current_dask_client
 
 _SAMPLE_DIMS = ("chain", "draw")
+# With the intercept, this makes the six effects a group that quadrature is used for.
 _MOST_SLOPES = 5
 
 
@@ -46,6 +47,7 @@ class UserLikelihood(Likelihood):
 
 
 def numeric(given: Any, name: str) -> Array:
+    """Return the argument `name` as an array of numbers, with chains and draws first."""
     if np.ma.is_masked(given):
         raise InputError(f"{name} has masked values. Drop those observations or draws.")
     values = np.asarray(_samples_first(given))
@@ -73,6 +75,7 @@ def linear_predictor(eta: Any, n_obs: int) -> tuple[Array, tuple[int, ...]]:
 
 
 def standard_deviations(sd: Any, samples: tuple[int, ...], slopes: Any) -> Floats:
+    """Check that `sd` has a value for each of these (chain, draw) `samples`, and each effect."""
     values, wanted, effects = numeric(sd, "sd").astype(np.float64), samples, ""
     if slopes is not None:
         wanted += (1 + math.prod(np.shape(slopes)[1:]),)
@@ -172,6 +175,7 @@ def _in_order_of_rows(given: Any, name: str, rows: Observations) -> Array:
 
 
 def check_family(likelihood: Likelihood, arrays: Arrays) -> None:
+    """Refuse parameters that the family lacks or needs, and values outside its range."""
     admitted, requirement = np.isfinite(arrays.y), Family.requirement
     if isinstance(likelihood, Family):
         if likelihood.categories in ("ordered", "unordered"):

@@ -16,7 +16,10 @@ from heldout.support.errors import InputError
 
 @dataclass(eq=False)
 class Arrays:
-    """`eta` and each of `params` are shaped (draws or 1, rows or 1). `eta` may be on Dask."""
+    """The response, the linear predictor and the family's parameters.
+
+    `eta` and each of `params` are shaped (draws or 1, rows or 1). `eta` may be a Dask array.
+    """
 
     y: Floats
     eta: Array
@@ -33,10 +36,12 @@ class Arrays:
         return replace(self, eta=_columns(self.eta, rows), params=params, held=rows)
 
     def at(self, draws: Indices) -> "Arrays":
+        """Keep only these draws."""
         params = {name: _draws(values, draws) for name, values in self.params.items()}
         return replace(self, eta=self.eta[draws], params=params)
 
     def terms(self, draws: slice, rows: Indices) -> Terms:
+        """Return the terms of some draws and rows, without the group effects."""
         # A Dask array is gathered by the process that needs it, and only once it has been cut.
         self.eta = np.asarray(self.eta)
         places = rows if self.held is None else np.searchsorted(self.held, rows)
@@ -56,15 +61,16 @@ class Arrays:
 
 @dataclass(frozen=True, eq=False)
 class OfGroups:
-    """This function of some units needs the arrays only at the rows of those units' groups."""
+    """A function of some units, which reads the arrays only at the rows of their groups."""
 
     compute: Callable[[TermsOf, Indices], Floats]
     arrays: Arrays
     groups: Blocks
     group_of: Indices
-    """This is each unit's group."""
+    """Each unit's group."""
 
     def narrowed(self, units: Columns) -> "OfGroups":
+        """Return the function with only the arrays that these units need, to send to a worker."""
         rows = self.groups.members.take(np.unique(self.group_of[units])).rows
         return replace(self, arrays=self.arrays.only(np.sort(rows)))
 

@@ -17,7 +17,7 @@ from heldout.scoring.prepare import Prepared
 from heldout.sources.loglik import LogLik
 from heldout.support.wording import counted, listing
 
-# A converged chain does not average this many posterior SDs below the rest for 5% of its length.
+# R-hat misses warm-up, which shows as a chain's first 5% lying this many SDs below the rest.
 _WARM_UP_SDS = 5
 # LOO, WAIC and DIC share one pass over the draws, and each asks for its findings.
 _KNOWN: WeakKeyDictionary[DrawSummary, tuple[Finding, ...]] = WeakKeyDictionary()
@@ -94,7 +94,7 @@ def _few_draws(chains: Floats, loglik: LogLik) -> Finding | None:
 
 
 def _not_converged(chains: Floats, loglik: LogLik) -> Finding | None:
-    """Report warm-up that was left in, or a high R-hat, from (chain, draw) log-likelihoods."""
+    """Report warm-up that was left in, or else a high R-hat, from (chain, draw) totals."""
     length, first = chains.shape[1], loglik.layout.first_index
     if length < 4:
         return None
@@ -126,7 +126,7 @@ def _not_converged(chains: Floats, loglik: LogLik) -> Finding | None:
 
 
 def poor_approximation(data: Prepared) -> Finding | None:
-    """Report draws from an approximation that importance sampling cannot correct."""
+    """Report draws from an approximation whose correcting weights have a high Pareto k."""
     correction = data.loglik.log_correction
     # New points for an integrated model are checked unit by unit.
     if correction is None or data.new_points is not None:

@@ -16,7 +16,7 @@ from heldout.scoring.prepare import Prepared
 from heldout.scoring.units import Units
 from heldout.support.wording import counted, listing
 
-# The other draws then hardly count. Pareto k can miss this, as its fit resists one extreme ratio.
+# One draw with more of the weight than this is all that the estimate rests on, whatever k says.
 DOMINANT_SHARE = 0.9
 _DOUBTS = {
     "dominant_draw": (
@@ -74,7 +74,7 @@ def loo_findings(
 
 
 def beyond_refit_draws(units: Units, which: Indices, *, has_model: bool) -> Finding | None:
-    """Report held-out units whose predictive density rests on a few of a refit's draws."""
+    """Report held-out units whose likelihood is high only where a refit has few draws."""
     next_step = "Pass a Model in place of the function, and such values are repaired."
     if has_model:
         next_step = "Check those data, and raise the repair's budget, as in repair=1000."
@@ -86,6 +86,7 @@ def beyond_refit_draws(units: Units, which: Indices, *, has_model: bool) -> Find
 
 
 def _high_k(data: Prepared, estimate: LooEstimate, cause: str) -> Finding | None:
+    """Report the units whose Pareto k is still too high, with the likely cause and a remedy."""
     if len(units := estimate.doubted("high_k")) == 0:
         return None
     n_draws, k = data.loglik.n_draws, estimate.pareto_k[units]
@@ -109,6 +110,7 @@ def _high_k(data: Prepared, estimate: LooEstimate, cause: str) -> Finding | None
 
 
 def _repaired(data: Prepared, estimate: LooEstimate, first_k: Floats, cause: str) -> Finding | None:
+    """Say how many units were recomputed, and how. Those still in doubt are not counted."""
     if not (units := [unit for unit in estimate.repairs if not estimate.doubts[unit]]):
         return None
     methods = Counter(estimate.method[units].tolist())

@@ -24,19 +24,28 @@ from heldout.scoring.tails import tail_bias
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
+# The findings that cast doubt on the sampler's draws, which new points can replace.
 _OF_SAMPLER = ("divergences", "few_draws", "not_converged")
-_MOST_DIMENSIONS, _MOST_SHIFTS, _SIDE_SHARE = 20, 4, 0.05
+# Importance sampling from one fitted proposal seldom works in more dimensions.
+_MOST_DIMENSIONS = 20
+# The proposal has parts of this weight at the posteriors without each of the worst units.
+_MOST_SHIFTS, _SIDE_SHARE = 4, 0.05
+# The fewest and the most new points, and the share of them that must be effective.
 _NEW_POINTS, _LEAST_EFFECTIVE_SHARE = (1000, 2000), 0.15
+# The proposal is this much wider than the draws, and one part of it much wider.
+_WIDENING, _WIDE_PART = 1.1, 2.5
 # Beyond this many SDs there is no mass to speak of, and differences lose their accuracy.
-_WIDENING, _WIDE_PART, _FARTHEST = 1.1, 2.5, 10
-# These bound the largest weight over the mean weight.
+_FARTHEST = 10
+# Weights count as even if the largest is under this many times the mean.
 _EVEN_AT_DRAWS, _EVEN_AT_NEW_POINTS = 1.1, 8
 
 
 def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = ()) -> PsisEstimate:
-    """Integrate if smoothing is in doubt, or if the sampler is, as it often is over a hierarchy.
+    """Return the estimate with the model's local effects integrated out, if that is called for.
 
-    The coordinates in `staying` are not taken for effects.
+    It is when smoothing is in doubt or misses a tail; when the sampler is in doubt, as it often is
+    over a hierarchy; and when modes are known only without the effects. If it cannot be done, a
+    finding says why. The coordinates in `staying` are not taken for effects.
     """
     data = estimate.summary.data
     if data.model is None or not data.options.repair:
@@ -64,7 +73,10 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
 
 
 def _precise_enough(integration: Integration, *, trust_draws: bool) -> PsisEstimate:
-    """Start with a few of the draws, and use new points or more draws only if those fall short."""
+    """Smooth the integrated terms at a few draws, and at more points if that is too rough.
+
+    Unless `trust_draws`, new points are used in any case if they can be.
+    """
     stride = integration.widest_stride
     first = _smoothed(integration.at_draws(stride))
     shortfall = first.summary.mcse(first.influence) / integration.aimed_error
@@ -132,6 +144,7 @@ def _smoothed(marginal: Prepared) -> PsisEstimate:
 
 
 def _superseded(findings: list[Finding]) -> Finding:
+    """Turn the doubts about the sampler into advice, since elpd no longer uses its draws."""
     return Finding(
         "resampled",
         "elpd rests on the new draws alone, but lppd, p and any other use of the sampler's draws "

@@ -29,13 +29,19 @@ from heldout.support.errors import InputError
 from heldout.support.progress import tracking
 from heldout.support.wording import counted
 
+# Integrated terms vary so little that this many draws are usually enough.
 _FEWEST_DRAWS = 500
 # Work that takes about a tenth of a second is not worth sparing.
 _NEGLIGIBLE_WORK = 2e7
 # The Monte Carlo error that is aimed at is a hundredth of the root of N, within these bounds.
 _AIMED_ERRORS = 0.03, 0.15
+# One job takes about 50 ms, or returns 4 MB. This many are started ahead of their use.
 _JOB_WORK, _JOB_VALUES, _JOBS_AHEAD = 1e7, 2**19, 32
-_STRAY_FAILURES, _FAR_MASS, _STRAY_MASS = 5, 0.01, 1e-4
+# Integrals may fail at this many new points, and at more beyond all but this share of the mass.
+_STRAY_FAILURES, _FAR_MASS = 5, 0.01
+# A second mode with less mass than this is ignored, unless leaving out a unit favours it.
+_STRAY_MASS = 1e-4
+# Whether integration helps is judged on the worst of the doubted units.
 _MOST_DOUBTED = 20
 
 INTEGRATION_FAILURES = (*EXPECTED_FAILURES, InputError)
@@ -44,11 +50,12 @@ INTEGRATION_FAILURES = (*EXPECTED_FAILURES, InputError)
 
 @dataclass(frozen=True, eq=False)
 class Integration:
-    """This is a checked way to integrate out the local effects of a score's model."""
+    """A checked way to integrate out the local effects of a score's model."""
 
     data: Prepared
     integrator: Integrator
     error: float
+    """The estimated error of the integrals in the total elpd."""
 
     @property
     def known_modes(self) -> tuple[Mode, ...]:
@@ -58,21 +65,24 @@ class Integration:
 
     @property
     def aimed_error(self) -> float:
+        """The Monte Carlo error in the total that is small enough to stop at."""
         return float(np.clip(math.sqrt(self.data.n_units) / 100, *_AIMED_ERRORS))
 
     @property
     def affordable_points(self) -> float:
+        """At how many points the integrals can be computed within the optional budget."""
         return optional_work(self.integrator.model) / self.integrator.point_work
 
     @property
     def widest_stride(self) -> int:
-        """Every so many draws are enough for a first pass."""
+        """The thinning that leaves about 500 draws, or less thinning if the work is negligible."""
         n_draws = self.data.loglik.n_draws
         spared = int(n_draws * self.integrator.point_work / _NEGLIGIBLE_WORK)
         return max(min(n_draws // _FEWEST_DRAWS, spared), 1)
 
     @property
     def affordable_stride(self) -> int:
+        """The least thinning that the budget allows."""
         return min(math.ceil(self.data.loglik.n_draws / self.affordable_points), self.widest_stride)
 
     def marginal(self, stride: int) -> Model:
@@ -82,7 +92,7 @@ class Integration:
         return marginal_model(self.integrator, stride, self.data.source, modes)
 
     def at_draws(self, stride: int) -> Prepared:
-        """Compute every unit's terms at every `stride`-th draw."""
+        """Return the score's data with the integrated terms, at every `stride`-th draw."""
         model, marginal = self._original, self.marginal(stride)
         sharing = self.data.options.sharing_cores(len(marginal.flat_points))
         with sharing, Spill(self.data.n_units).filling() as terms:
@@ -94,7 +104,10 @@ class Integration:
         return replace(prepared, loglik=replace(prepared.loglik, fetch=terms), model=repaired)
 
     def at_points(self, points: Floats, log_q: Floats) -> Prepared | None:
-        """Compute them at points from a proposal. Return None if integrals that matter fail."""
+        """Return the same at new points, drawn from a proposal with the log density `log_q`.
+
+        Return None if the integrals fail where the posterior has mass.
+        """
         log_p = []
         sharing = self.data.options.sharing_cores(len(points))
         with sharing, Spill(self.data.n_units).filling() as terms:
@@ -119,6 +132,7 @@ class Integration:
         return replace(prepared, loglik=loglik, model=None, new_points=points[~np.isnan(ratios)])
 
     def finding(self, marginal: Prepared, remark: str = "") -> Finding:
+        """Say what was integrated out, and at which draws."""
         n_points = marginal.loglik.n_draws
         where = counted(n_points, "draw")
         if marginal.new_points is not None:
@@ -151,9 +165,10 @@ class Integration:
 def plan_integration(
     data: Prepared, doubted: Sequence[int], staying: Collection[int] = ()
 ) -> tuple[Integration | None, Finding | None]:
-    """Find a way to integrate, for these units' sake, or say why the effects must stay.
+    """Return a way to integrate the model's local effects out, or a finding that says why not.
 
-    Both are None if the model has no local effects.
+    Both are None if there are no such effects. If any units are `doubted`, integration must help
+    them. The coordinates in `staying` are not integrated.
     """
     if not _integrable(data):
         return None, None
@@ -164,7 +179,11 @@ def plan_integration(
 
 
 def for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, Finding | None]:
-    """Integrate the local effects out, if some refit would see none of an effect's observations."""
+    """Integrate the local effects out, if some refit would see none of an effect's observations.
+
+    `held_out` has the observations that each refit lacks. Return the data to use, and a finding
+    that says what was done.
+    """
     if not (data.options.repair and _integrable(data)):
         return data, None
     structure, units = _structure(data), _units(data)
@@ -232,7 +251,11 @@ def _modes_matter(omissions: Omissions) -> bool:
 
 
 def _failures_matter(log_ratios: Floats, log_q: Floats) -> bool:
-    """Tell whether more than a few points failed, and not just beyond nearly all the mass."""
+    """Tell whether dropping the new points whose integrals failed would bias the score.
+
+    Those have a NaN log ratio. A few may fail anywhere, and more only so far out that under 1% of
+    the posterior's mass lies as far or further.
+    """
     failed = np.isnan(log_ratios)
     if failed.sum() <= _STRAY_FAILURES or failed.all():
         return bool(failed.all())
@@ -241,6 +264,7 @@ def _failures_matter(log_ratios: Floats, log_q: Floats) -> bool:
 
 
 def _integrable(data: Prepared) -> bool:
+    """Tell whether the source is a model of independent, unweighted terms at true draws."""
     model = data.model
     if model is None or not model.integrable or len(data.kept) < model.n_obs:
         return False
