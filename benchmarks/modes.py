@@ -25,9 +25,19 @@ def simulate(seed):
     return x, y, n_wrong
 
 
+def standardised(x):
+    """Centre and scale x as the default prior does, with far rows weighted down."""
+    weights = np.ones(len(x))
+    for _ in range(200):
+        centred = x - np.average(x, weights=weights)
+        variance = np.average(centred**2, weights=weights)
+        weights = 8 / np.maximum(centred**2 / variance, 8)
+    return centred / np.sqrt(variance * weights.sum() / (weights.sum() - 1))
+
+
 def reference(x, y, n_wrong, size=60_000):
     """The exact elpd and AIC under the default priors."""
-    rng, s, z = np.random.default_rng(0), y.std(ddof=1), (x - x.mean()) / x.std(ddof=1)
+    rng, s, z = np.random.default_rng(0), y.std(ddof=1), standardised(x)
 
     def terms(p):
         a, b, sigma, nu = p[:, :1], p[:, 1:2], np.exp(p[:, 2:3]), 1 + np.exp(p[:, 3:])

@@ -27,6 +27,7 @@ from scipy import special, stats
 
 import heldout as ho
 from heldout.core.mixing import effective_size, rank_normalised
+from heldout.regression.moments import moment_root
 
 CASES = {
     "sleepstudy": ("Reaction ~ Days + (Days|Subject)", "gaussian"),
@@ -40,12 +41,11 @@ TIMED = ("sleepstudy", "verbagg", "poisson")
 
 PROGRAM = """
 data {{
-  int N; int P; matrix[N, P] X; vector[P] means; vector[P] sds; real centre; real s; {data}
+  int N; int P; matrix[N, P] X; vector[P] means; matrix[P + 1, P + 1] root; real centre; real s; {data}
 }}
 parameters {{ real alpha; vector[P] b; {parameters} }}
 model {{
-  alpha ~ normal(centre, 2.5 * s);
-  b ~ normal(0, 2.5 * s ./ sds);
+  target += normal_lpdf(root * append_row(alpha - centre, b) | 0, 2.5);
   {model}
 }}
 generated quantities {{ real intercept = alpha - dot_product(means, b); {generated} }}
@@ -56,11 +56,13 @@ INTERCEPTS = {
     "model": "tau ~ normal(0, 2.5 * s); z ~ std_normal(); vector[N] u = alpha + tau * z[g];",
 }
 SLOPES = {
-    "data": "int J; array[N] int g; vector[N] x;",
+    "data": "int J; array[N] int g; vector[N] x; real x_mean; real x_sd;",
     "parameters": "real<lower=0> tau; real<lower=0> tau_x; real<lower=-1, upper=1> rho; vector[J] z; vector[J] z_x;",
-    "model": """tau ~ normal(0, 2.5 * s); tau_x ~ normal(0, 2.5 * s / sd(x)); z ~ std_normal(); z_x ~ std_normal();
+    "model": """tau ~ normal(0, 2.5 * s); tau_x ~ normal(0, 2.5 * s / x_sd); z ~ std_normal(); z_x ~ std_normal();
   vector[J] slopes = tau_x * (rho * z + sqrt(1 - rho^2) * z_x);
-  vector[N] u = alpha + tau * z[g] + slopes[g] .* x;""",
+  vector[N] u = alpha + tau * z[g] + slopes[g] .* (x - x_mean);""",
+    "generated": """real tau_0 = sqrt(tau^2 - 2 * rho * tau * tau_x * x_mean + (tau_x * x_mean)^2);
+  real rho_0 = (rho * tau - tau_x * x_mean) / tau_0;""",
 }
 NOISE = {
     "data": "vector[N] y;",
@@ -99,12 +101,12 @@ PIECES = {
 }
 # These are the program's variables, in the order of the fit's parameters.
 REPORTED = {
-    "sleepstudy": "intercept b sigma tau tau_x rho",
+    "sleepstudy": "intercept b sigma tau_0 tau_x rho_0",
     "verbagg": "intercept b tau tau_h",
     "poisson": "intercept b tau",
     "wine": "cuts b tau",
     "mcycle": "intercept b sigma tau",
-    "salamanders": "intercept b tau tau_x rho",
+    "salamanders": "intercept b tau_0 tau_x rho_0",
 }
 
 
@@ -144,7 +146,7 @@ def report(name, sampler, ess, seconds):
 
 
 def stan_data(name, fit, table):
-    """Only the coding of the columns, and the smooth's basis, are taken from the fit."""
+    """Only the columns, their weighted moments and the smooth's basis are taken from the fit."""
     data, y = fit.regression.data, fit.y
     X = data.matrices["eta"][:, 1:]
     centre = {
@@ -153,7 +155,8 @@ def stan_data(name, fit, table):
         "bernoulli": lambda: special.logit(y.mean()),
         "cumulative": lambda: -special.logit([(y <= k).mean() for k in range(1, 5)]).mean(),
     }[fit.family]()
-    values = {"N": len(y), "P": X.shape[1], "X": X, "sds": X.std(axis=0, ddof=1), "centre": centre}
+    values = {"N": len(y), "P": X.shape[1], "X": X, "centre": centre}
+    values["root"] = fit.regression.default_priors.root
     values["means"] = fit.regression.predictors["eta"].centring.means[1:]
     values["s"], values["y"] = (
         (y.std(ddof=1), y) if fit.family == "gaussian" else (1, y.astype(int))
@@ -161,7 +164,12 @@ def stan_data(name, fit, table):
     for codes, (index, size) in zip(data.groups.values(), ("gJ", "hK"), strict=False):
         values |= {index: codes + 1, size: codes.max() + 1}
     loadings = next(iter(data.loadings.values()))
-    values |= {"Z": loadings, "x": loadings[:, -1]}
+    values["Z"] = loadings
+    if SLOPES in PIECES[name]:
+        (term,) = fit.regression.group_terms
+        columns = term.design.matrix(fit.regression.rows)
+        mean, sd = moment_root(columns, has_constant=True)[:, 1]
+        values |= {"x": columns[:, 1], "x_mean": mean, "x_sd": sd}
     return {key: np.asarray(value).tolist() for key, value in values.items()}
 
 

@@ -245,3 +245,16 @@ def test_no_score_moves_when_a_model_is_recoded_shuffled_and_saved(
     one, other = map(ho.loo, fits)
     assert one.elpd == pytest.approx(other.elpd, abs=4 * np.hypot(one.mcse, other.mcse))
     assert ho.aic(fits[0]).elpd == pytest.approx(ho.aic(fits[1]).elpd, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "exact"),
+    [
+        ("lakehuron", "level ~ year + I(year^2)", -143.9),
+        ("sleepstudy", "Reaction ~ I(Days + 2010) + (I(Days + 2010)|Subject)", -862.1),
+    ],
+)
+def test_a_calendar_year_costs_real_data_nothing(shared, name, formula, exact):
+    """The exact values are from closed forms, with the origin of time among the data."""
+    score = ho.loo(ho.fit(formula, shared / "datasets" / f"{name}.csv", seed=1))
+    assert score.elpd == pytest.approx(exact, abs=0.4)
