@@ -1,11 +1,14 @@
 """Bad arguments to the criteria and to `Model` are refused, each for its own reason."""
 
+import re
+
 import numpy as np
 import pytest
 from conjugate import Regression
 from synthetic import normal_data, normal_mean_log_lik
 
 import heldout as ho
+from heldout.models import contract
 from heldout.repair.posteriors import RepairError
 
 TERMS = normal_mean_log_lik(normal_data())
@@ -29,6 +32,7 @@ def dependent():
         ({"n_obs": 0}, "n_obs must be"),
         ({"draws": DRAWS[0]}, r"For a single chain pass draws\[None\]"),
         ({"trials": [1, 2]}, "trials must be 20 numbers"),
+        ({"is_mass": [True]}, "is_mass must be 20 numbers"),
         ({"weights": -np.ones(20)}, "weights is -1.0 at observation 0"),
         ({"log_q": np.zeros(3)}, "log_q must be a finite number for each draw"),
         ({"log_prior": lambda points: np.full(len(points), np.nan)}, "NaN at the model's own"),
@@ -72,6 +76,18 @@ def test_a_criterions_arguments(call, message):
 def test_an_unknown_option_lists_the_known_ones():
     with pytest.raises(TypeError, match=r"Unknown option 'reff'.*r_eff"):
         ho.loo(TERMS, reff=1)
+
+
+def test_an_unknown_capability_lists_the_known_ones():
+    with pytest.raises(TypeError, match=r"no keyword 'gradiant'.*gradient"):
+        LINE.model(gradiant=None)
+
+
+def test_the_docstring_of_model_lists_each_capability_in_its_group():
+    rows = re.findall(r"\| `(\w+)` \| (.*?) \|", ho.Model.__doc__)
+    listed = {group: re.findall(r"\w+", keywords) for group, keywords in rows}
+    assert listed == {group: [*getattr(contract, group).__annotations__] for group in listed}
+    assert set().union(*listed.values()) == contract.Capabilities.__annotations__.keys()
 
 
 def test_a_criterion_with_no_value_ranks_nothing():

@@ -10,7 +10,8 @@ from heldout.core.modes.newton import Mode
 from heldout.core.types import Floats, Indices
 from heldout.effects.integrator import Integrator
 from heldout.models.capabilities import Evaluation, IntegratedEffects
-from heldout.models.model import Model, Refit
+from heldout.models.contract import Refit
+from heldout.models.model import Model
 from heldout.sources.loglik import LogLik
 
 

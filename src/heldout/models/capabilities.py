@@ -1,4 +1,4 @@
-"""What a model may declare beyond its density and its terms."""
+"""The records and protocols that a model passes for the keywords in `contract.py`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,16 +20,16 @@ class Censoring(NamedTuple):
 
 
 class Predictive(Protocol):
-    """This is the predictive distribution of a model's own observations, at (n, dim) points.
+    """The predictive distribution of a model's own observations, at (n, dim) points.
 
-    Each result is shaped (n, len(indices)), and is given the other observations where the terms of
-    the log-likelihood are. A model that can only simulate returns None for the rest.
+    Each result is shaped (n, len(indices)). If the model's terms are conditional on the other
+    observations, so are these. A model that can only simulate returns None from the other methods.
     """
 
     bounded: bool
-    """This is true if the outcome is known to be one of a few categories, or a count of trials."""
+    """Whether the outcome is known to be one of a few categories, or a count of trials."""
     censoring: Censoring | None
-    """It is None if every outcome was seen exactly."""
+    """None if every outcome was seen exactly."""
     predictors: tuple[str, ...]
     """The names, for the model's `column`, of the data that the outcome is predicted from."""
 
@@ -51,7 +51,7 @@ class UnscaledPriors(NamedTuple):
 
 
 class NewData(Protocol):
-    """A model with this capability predicts and scores a table that it was not fitted to."""
+    """Predictions and scores for a table that the model was not fitted to."""
 
     def predict(self, new_data: Any = None, *, seed: int | None = None) -> Floats: ...
 
@@ -59,34 +59,34 @@ class NewData(Protocol):
 
 
 class Maximum(NamedTuple):
-    """This is the maximum of the likelihood, with any group effects integrated out."""
+    """The maximum of the likelihood, with any group effects integrated out."""
 
     terms: Floats | None
-    """They have a value for each observation, and sum to the maximum."""
+    """A value for each observation. They sum to the maximum, and are None if there is none."""
     n_params: int
     pointwise: bool = True
-    """If this is false, the terms are only shares of a marginal likelihood."""
+    """False if the terms are only shares of their groups' marginal likelihoods."""
     obstacle: str = ""
-    """This says why there are no terms."""
+    """The reason why there are no terms."""
 
 
 @dataclass(frozen=True, eq=False)
 class IntegratedEffects:
-    """The model's density and terms have integrated out these group effects."""
+    """Group effects that have been integrated out of the model's density and terms."""
 
     groups: Indices
-    """This is each observation's group. Given a point, different groups are independent."""
+    """Each observation's group. Given a point, different groups are independent."""
     given: LogLik
     """The terms given draws of the effects, with `at_mean`."""
     each: Callable[[Floats, Sequence[Indices], Indices], Floats]
-    """It takes points, sets of observations and the observations that are omitted, and gives each
-    set's log-likelihood given the rest.
+    """points, sets of observations, omitted observations -> each set's log-likelihood given the
+    observations that are neither in it nor omitted.
     """
 
 
 @dataclass(frozen=True, eq=False)
 class DefaultPrior:
-    """Some of the model's priors were chosen for the user, so its scores must not rest on them."""
+    """Priors that were chosen for the user, with the means to check that no score rests on them."""
 
     widening: float
     widened: Callable[[], Any]
@@ -99,7 +99,7 @@ class DefaultPrior:
 
 @dataclass(frozen=True, eq=False)
 class Relearning:
-    """The data set the model's priors or knots, so those of a refit come from its training data."""
+    """For a model whose knots or priors come from its data: how to take them from training rows."""
 
     model: Callable[[Indices, int], Any]
     """Given training observations and n, fit the first n with the knots and priors that the
@@ -111,7 +111,7 @@ class Relearning:
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """This says how a model's functions may be called, and what they cost."""
+    """How a model's functions may be called, and what they cost. Budgets of work use the costs."""
 
     built_in: bool = False
     """The functions are heldout's own, and so need no checking."""
@@ -122,6 +122,6 @@ class Evaluation:
     compiled_on_demand: bool = False
     """`gradient` and the like are compiled when first called, and so are not checked before."""
     term_work: float | None = None
-    """One term takes this much work. The unit is a simple term in NumPy, or about 5 ns."""
+    """The cost of one term. The unit is a simple term in NumPy, or about 5 ns."""
     sampler_points: float | None = None
-    """One run of the sampler evaluates this many points. By default it is taken to be NUTS."""
+    """How many points one run of the sampler evaluates. By default, as many as NUTS would."""

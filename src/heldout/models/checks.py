@@ -1,6 +1,6 @@
 """Refusing a Model whose parts do not fit together, before any work is done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -12,6 +12,13 @@ from heldout.support.errors import InputError, check_choice
 
 # How many log-likelihood values are checked up front; scoring checks the rest.
 _CHECKED_VALUES, _CHECKED_POINTS = 2**22, 8
+
+
+def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that declares no capability, as Python would an unknown argument."""
+    for name in given:
+        if name not in known:
+            raise TypeError(f"Model has no keyword {name!r}. It takes {', '.join(known)}.")
 
 
 def checked_draws(draws: Any, n_obs: Any) -> Floats:

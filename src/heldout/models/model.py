@@ -1,41 +1,45 @@
-"""The contract between a fitted model and everything that scores it."""
+"""`Model`, through which everything that scores a fitted model evaluates it."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from heldout.core.modes.newton import Mode
 from heldout.core.smoothing import posterior_weights
-from heldout.core.types import Array, Flags, Floats, Indices
+from heldout.core.types import Array, Floats, Indices
 from heldout.labels.layout import Layout
-from heldout.labels.observations import Column, Observations
-from heldout.models.capabilities import (
-    DefaultPrior,
-    Evaluation,
-    IntegratedEffects,
-    Maximum,
-    NewData,
-    Predictive,
-    Relearning,
-    UnscaledPriors,
+from heldout.labels.observations import Observations
+from heldout.models.capabilities import Evaluation, UnscaledPriors
+from heldout.models.checks import (
+    check_functions,
+    check_keywords,
+    checked_draws,
+    checked_weights,
+    nonnegative,
 )
-from heldout.models.checks import check_functions, checked_draws, checked_weights, nonnegative
+from heldout.models.contract import (
+    Capabilities,
+    Computation,
+    Labels,
+    Likelihood,
+    OfObservations,
+    OfPoints,
+    Outcome,
+    Prediction,
+    Priors,
+    Rebuilding,
+    Sampling,
+)
 from heldout.models.modes import distinct_modes
-from heldout.results.description import Description
-from heldout.results.finding import Finding
 from heldout.sources.blocks.spill import Spill
 from heldout.sources.loglik import Columns, Fetch, LogLik, as_indices, dependent_block_size
 from heldout.support.turns import TakingTurns, Turns
 from heldout.support.workers import Verified
-
-OfPoints = Callable[[Floats], Floats]
-OfObservations = Callable[[Floats, Indices], Floats]
-Refit = Callable[[Indices, int], Floats]
 
 # Work on many observations or many points is done in pieces of about this many values.
 _PIECE = 2**21
@@ -46,54 +50,29 @@ _WIDEST_MAP = 400
 
 
 class Model:
-    """A model holds unconstrained posterior draws, with the functions that made them.
+    """Unconstrained posterior draws, with the functions that made them.
 
-    The first four arguments are all that repair, K-fold and leave-future-out need. Each of the
-    others declares a capability. It is kept as an attribute of the same name, which is None where
-    the model lacks it. Every function takes many points at once, shaped (n, dim).
+    The four arguments are all that repair, K-fold and leave-future-out need. Every function takes
+    many points at once, shaped (n, dim). Further keywords declare capabilities, in these groups:
+
+    | group | keywords | what they unlock |
+    |---|---|---|
+    | `Likelihood` | `joint`, `weights`, `unscored` | dependent or weighted terms |
+    | `Sampling` | `gradient`, `refit`, `log_q`, `seed`, `findings` | harder repairs |
+    | `Priors` | `log_prior`, `names`, `constrain`, `unscaled_priors` | `sensitivity` |
+    | `Outcome` | `y`, `trials`, `measure`, `is_mass` | checks that models share their data |
+    | `Labels` | `name`, `description`, `layout`, `column` | names, and `by="column"` |
+    | `Prediction` | `predictive`, `new_data` | `predictions`, `average` and test sets |
+    | `Rebuilding` | `maximum`, `default_prior`, `relearning` | AIC; checks of default priors |
+    | `Computation` | `evaluation`, `integrable`, `effects`, `known_modes` | threads, and speed |
 
     Args:
         draws: (chain, draw, dim), on the unconstrained scale.
         n_obs: the number of observations.
         log_density: points -> (n,), the log posterior up to a constant, Jacobian included.
         log_lik: points, indices -> (n, len(indices)), the pointwise log-likelihood.
-        joint: points, indices -> (n,), those observations given the rest. Give it when the terms
-            of `log_lik` are each given the others, and `dependent` is then true. Otherwise the
-            attribute is their sum.
-        gradient: points -> (n, dim), the gradient of `log_density`.
-        log_prior: points -> (n,), the log prior up to a constant, without the Jacobian, for
-            `sensitivity`. Of a hierarchy, give only the top level.
-        names: the names of the parameters that `constrain` returns.
-        constrain: points -> (n, len(names)), the parameters on their own scales.
-        refit: kept indices, seed -> (chain, draw, dim), the model's own sampler.
-        log_q: (chain, draw), the log density of the approximation that the draws came from.
-        weights: (n_obs,), where `log_density` holds `weights * log_lik`. Leaving an observation
-            out removes its weighted term, and its score is still the plain `log_lik`.
-        y: the observed data, which lets `compare` check that models share them.
-        trials: (n_obs,), for a binomial response; `compare` checks these too.
-        measure: "density" or "mass".
-        is_mass: (n_obs,), true where a term is a probability though the outcome has a density: a
-            censored value, or a hurdle's zero.
-
-    Other Args:
-        name: what a comparison calls the model, if it is passed in a list.
-        description: its formula, likelihood, priors and sampler, for the methods of a report.
-        layout: the labels of the observations.
-        unscored: the names of other observed arrays, which stay in every refit.
-        unscaled_priors: a function that names the priors that `log_prior` does not scale.
-        column: a function from the name of a column of the data to its values.
-        predictive: the predictive distribution of the observations.
-        new_data: predictions and scores for another table.
-        default_prior: how to widen any priors that the user did not choose, to check the scores.
-        relearning: how refits get knots and priors that the held-out observations had no part in.
-        maximum: a function that gives the `Maximum` of the likelihood.
-        effects: the group effects that have been integrated out.
-        integrable: whether local effects may be found and integrated out.
-        known_modes: every mode of the posterior, which spares the search for them. If the last
-            coordinates are group effects, the modes may be those with the effects integrated out.
-        evaluation: how the functions may be called, and what they cost.
-        seed: the seed of the draws, which makes their repairs repeatable too.
-        findings: what the sampler or the adapter has to say, such as divergences.
+        **capabilities: any of the keywords above, which each group describes. An optional function
+            is kept as an attribute of the same name, which is None where the model lacks it.
     """
 
     def __init__(
@@ -103,81 +82,83 @@ class Model:
         n_obs: int,
         log_density: OfPoints,
         log_lik: OfObservations,
-        joint: OfObservations | None = None,
-        gradient: OfPoints | None = None,
-        log_prior: OfPoints | None = None,
-        names: Sequence[str] | None = None,
-        constrain: OfPoints | None = None,
-        refit: Refit | None = None,
-        log_q: ArrayLike | None = None,
-        weights: ArrayLike | None = None,
-        y: ArrayLike | None = None,
-        trials: ArrayLike | None = None,
-        measure: str | None = None,
-        is_mass: ArrayLike | None = None,
-        name: str = "",
-        description: Description | None = None,
-        layout: Layout | None = None,
-        unscored: Sequence[str] = (),
-        unscaled_priors: Callable[[], UnscaledPriors] | None = None,
-        column: Column | None = None,
-        predictive: Predictive | None = None,
-        new_data: NewData | None = None,
-        default_prior: DefaultPrior | None = None,
-        relearning: Relearning | None = None,
-        maximum: Callable[[], Maximum] | None = None,
-        effects: IntegratedEffects | None = None,
-        integrable: bool = True,
-        known_modes: Sequence[Mode] | None = None,
-        evaluation: Evaluation = Evaluation(),  # noqa: B008
-        seed: int | None = None,
-        findings: Sequence[Finding | None] = (),
+        **capabilities: Unpack[Capabilities],
     ) -> None:
-        turns = Turns()
-
-        def guarded(function: Any) -> Any:
-            return function if evaluation.thread_safe else function and TakingTurns(function, turns)
-
+        check_keywords(capabilities, Capabilities.__annotations__)
         self.points, self.n_obs = checked_draws(draws, n_obs), n_obs
-        self.log_density: OfPoints = guarded(log_density)
-        self.log_lik: OfObservations = guarded(log_lik)
-        if not evaluation.built_in:
+        self._turns = Turns()
+        self._take_computation(capabilities)
+        self.log_density: OfPoints = self._guarded(log_density)
+        self.log_lik: OfObservations = self._guarded(log_lik)
+        self._take_likelihood(capabilities)
+        self._take_sampling(capabilities)
+        self._take_priors(capabilities)
+        self._take_outcome(capabilities)
+        self._take_labels(capabilities)
+        self._take_prediction(capabilities)
+        self._take_rebuilding(capabilities)
+        if not self.evaluation.built_in:
             self.log_density = Verified(self.log_density, self.points[0, :1])
             self.log_lik = Verified(self.log_lik, self.points[0, :1], np.arange(n_obs))
-        self.dependent = joint is not None
-        self.joint: OfObservations = guarded(joint) or self._summed_log_lik
-        self.gradient: OfPoints | None = guarded(gradient)
-        self.log_prior: OfPoints | None = guarded(log_prior)
-        self.unscaled_priors: Callable[[], UnscaledPriors] | None = guarded(unscaled_priors)
-        self.constrain: OfPoints | None = guarded(constrain)
-        self.names = None if names is None else tuple(names)
-        self.refit = refit
-        self.log_q: Floats | None = None if log_q is None else np.array(log_q, dtype=np.float64)
-        self.weights = checked_weights(weights, n_obs, dependent=self.dependent)
-        self.y: Array | None = None if y is None else np.array(y)
-        self.trials = None if trials is None else nonnegative(trials, n_obs, "trials")
-        self.layout = layout or Layout.of_shape(n_obs)
-        self.unscored = tuple(unscored)
-        self.observations = Observations(self.layout, self.y, column)
-        self.measure, self.name, self.seed = measure, name, seed
-        self.is_mass: Flags | None = None if is_mass is None else np.array(is_mass, dtype=bool)
-        self.description = description
-        self.predictive, self.new_data = predictive, new_data
-        self.default_prior, self.relearning = default_prior, relearning
-        self.maximum, self.effects, self.integrable = maximum, effects, integrable
-        self.known_modes, self.evaluation = known_modes, evaluation
-        self.findings = tuple(finding for finding in findings if finding is not None)
-        if not evaluation.built_in:
             check_functions(self)
+
+    def _take_likelihood(self, given: Likelihood) -> None:
+        self.dependent = given.get("joint") is not None
+        self.joint: OfObservations = self._guarded(given.get("joint")) or self._summed_log_lik
+        self.weights = checked_weights(given.get("weights"), self.n_obs, dependent=self.dependent)
+        self.unscored = tuple(given.get("unscored", ()))
+
+    def _take_sampling(self, given: Sampling) -> None:
+        self.gradient: OfPoints | None = self._guarded(given.get("gradient"))
+        self.refit, self.seed, log_q = given.get("refit"), given.get("seed"), given.get("log_q")
+        self.log_q: Floats | None = None if log_q is None else np.array(log_q, dtype=np.float64)
+        self.findings = tuple(one for one in given.get("findings", ()) if one is not None)
+
+    def _take_priors(self, given: Priors) -> None:
+        self.log_prior: OfPoints | None = self._guarded(given.get("log_prior"))
+        self.names = None if (names := given.get("names")) is None else tuple(names)
+        self.constrain: OfPoints | None = self._guarded(given.get("constrain"))
+        unscaled = self._guarded(given.get("unscaled_priors"))
+        self.unscaled_priors: Callable[[], UnscaledPriors] | None = unscaled
+
+    def _take_outcome(self, given: Outcome) -> None:
+        y, trials, is_mass = given.get("y"), given.get("trials"), given.get("is_mass")
+        self.y: Array | None = None if y is None else np.array(y)
+        self.trials = None if trials is None else nonnegative(trials, self.n_obs, "trials")
+        self.measure = given.get("measure")
+        self.is_mass = None if is_mass is None else nonnegative(is_mass, self.n_obs, "is_mass") > 0
+
+    def _take_labels(self, given: Labels) -> None:
+        self.name, self.description = given.get("name", ""), given.get("description")
+        self.layout = given.get("layout") or Layout.of_shape(self.n_obs)
+        self.observations = Observations(self.layout, self.y, given.get("column"))
+
+    def _take_prediction(self, given: Prediction) -> None:
+        self.predictive, self.new_data = given.get("predictive"), given.get("new_data")
+
+    def _take_rebuilding(self, given: Rebuilding) -> None:
+        self.maximum, self.default_prior = given.get("maximum"), given.get("default_prior")
+        self.relearning = given.get("relearning")
+
+    def _take_computation(self, given: Computation) -> None:
+        self.evaluation = given.get("evaluation", Evaluation())
+        self.integrable = given.get("integrable", True)
+        self.effects, self.known_modes = given.get("effects"), given.get("known_modes")
+
+    def _guarded(self, function: Any) -> Any:
+        """Wrap a function so that threads take turns in the model, unless it is thread safe."""
+        if function is None or self.evaluation.thread_safe:
+            return function
+        return TakingTurns(function, self._turns)
 
     @property
     def draws(self) -> Any:
-        """These are the draws as users want them. `points` is always the unconstrained array."""
+        """The draws as users want them. `points` is always the unconstrained array."""
         return self.points
 
     @property
     def flat_points(self) -> Floats:
-        """These are the unconstrained draws as (n_draws, dim), chain after chain."""
+        """The unconstrained draws as (n_draws, dim), chain after chain."""
         return self.points.reshape(-1, self.n_params)
 
     @property
@@ -186,30 +167,30 @@ class Model:
 
     @property
     def call_work(self) -> float:
-        """Evaluating the density at one point takes this much work."""
+        """The cost of evaluating the density at one point, in the units of `Evaluation`."""
         term_work = self.evaluation.term_work or (20 if self.dependent else 4)
         return self.n_obs * term_work + 8 * self.n_params
 
     @property
     def point_work(self) -> float:
-        """Moving one point and evaluating the density there takes this much work."""
+        """The cost of proposing one point, by a linear map, and evaluating the density there."""
         return self.call_work + self.n_params * min(self.n_params, _WIDEST_MAP) / 16
 
     @property
     def pass_work(self) -> float:
-        """Moving all the draws and evaluating the density at each takes this much work."""
+        """The cost of `point_work` for every draw."""
         return len(self.flat_points) * self.point_work
 
     @property
     def sampling_work(self) -> float:
-        """One run of the model's sampler takes this much work."""
+        """The cost of one run of the model's sampler."""
         if (n_points := self.evaluation.sampler_points) is not None:
             return max(n_points * self.point_work, self.pass_work)
         return _STEPS_PER_DRAW * len(self.flat_points) * (self.point_work + _CALL_WORK)
 
     @cached_property
     def modes(self) -> tuple[Mode, ...]:
-        """These modes predict differently, heaviest first. There are none if only one is known."""
+        """The posterior's modes that predict differently, heaviest first; empty if only one."""
         found = self.known_modes
         if found is None:
             found = distinct_modes(
@@ -277,7 +258,7 @@ class Model:
         return self.is_mass.astype(np.float64)
 
     def _spilled(self) -> Spill:
-        """Evaluate each draw once, and not once for every block of observations."""
+        """Compute all terms once and store them, for a model that cannot compute just a few."""
         points, height = self.flat_points, max(_PIECE // self.n_obs, 1)
         with Spill(self.n_obs).filling() as spill:
             for start in range(0, len(points), height):
@@ -291,6 +272,7 @@ class Model:
         return replace(loglik, given_effects=None, column=self.observations.column)
 
     def _log_correction(self) -> Floats | None:
+        """Return log p - log q at each draw, or None unless the draws are an approximation's."""
         if self.log_q is None:
             return None
         return self.log_density(self.flat_points) - self.log_q.ravel()
@@ -305,7 +287,7 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class _AtDraws:
-    """This function of some observations has the draws filled in. Workers can call it too."""
+    """A function of points and observations, with the model's draws fixed as the points."""
 
     function: OfObservations
     points: Floats
@@ -316,7 +298,7 @@ class _AtDraws:
 
 
 class _Deferred:
-    """This fetch is made on its first use, since a score by groups may never use it."""
+    """A fetch that is built only when first used, since a score by groups may never use it."""
 
     def __init__(self, make: Callable[[], Fetch]) -> None:
         self.made = TakingTurns(cache(make), Turns())

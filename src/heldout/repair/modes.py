@@ -18,7 +18,7 @@ from heldout.core.samplers.independence import covering, independence
 from heldout.core.samplers.proposals import WeightedSample
 from heldout.core.smoothing import smooth
 from heldout.core.types import Flags, Floats
-from heldout.models.model import OfPoints
+from heldout.models.contract import OfPoints
 from heldout.repair.posteriors import LogRatio, Particles, PosteriorPair, RepairError
 
 # A mode with a smaller share of the draws than this is too rare for importance sampling.

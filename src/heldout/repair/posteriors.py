@@ -14,8 +14,8 @@ import numpy as np
 
 from heldout.core.mixing import relative_efficiency
 from heldout.core.types import Flags, Floats
+from heldout.models.contract import OfPoints
 from heldout.models.failures import Abandoned, Reporting
-from heldout.models.model import OfPoints
 
 
 class RepairError(Abandoned):

@@ -66,7 +66,7 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
 
 @dataclass(frozen=True, eq=False)
 class _OfMembers:
-    """This fetch of groups can be sent to another process wherever its source can."""
+    """A fetch with a column for each group, which is computed from its members by `source`."""
 
     source: Callable[[Indices], Array]
     members: Sets
@@ -81,7 +81,7 @@ class _OfMembers:
 
 
 class _Joints(_OfMembers):
-    """Its source gives the log-likelihood of some observations, given all the others."""
+    """Fetches each group's joint term. `source` gives that of any observations, given the rest."""
 
     def __call__(self, columns: Columns) -> Floats:
         wanted = self.members.take(as_indices(columns))
@@ -89,12 +89,13 @@ class _Joints(_OfMembers):
         return np.stack([joint(rows) for rows in wanted.split()]).T
 
     def together(self, groups: Indices) -> Floats:
+        """Return the joint term of all the members of these groups."""
         return self.source(np.sort(self.members.take(groups).rows))
 
 
 @dataclass(frozen=True, eq=False)
 class _Terms:
-    """This checks the terms of independent observations, and counts each as it was seen."""
+    """Checks the terms of independent observations, and sums them with their frequency weights."""
 
     loglik: LogLik
     counts: Floats | None
@@ -112,7 +113,7 @@ class _Terms:
 
 @dataclass(frozen=True, eq=False)
 class _Sums(_OfMembers):
-    """Its source gives the terms of independent observations, which are read a piece at a time."""
+    """Fetches each group's sum of the independent terms in `source`, reading a piece at a time."""
 
     terms: _Terms
 
@@ -140,11 +141,13 @@ def _summed_on_dask(source: DaskColumns, terms: _Terms, codes: Indices) -> DaskC
 
 
 def _parts(terms: _Terms, codes: Indices, chunk: slice, values: Array) -> Floats:
+    """Return the sum of each group's terms within one chunk of columns."""
     present = Sets.of_codes(np.unique(codes[chunk], return_inverse=True)[1])
     return terms.sums(values[:, present.rows], chunk.start + present.rows, present.sizes)
 
 
 def _totals(owners: Indices, block: slice, parts: Array) -> Floats:
+    """Add up the chunks' partial sums of each group in a block."""
     return Sets.of_codes(owners[block] - owners[block.start]).sums(parts)
 
 

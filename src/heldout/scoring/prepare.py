@@ -23,26 +23,27 @@ from heldout.sources.read import read
 from heldout.support.errors import InputError
 from heldout.support.wording import counted
 
+# A block of the log-likelihood holds about this many values, which take 16 MB.
 _BLOCK_VALUES = 2**21
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prepared(Units):
-    """These are the units of a score, with the draws of their log-likelihood."""
+    """The units of a score, with their log-likelihood and the model behind it, if any."""
 
     loglik: LogLik
-    """It has a column for each unit."""
+    """The terms that are scored, with a column for each unit."""
     source: LogLik
-    """This is the log-likelihood as it was read."""
+    """The log-likelihood as it was read, with a column for each observation."""
     model: Model | None
     removed: Fetch | None
-    """This term leaves the posterior with each unit. It is None if it is the one that is scored."""
+    """Under likelihood weights, the weighted terms that leaving out removes. Otherwise None."""
     new_points: Floats | None = None
-    """The terms were computed at these points, if not at the model's own."""
+    """The importance draws at which the terms were computed, if not at the model's own draws."""
 
     @property
     def flat_points(self) -> Floats:
-        """These are the points of the draws of `loglik`."""
+        """The points at which `loglik` was computed, as (draw, dim)."""
         if self.new_points is not None:
             return self.new_points
         assert self.model is not None
@@ -50,12 +51,13 @@ class Prepared(Units):
 
     @property
     def omissions(self) -> Omissions:
+        """What a repair needs to form the posterior without any one unit."""
         assert self.model is not None
         return Omissions(self.model, self.kept, self.groups, self.row_counts)
 
     @cached_property
     def tails(self) -> Tails | None:
-        """The tails of the units' own parameters, or None if there are none to check."""
+        """The prior tails of parameters that one unit alone informs, or None if there are none."""
         model, integrated = self.model, self.source.given_effects is not None
         # A built-in fit gives its effects normal priors, whose tails Pareto k does show.
         if model is None or model.evaluation.built_in or integrated or model.log_q is not None:
@@ -66,7 +68,7 @@ class Prepared(Units):
             return None
 
     def only(self, observations: Indices) -> "Prepared":
-        """Narrow all of the source's observations to some, given in ascending order."""
+        """Return the same with only these observations, which must be in ascending order."""
         if self.groups is not None or len(observations) == self.n_units:
             return self
         removed = self.removed and picked(self.removed, observations)
@@ -74,10 +76,10 @@ class Prepared(Units):
         return replace(self, loglik=loglik, kept=observations, removed=removed)
 
     def in_sample(self) -> "Prepared":
-        """Return the terms that give lppd, p and DIC.
+        """Return the terms that lppd, p and DIC are computed from.
 
-        How elpd is computed must not change what they mean. So for new rows of known groups they
-        are the usual ones, given the group effects, even where elpd has those integrated out.
+        Those must mean the same however elpd was computed. So for new rows of known groups they are
+        conditional on the group effects, even where elpd has the effects integrated out.
         """
         if self.source.given_effects is None or _are_new_groups(self, self.source):
             return self
@@ -160,7 +162,7 @@ def prepare(
 
 
 def blocks_of(loglik: LogLik) -> list[slice]:
-    # Whole vectors for the kernel, and small enough to stay far below the input's size.
+    """Split the columns into blocks, whose width is a multiple of 16 for the kernel's vectors."""
     width = loglik.block_size or max(_BLOCK_VALUES // loglik.n_draws // 16, 1) * 16
     return [
         slice(start, min(start + width, loglik.n_obs)) for start in range(0, loglik.n_obs, width)
@@ -168,7 +170,7 @@ def blocks_of(loglik: LogLik) -> list[slice]:
 
 
 def _are_new_groups(units: Units, source: LogLik) -> bool:
-    """Tell whether no effect that was integrated out is shared between two units."""
+    """Say whether each integrated effect belongs to a single unit, which is then a new group."""
     if units.groups is None or source.blocks is None:
         return False
     pairs = np.unique([source.blocks[units.kept], units.groups.codes], axis=1)
@@ -195,6 +197,7 @@ def _removed(loglik: LogLik, counts: Floats | None) -> Fetch | None:
 
 
 def _corrected(loglik: LogLik, options: Options) -> LogLik:
+    """Apply the options `log_p`, `log_q` and `correct`, for draws from an approximation."""
     if options.given(("log_p", "log_q")):
         log_p = _per_draw(options.log_p, loglik, "log_p")
         log_q = _per_draw(options.log_q, loglik, "log_q")
@@ -211,6 +214,7 @@ def _corrected(loglik: LogLik, options: Options) -> LogLik:
 
 
 def _without_empty_columns(loglik: LogLik) -> tuple[LogLik, Indices]:
+    """Drop the observations that are NaN in every draw, and return the positions of the rest."""
     empty = np.concatenate(
         [np.isnan(loglik.fetch(block)).all(axis=0) for block in blocks_of(loglik)]
     )

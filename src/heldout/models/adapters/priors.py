@@ -13,7 +13,7 @@ import numpy as np
 
 from heldout.core.types import Array, Floats, Indices
 from heldout.models.capabilities import UnscaledPriors
-from heldout.models.model import OfPoints
+from heldout.models.contract import OfPoints
 
 
 class PriorDensity(NamedTuple):

@@ -9,7 +9,7 @@ from pymc.variational import Approximation
 from heldout.core.types import Floats
 from heldout.models.adapters.compiled import RESAMPLED_SHAPE, RESAMPLING_SEED, other_density
 from heldout.models.adapters.pymc.terms import data_of
-from heldout.models.model import OfPoints
+from heldout.models.contract import OfPoints
 from heldout.support.errors import InputError
 
 # What the Laplace, ADVI and Pathfinder methods of pymc-extras store beside their draws.

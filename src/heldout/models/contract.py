@@ -1,0 +1,165 @@
+"""What a model may declare beyond its draws, density and terms, by what that makes possible.
+
+Each class names some optional keywords of `Model`, and a keyword that is left out becomes an
+attribute of None. Functions take many points at once, as (n, dim) on the unconstrained scale.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypedDict
+
+from numpy.typing import ArrayLike
+
+from heldout.core.modes.newton import Mode
+from heldout.core.types import Floats, Indices
+from heldout.labels.layout import Layout
+from heldout.labels.observations import Column
+from heldout.models.capabilities import (
+    DefaultPrior,
+    Evaluation,
+    IntegratedEffects,
+    Maximum,
+    NewData,
+    Predictive,
+    Relearning,
+    UnscaledPriors,
+)
+from heldout.results.description import Description
+from heldout.results.finding import Finding
+
+OfPoints = Callable[[Floats], Floats]
+OfObservations = Callable[[Floats, Indices], Floats]
+Refit = Callable[[Indices, int], Floats]
+
+
+class Likelihood(TypedDict, total=False):
+    """For right scores where the likelihood is not the plain sum of `log_lik`'s terms.
+
+    Attributes:
+        joint: points, indices -> (n,), those observations given the rest. Give it when each term
+            of `log_lik` is conditional on the others. `Model.dependent` is then true; otherwise
+            `Model.joint` is the terms' sum.
+        weights: (n_obs,), where `log_density` holds `weights * log_lik`. Leaving an observation
+            out removes its weighted term, and its score is still the plain `log_lik`.
+        unscored: the names of other observed arrays, which stay in every refit.
+    """
+
+    joint: OfObservations | None
+    weights: ArrayLike | None
+    unscored: Sequence[str]
+
+
+class Sampling(TypedDict, total=False):
+    """For repairs and refits of harder posteriors, and for draws that are not exact.
+
+    Attributes:
+        gradient: points -> (n, dim), the gradient of `log_density`.
+        refit: kept indices, seed -> (chain, draw, dim), the model's own sampler.
+        log_q: (chain, draw), the log density of the approximation that the draws came from.
+        seed: the seed of the draws, which makes their repairs repeatable too.
+        findings: what the sampler has to report, such as divergences. Every score carries them.
+    """
+
+    gradient: OfPoints | None
+    refit: Refit | None
+    log_q: ArrayLike | None
+    seed: int | None
+    findings: Sequence[Finding | None]
+
+
+class Priors(TypedDict, total=False):
+    """For `sensitivity`.
+
+    Attributes:
+        log_prior: points -> (n,), the log prior up to a constant, without the Jacobian. Of a
+            hierarchy, give only the top level.
+        names: the names of the parameters that `constrain` returns.
+        constrain: points -> (n, len(names)), the parameters on their own scales.
+        unscaled_priors: a function that names the priors that `log_prior` does not scale.
+    """
+
+    log_prior: OfPoints | None
+    names: Sequence[str] | None
+    constrain: OfPoints | None
+    unscaled_priors: Callable[[], UnscaledPriors] | None
+
+
+class Outcome(TypedDict, total=False):
+    """For `compare` to check that models score the same data in the same way.
+
+    Attributes:
+        y: the observed data.
+        trials: (n_obs,), for a binomial response.
+        measure: "density" or "mass".
+        is_mass: (n_obs,), true where a term is a probability though the outcome has a density: a
+            censored value, or a hurdle's zero.
+    """
+
+    y: ArrayLike | None
+    trials: ArrayLike | None
+    measure: str | None
+    is_mass: ArrayLike | None
+
+
+class Labels(TypedDict, total=False):
+    """For names in messages and reports, pairing observations by label, and `by="column"`.
+
+    Attributes:
+        name: what a comparison calls the model, if it is passed in a list.
+        description: its formula, likelihood, priors and sampler, for the methods of a report.
+        layout: the labels of the observations.
+        column: a function from the name of a column of the data to its values.
+    """
+
+    name: str
+    description: Description | None
+    layout: Layout | None
+    column: Column | None
+
+
+class Prediction(TypedDict, total=False):
+    """For `predictions`, `average` and `lppd(data=)`.
+
+    Attributes:
+        predictive: the predictive distribution of the observations.
+        new_data: predictions and scores for another table.
+    """
+
+    predictive: Predictive | None
+    new_data: NewData | None
+
+
+class Rebuilding(TypedDict, total=False):
+    """For AIC and BIC, and for checks that need the model under other priors, as `fit` allows.
+
+    Attributes:
+        maximum: a function that gives the `Maximum` of the likelihood.
+        default_prior: how to widen any priors that the user did not choose, to check the scores.
+        relearning: how refits get knots and priors that the held-out observations had no part in.
+    """
+
+    maximum: Callable[[], Maximum] | None
+    default_prior: DefaultPrior | None
+    relearning: Relearning | None
+
+
+class Computation(TypedDict, total=False):
+    """For speed: what heldout would otherwise have to find out, or to assume cautiously.
+
+    Attributes:
+        evaluation: how the functions may be called, and what they cost.
+        integrable: whether local effects may be found and integrated out, as they are by default.
+        effects: the group effects that have already been integrated out.
+        known_modes: every mode of the posterior, which spares the search for them. If the last
+            coordinates are group effects, the modes may be those with the effects integrated out.
+    """
+
+    evaluation: Evaluation
+    integrable: bool
+    effects: IntegratedEffects | None
+    known_modes: Sequence[Mode] | None
+
+
+class Capabilities(
+    Likelihood, Sampling, Priors, Outcome, Labels, Prediction, Rebuilding, Computation
+):
+    """All the optional keywords of `Model`."""
