@@ -25,11 +25,23 @@ def steep():
     return {"x": x, "y": rng.binomial(1, special.expit(40 * x))}
 
 
-@pytest.mark.parametrize("criterion", [ho.loo, ho.waic, ho.dic, ho.kfold])
+@pytest.mark.parametrize(
+    "criterion", [ho.loo, ho.waic, ho.dic, ho.kfold, ho.loo_subsample, ho.loo_mixture]
+)
 def test_a_prior_that_holds_the_fit_back_makes_the_score_unreliable(steep, criterion):
     fit = ho.fit("y ~ x", steep, family="bernoulli", seed=1)
     with pytest.warns(ho.HeldoutWarning, match="prior_too_tight"):
         assert not criterion(fit, repair=False).reliable
+
+
+def test_the_score_of_a_test_set_is_checked_too(steep, rng):
+    x = rng.normal(size=300)
+    test = {"x": x, "y": rng.binomial(1, special.expit(40 * x))}
+    with pytest.warns(ho.HeldoutWarning, match="prior_too_tight"):
+        tight = ho.lppd(ho.fit("y ~ x", steep, family="bernoulli", seed=1), data=test)
+    wide = ho.lppd(ho.fit("y ~ x", steep, family="bernoulli", prior_sd=30, seed=1), data=test)
+    assert wide.reliable
+    assert wide.elpd > tight.elpd + 2
 
 
 def test_a_comparison_names_the_model_and_the_advice_works(steep):

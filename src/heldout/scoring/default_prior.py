@@ -32,7 +32,9 @@ def checking_default_prior(score: Score, source: Any, rescore: Callable[[Model],
     """
     if (model := model_of(source)) is None or (prior := model.default_prior) is None:
         return score
-    if not (_feels_prior(model) or prior.informs_alone(_left_out_together(score, model.n_obs))):
+    # A test set is scored given all the fitted rows.
+    sets = None if score.criterion == "lppd" else _left_out_together(score, model.n_obs)
+    if not (_feels_prior(model) or (sets is not None and prior.informs_alone(sets))):
         return score
     try:
         finding = _under_wider_priors(score, model, rescore)

@@ -5,6 +5,7 @@ The method is that of Silva and Zanella (2024). Unlike those of PSIS, its weight
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from heldout.repair.posteriors import LogRatio, PosteriorPair, RepairError
 from heldout.repair.tempering import temper
 from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import draw_findings
 from heldout.scoring.findings.weights import about_units
 from heldout.scoring.one_pass import DrawSummary, summarise_draws
@@ -47,6 +49,11 @@ def loo_mixture(source: Any, **options: Any) -> Score:
     """
     checked = Options.of(options, sources=[source])
     checked.refuse(("by", "counts", "conditional"), "Mixture sampling")
+    scorer = partial(_mixture_score, checked=checked)
+    return warn_if_unreliable(checking_default_prior(scorer(source), source, scorer))
+
+
+def _mixture_score(source: Any, checked: Options) -> Score:
     data = prepare(source, checked)
     if data.removed is not None:
         raise InputError("Mixture sampling does not hold for a weighted likelihood. Use loo.")
@@ -58,7 +65,7 @@ def loo_mixture(source: Any, **options: Any) -> Score:
             )
         assumption = "The draws were taken to be from the mixture of the leave-one-out posteriors."
         shares = np.zeros(data.loglik.n_obs)
-        return warn_if_unreliable(_scored(data, shares, {}, data.loglik.seed, assumption))
+        return _scored(data, shares, {}, data.loglik.seed, assumption)
 
     seed = settled_seed(model.seed if checked.seed is None else checked.seed)
     first = psis_loo(prepare(model.with_draws(starting_draws(model, seed)), checked))
@@ -71,9 +78,7 @@ def loo_mixture(source: Any, **options: Any) -> Score:
     repairs = {unit: one for unit, one in first.repairs.items() if not first.doubts[unit]}
     data = prepare(model.with_draws(_mixture_draws(first.summary.data, shares, seed)), checked)
     assumption = "The draws were made from a mixture of the leave-one-out posteriors."
-    return warn_if_unreliable(
-        _scored(data, shares, repairs, seed, assumption, first.summary.in_sample)
-    )
+    return _scored(data, shares, repairs, seed, assumption, first.summary.in_sample)
 
 
 def _tilt(loglik: LogLik, log_shares: Floats) -> Floats:

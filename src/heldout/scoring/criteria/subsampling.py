@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,7 @@ from heldout.results.finding import Finding
 from heldout.results.score import NUMERIC_COLUMNS, Pointwise, Score
 from heldout.scoring.assembly import warn_if_unreliable
 from heldout.scoring.criteria.loo import repair_from_model, to_score
+from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.smoothing import psis_loo
@@ -58,7 +60,9 @@ def loo_subsample(
         **options: those of `loo`, but for `by` and `counts`.
     """
     checked = Options.of(options, sources=[source])
-    return warn_if_unreliable(subsampled_score(source, checked, size, surrogate, previous))
+    score = subsampled_score(source, checked, size, surrogate, previous)
+    on_same_sample = partial(subsampled_score, options=replace(checked, seed=score.seed), size=size)
+    return warn_if_unreliable(checking_default_prior(score, source, on_same_sample))
 
 
 def subsampled_score(

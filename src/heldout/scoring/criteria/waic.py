@@ -20,7 +20,7 @@ from heldout.scoring.integration.plan import (
 )
 from heldout.scoring.one_pass import DrawSummary, summarise_draws
 from heldout.scoring.options import Options
-from heldout.scoring.prepare import Prepared, prepare
+from heldout.scoring.prepare import prepare
 from heldout.support.errors import InputError
 
 # Above this p_waic of one observation, WAIC is unreliable (Vehtari, Gelman and Gabry 2017).
@@ -55,20 +55,25 @@ def lppd(source: Any, *, data: Any = None, held_out: bool = False, **options: An
         data: a test table, when `source` is a `Fit`.
         held_out: say that the log-likelihood is that of a test set.
     """
-    if data is not None:
+    if data is None:
+        return warn_if_unreliable(_lppd_score(source, options, held_out))
+
+    def scorer(source: Any) -> Score:
         if (model := model_of(source)) is None or model.new_data is None:
             raise InputError(
                 "data= needs a model from heldout.fit. For other models, compute the "
                 "log-likelihood of the test set and pass that with held_out=True."
             )
-        source, held_out = model.new_data.log_lik_of(data), True
+        return _lppd_score(model.new_data.log_lik_of(data), options, held_out=True)
+
+    return warn_if_unreliable(checking_default_prior(scorer(source), source, scorer))
+
+
+def _lppd_score(source: Any, options: dict[str, Any], held_out: bool) -> Score:
+    """Compute eq. 3 of Vehtari, Gelman and Gabry (2017)."""
     prepared = prepare(source, Options.of(options, sources=[source]), zero_ok=True)
     prepared, findings = for_whole_groups(prepared)
-    return warn_if_unreliable(_lppd_score(prepared.in_sample(), held_out, findings))
-
-
-def _lppd_score(data: Prepared, held_out: bool, findings: list[Finding | None]) -> Score:
-    """Compute eq. 3 of Vehtari, Gelman and Gabry (2017)."""
+    data = prepared.in_sample()
     summary = summarise_draws(data, "lppd")
     density = summary.columns["lppd"].copy()
     # The error is about 1 over the effective number of draws, so above 0.5 one draw dominates.
