@@ -35,7 +35,7 @@ class Entry:
     name: str
     score: Score
     order: Indices | None = None
-    """This is its own position of each of the first model's observations; None means the same."""
+    """For each of the first model's observations, its position here. None means the same order."""
 
     def aligned(self, values: Array) -> Array:
         """Return pointwise values of this model in the shared order."""
@@ -67,7 +67,7 @@ class Entry:
         )
 
     def has_other_groups(self, among: Sequence["Entry"]) -> bool:
-        """Say whether its groups differ in size from those of the first model that has groups."""
+        """Tell whether its groups differ in size from those of the first model that has groups."""
         if (sizes := self.score.pointwise.sizes) is None:
             return False
         known = (e.aligned(s) for e in among if (s := e.score.pointwise.sizes) is not None)
@@ -101,7 +101,7 @@ class Entry:
 
 
 def _cancels(doubt: Finding, entries: Sequence[Entry]) -> bool:
-    """A Jacobian that every model has leaves their differences alone, however arbitrary it is."""
+    """Tell whether a doubt is about a Jacobian that all models share, and so no difference has."""
     shared = bool(entries) and all(doubt in entry.score.findings for entry in entries)
     return shared and doubt.code == "tied_response"
 
@@ -143,7 +143,7 @@ class Row(Entry):
 
     @property
     def error(self) -> float:
-        """The verdict used this error. In format 1 it had no variance from fitting."""
+        """The error that the verdict used. In format 1 it had no variance from fitting."""
         if not math.isnan(self.error_diff):
             return self.error_diff
         return math.hypot(self.se_diff, np.nan_to_num(self.subsampling_se_diff))
@@ -194,7 +194,7 @@ def _no_predictions() -> None:
 
 
 class PendingCriteria(NamedTuple):
-    """A table of criteria is made only on demand, but the order of its rows is known before."""
+    """A table of criteria that is not computed yet: its models' names, and what makes it."""
 
     names: Sequence[str]
     make: Callable[[], Criteria]

@@ -26,7 +26,7 @@ REPAIRS = {
     "bridge": ("bridge sampling from new draws", "Meng and Wong 1996"),
     "tempered_bridge": ("bridge sampling along a tempered path", "Meng and Wong 1996"),
 }
-"""Each `method` that recomputes a value from the model has a name, and most have a paper."""
+"""The name and the paper, if any, of each `method` that recomputes a value from the model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Pointwise:
     fold: Indices | None = None
     """For K-fold, this is the fold that held each one out."""
     surrogate: Floats | None = None
-    """For a subsampled score, this is the cheap guess at each value."""
+    """For a subsampled score, the cheap approximation of every pointwise value."""
     sizes: Floats | None = None
     """For groups made by `by`, this is how many observations each holds."""
     membership: Membership | None = None
@@ -79,7 +79,7 @@ class Pointwise:
         counts: Floats | None = None,
         **columns: Any,
     ) -> "Pointwise":
-        """Fill the columns that a criterion does not have."""
+        """Make the record from the given columns, with NaN in those that are not given."""
         n_obs = layout.n_obs
         columns = dict.fromkeys(NUMERIC_COLUMNS, np.full(n_obs, np.nan)) | columns
         return cls(

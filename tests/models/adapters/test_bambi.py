@@ -121,3 +121,9 @@ def test_an_approximation_is_replaced_by_true_draws():
     exact = stats.norm.logpdf((known.Y - hat @ known.Y) / spare, scale=spare**-0.5)
     assert codes(score) == {"resampled"}
     assert score.elpd == pytest.approx(exact.sum(), abs=0.25)
+
+
+def test_a_hurdle_has_a_point_mass_at_zero(table, interpreted):
+    table = table.assign(z=np.where(table.g > 2, table.x, 0))
+    model = bmb.Model("z ~ 1", table, family="hurdle_gamma")
+    np.testing.assert_array_equal(ho.from_bambi(model, few_draws(model)).is_mass, table.z == 0)

@@ -159,6 +159,10 @@ class Profile:
                 found &= (direction * (self.y - grid[start]) > 0).all(axis=0)
                 found &= ~rises[start:].any(axis=(0, 1)) & (values[-1] < top).all(axis=0)
                 found &= (self.own_terms <= top).all(axis=0) & ~self.is_flat
+                # A peak with data on both sides is that of a density which lacks its normaliser.
+                is_peak = (np.isfinite(values[:start]) & (values[:start] < top - _JUMP)).any((0, 1))
+                furthest = (direction * self.outcome.y).min()
+                found &= ~is_peak | (direction * grid[start, 0] <= furthest)
                 constants[found] = top[0, found]
                 left_over[:, found] = np.exp(values[-1][:, found])
         return constants, left_over
