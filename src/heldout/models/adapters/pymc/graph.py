@@ -17,6 +17,7 @@ from pytensor.graph.replace import clone_replace, graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.type import HasShape
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.models.adapters.compiled import discrete_parameter
@@ -24,6 +25,7 @@ from heldout.models.adapters.expressions import Expression, OfConstants
 from heldout.models.adapters.points import element_names
 from heldout.models.adapters.proof.outcome import N_DRAWS
 from heldout.support.errors import InputError
+from heldout.support.libraries import is_instance
 
 _OTHER_SHAPES = (
     "The posterior's variables have other shapes than the model's. Pass the result of sampling "
@@ -132,7 +134,7 @@ class Graph:
                     "this same model, with all of its free variables kept."
                 )
             values = posterior[variable.name]
-            if hasattr(values, "dims"):
+            if is_instance(values, "xarray.DataArray"):
                 dims = self.model.named_vars_to_dims.get(variable.name) or ()
                 order = dims if set(dims) == set(values.dims) - {"chain", "draw"} else (...,)
                 values = values.transpose("chain", "draw", *order)
@@ -233,13 +235,14 @@ def _unlabelled(graph: Any) -> Any:
 
 
 def _is_labelled(graph: Any) -> bool:
-    return hasattr(getattr(graph, "type", None), "dims")
+    """Say whether a graph has named dimensions, without loading PyTensor's experimental module."""
+    return is_instance(graph, "pytensor.XTensorVariable")
 
 
 def _lowered(graphs: Sequence[Any], replacements: Mapping[Any, Any]) -> list[Any]:
     """Return copies without named dimensions, which a later set_data leaves alone."""
     data = [given for given in graph_inputs(graphs) if isinstance(given, SharedVariable)]
-    data = [given for given in data if hasattr(given.type, "ndim")]
+    data = [given for given in data if isinstance(given.type, HasShape)]
     frozen = _replacements(data, [pt.constant(given.get_value()) for given in data])
     copies = clone_replace(list(graphs), {**frozen, **replacements})
     # Asking for this rewrite before pymc.dims has registered it would break that later import.

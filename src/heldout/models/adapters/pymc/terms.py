@@ -15,6 +15,8 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.utils import CheckParameterValue
 from pymc.model.transform.basic import remove_minibatched_nodes
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.elemwise import Elemwise
@@ -267,10 +269,10 @@ def with_all_data(model: Any) -> tuple[Any, set[str]]:
 def data_of(model: Any, name: str) -> Array:
     """Return the values of an observed variable or a data container."""
     variable = model.rvs_to_values.get(model[name], model[name])
-    if hasattr(variable, "get_value"):
+    if isinstance(variable, SharedVariable):
         return variable.get_value()
     return np.array(
-        variable.data if hasattr(variable, "data") else variable.eval(mode="FAST_COMPILE")
+        variable.data if isinstance(variable, Constant) else variable.eval(mode="FAST_COMPILE")
     )
 
 
