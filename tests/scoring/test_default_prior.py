@@ -151,3 +151,14 @@ def test_no_held_out_row_shapes_the_predictions_of_its_fold(series, formula):
     misses = (predicted.mean[24:] - draws.mean(axis=(0, 1))) / draws.std(axis=(0, 1))
     assert np.abs(misses).max() < 0.1
     np.testing.assert_allclose(predicted.sd[24:], draws.std(axis=(0, 1)), rtol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
+def test_shrinkage_that_hides_a_collinear_effect_is_named():
+    rng = np.random.default_rng(1)
+    year = np.repeat(np.arange(1991.0, 2021), 3)
+    y = ((year - 2005.5) / 8.6) ** 2 + rng.normal(size=90)
+    table = {"y": y, "year": year, "square": year**2, "noise": rng.normal(size=90)}
+    for square, due in (("square", ["prior_too_tight"]), ("I(year^2)", [])):
+        fit = ho.fit(f"y ~ year + {square} + noise", table, shrinkage=True, seed=1)
+        assert codes(ho.loo(fit)) == due

@@ -95,6 +95,8 @@ class DefaultPrior:
     """Return the log ratio of the wider prior to the model's own at (n, dim) points."""
     informs_alone: Callable[[Indices], bool]
     """Given each observation's set, say whether one set alone informs some parameter."""
+    unshrunk: Callable[[], Any]
+    """If a shrinkage prior seems to hide effects, return the `Model` without it, and else None."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,6 +108,7 @@ class Fit(Model):
                 self._widened,
                 partial(refitting.log_widening, regression),
                 partial(refitting.informs_alone, regression),
+                self._unshrunk,
             ),
             relearning=relearning if refitting.can_relearn(regression) else None,
             maximum=self._maximum,
@@ -275,6 +276,12 @@ class Fit(Model):
 
     def _widened(self) -> "Fit":
         return Fit(refitting.widened(self.regression), self._settings.for_refits())
+
+    def _unshrunk(self) -> "Fit | None":
+        if not refitting.is_overshrunk(self.regression, self.flat_points):
+            return None
+        plain = refitting.without_shrinkage(self.regression)
+        return plain and Fit(plain, self._settings.for_refits())
 
     def _relearnt(self, training: Indices, n_rows: int) -> "Fit":
         return Fit(

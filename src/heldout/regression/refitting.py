@@ -8,8 +8,10 @@ from scipy import linalg
 from heldout.core.types import Floats, Indices
 from heldout.regression.default_priors import RULE, learn_priors
 from heldout.regression.formula.knots import places_knots
+from heldout.regression.likelihood import EVERY
 from heldout.regression.regression import Regression
 from heldout.regression.terms import ETA
+from heldout.support.errors import InputError
 
 WIDENING = 4.0
 """This leaves a sixteenth of a normal prior's pull, and yet a proper posterior to sample."""
@@ -18,6 +20,8 @@ _ALL = 1 - 1e-8
 # A prior this much wider costs 0.4 of elpd for a coefficient that no data inform, and otherwise
 # next to nothing. Random folds seldom change a prior by as much.
 _ALIKE = 1.5
+# A mean linear predictor needs no more draws, and a smaller gain in elpd is not reported.
+_SOME_DRAWS, _NOTICED_GAIN = 100, 2
 
 
 def widened(regression: Regression) -> Regression:
@@ -50,6 +54,37 @@ def informs_alone(regression: Regression, sets: Indices) -> bool:
             if np.linalg.eigvalsh(own.T @ own)[-1] > _ALL:
                 return True
     return False
+
+
+def is_overshrunk(regression: Regression, points: Floats) -> bool:
+    """Say whether the horseshoe hides effects that the data show, given (n, dim) posterior draws.
+
+    That happens where columns are nearly collinear and their difference matters. The gain from
+    freeing all the coefficients is estimated by a score test at the mean linear predictor, and must
+    exceed the penalty of the corrected AIC (Hurvich and Tsai 1989) by the least that is noticed.
+    """
+    data, matrix = regression.data, regression.data.matrices[ETA]
+    n_rows, n_columns = matrix.shape
+    if not regression.shrinkage or n_columns + 1 >= n_rows:
+        return False
+    values = regression.posterior.parameters.values(points[:: max(len(points) // _SOME_DRAWS, 1)])
+    y, eta, params = data.terms(values, EVERY)
+    typical = {name: one.mean(axis=0) if one.ndim > 1 else one for name, one in params.items()}
+    slopes = regression.family.slope(y, eta.mean(axis=0), typical)
+    # The outer product of the rows' scores is their variance in any family, overdispersed or not.
+    scores = slopes[:, None] * matrix / np.linalg.norm(matrix, axis=0).clip(min=1e-300)
+    statistic = (scores @ np.linalg.lstsq(scores, np.ones(n_rows))[0]).sum()
+    penalty = n_columns * n_rows / (n_rows - n_columns - 1)
+    return bool(statistic / 2 - penalty > _NOTICED_GAIN)
+
+
+def without_shrinkage(regression: Regression) -> Regression | None:
+    """Return the regression with the plain default priors, or None if its columns are collinear."""
+    try:
+        plain = Regression.learn(regression.specification, regression.rows, regression.row_findings)
+        return plain.with_priors(regression.prior_sd, regression.priors)
+    except InputError:
+        return None
 
 
 def can_relearn(regression: Regression) -> bool:

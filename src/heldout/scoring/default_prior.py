@@ -34,6 +34,13 @@ def checking_default_prior(score: Score, source: Any, rescore: Callable[[Model],
         return score
     # A test set is scored given all the fitted rows.
     sets = None if score.criterion == "lppd" else _left_out_together(score, model.n_obs)
+    if (plain := prior.unshrunk()) and (gain := rescore(plain).elpd - score.elpd) > _TOLERATED:
+        message = (
+            f"The shrinkage prior holds this model back: without it, elpd is {gain:.1f} higher. "
+            "That happens where columns are nearly collinear and their difference matters, as for "
+            "a year and its square. Write such a term in the formula, or leave shrinkage out."
+        )
+        return replace(score, findings=(*score.findings, Finding("prior_too_tight", message)))
     if not (_feels_prior(model) or (sets is not None and prior.informs_alone(sets))):
         return score
     try:

@@ -183,24 +183,6 @@ class Projector:
         # A dispersion grows with what is missed, which softens the loss. This is the Gaussian's.
         return n_rows / 2 * math.log1p(2 * loss / n_rows) if self._extras else loss
 
-    def gain_without_prior(self) -> float:
-        """Return about how much elpd the reference would gain if its coefficients were not shrunk.
-
-        This is the log-likelihood that one Newton step on the observed responses would gain, less
-        the penalty of the corrected AIC (Hurvich and Tsai 1989) for all the columns.
-        """
-        (n_rows, n_columns), eta = self.rows.matrix.shape, self._eta(self._full)
-        if n_columns + 1 >= n_rows:
-            return -math.inf
-        roots = np.sqrt(self._weights(eta)[0]) + 1e-150
-        residuals = self.reference.family.slope(self.rows.terms.y, eta, self._params)[0] / roots
-        weighted = self.rows.matrix * roots[:, None]
-        explained = weighted @ np.linalg.lstsq(weighted, residuals)[0]
-        # Overdispersed counts would otherwise promise gains from every column.
-        dispersion = max(float(np.mean(residuals**2)), 1.0)
-        penalty = n_columns * n_rows / (n_rows - n_columns - 1)
-        return float(explained @ explained) / (2 * dispersion) - penalty
-
     def gains(self, fit: MeanFit, additions: Sequence[Indices]) -> Floats:
         """Return about how much each set of columns would add to `log_lik`, by a score test."""
         weighted, residuals = self._linearised(fit)

@@ -10,6 +10,7 @@ from heldout.core.totals import standard_error
 from heldout.core.verdicts import SMALL_DIFFERENCE
 from heldout.regression.fit import Fit
 from heldout.regression.fitting import learn_all
+from heldout.regression.refitting import is_overshrunk, without_shrinkage
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
 from heldout.results.search import SearchPath, SearchStep
@@ -131,8 +132,8 @@ def search_among(
     settings = Settings.of(draws=draws, seed=seed, progress=running.progress)
     is_given, fit = fit is not None, fit or Fit(regression, settings)
     reference, projector = _prepared(fit, seed)
-    overshrunk = regression.shrinkage and projector.gain_without_prior() > SMALL_DIFFERENCE
-    if overshrunk and not is_given and (plain := _without_shrinkage(regression)):
+    overshrunk = is_overshrunk(regression, reference.points)
+    if overshrunk and not is_given and (plain := without_shrinkage(regression)):
         regression, fit = plain, Fit(plain, settings)
         reference, projector = _prepared(fit, seed)
 
@@ -173,14 +174,6 @@ def _prepared(fit: Fit, seed: int) -> tuple[Reference, Projector]:
     reference = Reference.of(fit, seed)
     thinning = math.ceil(len(reference.points) / _SEARCHED_DRAWS)
     return reference, projector_for(replace(reference, points=reference.points[::thinning]))
-
-
-def _without_shrinkage(regression: Regression) -> Regression | None:
-    """Return the regression with the default priors, or None if its columns are collinear."""
-    try:
-        return Regression.learn(regression.specification, regression.rows, regression.row_findings)
-    except InputError:
-        return None
 
 
 def _absorbed(reference: Reference, candidates: Candidates, chosen: Sequence[str]) -> list[str]:
