@@ -100,13 +100,22 @@ def test_a_new_group_gets_the_submodels_wider_spread(rng):
         assert path.predict(new, size=0).std(axis=(0, 1)) == pytest.approx(expected, rel=0.08)
 
 
-def test_a_slope_that_the_groups_absorb_is_named(shared):
-    """Each subject's own slope predicts that subject, but no new one."""
-    path = ho.search(
-        "Reaction ~ Days + (Days|Subject)", shared / "datasets/sleepstudy.csv", k=3, seed=1
-    )
-    assert (path.suggested, [one.code for one in path.findings]) == ((), ["absorbed_by_groups"])
-    assert "keep=['Days']" in path.findings[0].message
+def test_a_term_that_the_groups_absorb_is_named(rng):
+    """Eighty rows tell a group's level without z, but nothing else tells a new group's."""
+    table, _ = grouped(rng, 12, 80)
+    path = ho.search(ho.fit("y ~ x + z + (1|g)", table, draws=400, seed=1), k=3)
+    assert (path.suggested, [one.code for one in path.findings]) == (("x",), ["absorbed_by_groups"])
+    assert "keep=['z']" in path.findings[0].message
+
+
+def test_correlated_effects_leave_the_intercept_of_the_formula(shared):
+    """Without Days, the subjects' own slopes take its place, and move the intercept by 35."""
+    table = shared / "datasets/sleepstudy.csv"
+    fit = ho.fit("Reaction ~ Days + (Days|Subject)", table, seed=1)
+    projector = projector_for(Reference.of(fit, 1))
+    ours = projector.project(projector.fit_mean(np.array([0]))).coefficients.mean()
+    own = ho.fit("Reaction ~ (Days|Subject)", table, seed=1)
+    assert ours == pytest.approx(own.draws["Intercept"].mean(), abs=8)
 
 
 def test_a_prior_on_the_groups_holds_in_every_submodel(rng):

@@ -78,29 +78,39 @@ class MultilevelProjector(Projector):
         return self.refitted(super().fit_mean(columns, start))
 
     def refitted(self, fit: MeanFit) -> MeanFit:
+        """Estimate a fit's own covariances, and return it under those, widened for the search."""
+        own = self._settled(fit)
+        widened = self._design(own.groups, self._widening)
+        return self._with_effects(own.columns, replace(own, design=widened))
+
+    def _settled(self, fit: MeanFit) -> MultilevelFit:
         """Estimate the covariances and the coefficients in turn, until the covariances settle."""
-        groups = fit.groups if isinstance(fit, MultilevelFit) else np.zeros(self._group_model.dim)
+        groups = fit.groups if isinstance(fit, MultilevelFit) else self._covariances(fit, None)[0]
         for _ in range(_MOST_ROUNDS):
-            quadratic, mode = laplace_fit(self._group_posterior(fit), groups)
-            moved = mode.shape.squared_distance(groups[None, quadratic.hyper])[0]
-            if isinstance(fit, MultilevelFit) and moved < _SETTLED**2:
-                break
-            groups = centre_of(quadratic, mode.shape.centre)
-            design = self._design(groups, self._widening)
+            design = self._design(groups, {})
             unchanged = np.zeros(design.shape[1])
             start = MultilevelFit(
                 fit.columns, fit.coefficients, math.nan, groups, design, unchanged
             )
-            fit = self._with_effects(fit.columns, start)
-        return fit
+            fit = settled = self._with_effects(fit.columns, start)
+            groups, moved = self._covariances(fit, groups)
+            if moved < _SETTLED:
+                break
+        return settled
+
+    def _covariances(self, fit: MeanFit, start: Floats | None) -> tuple[Floats, float]:
+        """Return the mode of the group terms given a fit, and its distance from `start` in SDs."""
+        start = np.zeros(self._group_model.dim) if start is None else start
+        quadratic, mode = laplace_fit(self._group_posterior(fit), start)
+        moved = math.sqrt(mode.shape.squared_distance(start[None, quadratic.hyper])[0])
+        return centre_of(quadratic, mode.shape.centre), moved
 
     def project(self, fit: MeanFit, new_data: Data | None = None) -> Projection:
         """Project every draw onto the columns of a fit, and sample the submodel's own effects."""
         unchanged = super().fit_mean(fit.columns, fit)
         if self._full.log_lik - unchanged.log_lik < _NEGLIGIBLE:
             return super().project(unchanged)
-        assert isinstance(fit, MultilevelFit)
-        fit = self._with_effects(fit.columns, replace(fit, design=self._design(fit.groups, {})))
+        fit = self._settled(fit)
         posterior = self._group_posterior(fit)
 
         # The draws of the coefficients lie close to their mean, where the projection is linear.
@@ -207,32 +217,39 @@ class MultilevelProjector(Projector):
         data, blocks = self.reference.data, []
         for name, root in self._roots(groups).items():
             term, codes = self._group_model.effects[name].term, data.groups[name]
-            loadings = data.loadings[name] @ root
+            loadings = data.loadings[name]
             if name in widening:
-                loadings *= widening[name][codes, None]
+                loadings = np.einsum("na,nab->nb", loadings, widening[name][codes])
+            loadings = loadings @ root
             places = codes[:, None] + term.shape[1] * np.arange(term.shape[0])
             entries = loadings.ravel(), (np.arange(len(data)).repeat(len(root)), places.ravel())
             blocks.append(sparse.csr_array(entries, shape=(len(data), term.size)))
         return sparse.hstack(blocks, format="csr")
 
     def _widening_by_level(self) -> dict[str, Floats]:
-        """Return the factor on each level's SD that makes the fit measure a loss of prediction.
+        """Return a matrix for each level that widens its effects, so the fit measures lost elpd.
 
         Say that a group's other rows carry the information I about its effect, whose variance is v
         in the reference and v' in a submodel. Leaving out a group-level term then costs a new row
         1 / ((1 + I v)(1 + I v')) of what it would without effects. The penalised likelihood
         counts 1 / (1 + I v'), which overrates such terms. With v' (1 + I v) in place of v', it is
-        within a third of the cost.
+        within a third of the cost. The matrix is the square root of that factor, 1 + v I.
         """
         data, widening = self.reference.data, {}
         weights = self._weights(self.rows.terms.eta).mean(axis=0)
         for name, covariance in self._group_model.effects.items():
             (n_slots, n_levels), codes = covariance.term.shape, data.groups[name]
-            root, loadings = self.reference.values.effects[name].root, data.loadings[name]
-            variances = np.vecdot(loadings @ (root @ root.mT).mean(axis=0), loadings) / n_slots
-            sizes = np.bincount(codes, minlength=n_levels)
-            others = 1 - 1 / np.maximum(sizes, 1)
-            widening[name] = np.sqrt(1 + others * np.bincount(codes, weights * variances, n_levels))
+            draws = self.reference.values.effects[name].root
+            root = np.linalg.cholesky((draws @ draws.mT).mean(axis=0))
+            loadings = data.loadings[name] @ root * np.sqrt(weights)[:, None]
+            # This is I v for each level, in coordinates where v is the identity.
+            ratios = np.zeros((n_levels, n_slots, n_slots))
+            np.add.at(ratios, codes, loadings[:, :, None] * loadings[:, None])
+            others = 1 - 1 / np.maximum(np.bincount(codes, minlength=n_levels), 1)
+            values, axes = np.linalg.eigh(np.eye(n_slots) + others[:, None, None] * ratios)
+            widening[name] = (
+                root @ (axes * np.sqrt(values)[:, None]) @ axes.mT @ np.linalg.inv(root)
+            )
         return widening
 
 
