@@ -30,6 +30,8 @@ _OF_SAMPLER = ("divergences", "few_draws", "not_converged")
 _MOST_DIMENSIONS = 20
 # The proposal has parts of this weight at the posteriors without each of the worst units.
 _MOST_SHIFTS, _SIDE_SHARE = 4, 0.05
+# Above this Pareto k, a cheap pass must reach half the error that is otherwise aimed at.
+_LIGHT_K = 0.3
 # The fewest and the most new points, and the share of them that must be effective.
 _NEW_POINTS, _LEAST_EFFECTIVE_SHARE = (1000, 2000), 0.15
 # The proposal is this much wider than the draws, and one part of it much wider.
@@ -80,6 +82,11 @@ def _precise_enough(integration: Integration, *, trust_draws: bool) -> PsisEstim
     stride = integration.widest_stride
     first = _smoothed(integration.at_draws(stride))
     shortfall = first.summary.mcse(first.influence) / integration.aimed_error
+    # Draws that miss a heavy tail are too high, and understate their error too. On sleepstudy with
+    # slopes, a pass with a k of 0.39 and an error of 0.13 was 0.5 too high. So more is asked
+    # of a pass that could afford as many draws as new points would take.
+    if first.pareto_k.max() > _LIGHT_K and first.summary.data.loglik.n_draws >= _NEW_POINTS[0]:
+        shortfall *= 2
     if any(first.doubts) or any(one.code in _OF_SAMPLER for one in draw_findings(first.summary)):
         shortfall = np.inf
     elif in_doubt(first):
