@@ -259,3 +259,15 @@ def test_the_outcome_is_refused_as_a_predictor(formula):
 )
 def test_the_number_of_trials_may_be_a_predictor(formula):
     assert fit(formula, TRIALS, family="binomial").n_params == 2
+
+
+def test_by_may_name_a_column_of_the_test_table(rng, tmp_path):
+    table = pd.DataFrame({"g": np.arange(60) // 5, "site": np.arange(60) // 10})
+    table["y"] = rng.normal(size=12)[table.g] + rng.normal(size=60)
+    fit = ho.fit("y ~ (1|g)", table[:30], seed=1, draws=300)
+    test = table[30:].assign(y=lambda own: own.y.mask(own.index == 31))
+    test.to_csv(tmp_path / "test.csv", index=False)
+    for name in ("g", "site"):
+        labelled = ho.lppd(fit, data=test, by=test.dropna()[name].to_numpy())
+        for data in (test, tmp_path / "test.csv"):
+            assert ho.lppd(fit, data=data, by=name).elpd == pytest.approx(labelled.elpd)

@@ -34,6 +34,21 @@ def test_a_prior_that_holds_the_fit_back_makes_the_score_unreliable(steep, crite
         assert not criterion(fit, repair=False).reliable
 
 
+def test_the_priors_that_a_finding_tried_can_be_asked_for(steep, tmp_path):
+    # Far from 0, a prior_sd that suits the slope would hold the raw intercept back.
+    table = pd.DataFrame(steep).assign(x=steep["x"] + 2000)
+    with pytest.warns(ho.HeldoutWarning, match="prior_scale=.* 4 times"):
+        tight = ho.waic(ho.fit("y ~ x", table, family="bernoulli", seed=1))
+    fit = ho.fit("y ~ x", table, family="bernoulli", prior_scale=4, seed=1)
+    wide = ho.waic(fit, repair=False)
+    assert not codes(wide)
+    assert wide.elpd > tight.elpd + 2
+    fit.save(tmp_path / "wide.fit")
+    assert ho.load(tmp_path / "wide.fit").summary().parameters.prior["Intercept"].endswith(" 10)")
+    with pytest.raises(ho.InputError, match="prior_scale must be"):
+        ho.fit("y ~ x", table, family="bernoulli", prior_scale=0)
+
+
 def test_the_score_of_a_test_set_is_checked_too(steep, rng):
     x = rng.normal(size=300)
     test = {"x": x, "y": rng.binomial(1, special.expit(40 * x))}

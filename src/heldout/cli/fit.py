@@ -34,6 +34,12 @@ _FAMILIES = (
 )
 @click.option("--counts", metavar="COLUMN", help="How often each row was seen.")
 @click.option(
+    "--prior-scale",
+    type=float,
+    default=1,
+    help="Make the default priors this many times as wide. [default: 1]",
+)
+@click.option(
     "--prior-sd",
     type=float,
     help="N(0, S^2) on every raw coefficient. [default: weak, scaled to the data]",
@@ -95,9 +101,10 @@ def fit(
     if given["cluster"] is not None and len(formulas) == 1:
         raise InputError("--cluster is for the differences between models. Give two formulas.")
     design, sensitivity = _design_options(given), given.pop("sensitivity")
+    of_priors = ("prior_scale", "prior_sd", "shrinkage")
     sampling = {
         name: given.pop(name)
-        for name in ("counts", "prior_sd", "shrinkage", "method", "chains", "draws", "warmup")
+        for name in ("counts", *of_priors, "method", "chains", "draws", "warmup")
     }
     sampling["links"] = given.pop("link")
     sigma = _number_or_column(given.pop("sigma"))

@@ -201,7 +201,7 @@ class Fit(Model):
             layout=rows.layout(),
             y=y,
             trials=None,
-            column=None,
+            column=rows.values,
             findings=(*(one for one in self.findings if one.casts_doubt), *findings),
         )
 

@@ -9,9 +9,10 @@ from heldout.regression.fit import Fit
 from heldout.regression.formula.evaluation import Evaluator
 from heldout.regression.formula.gaps import Gaps
 from heldout.regression.reading import column_of_counts, complete_rows, repeated, uses_in_all
+from heldout.regression.refitting import widened
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
-from heldout.regression.specification import Specification, formulas_in
+from heldout.regression.specification import Specification, formulas_in, is_positive
 from heldout.sources.tables.read import read_table
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError, concerning, warn
@@ -25,6 +26,7 @@ def fit(
     family: str = "gaussian",
     link: str | None = None,
     counts: Any = None,
+    prior_scale: float = 1,
     prior_sd: float | None = None,
     priors: Mapping[str, Any] | None = None,
     shrinkage: bool = False,
@@ -49,8 +51,9 @@ def fit(
             categorical.
         link: "probit", "cloglog", "log" or "identity", in place of the family's own.
         counts: how often each row was seen, as a column's name or a number for each row.
-        prior_sd: puts normal(0, prior_sd) on every raw coefficient. The default priors are weak
-            and scaled to the data.
+        prior_scale: makes the default priors, which are weak and scaled to the data, this many
+            times as wide.
+        prior_sd: puts normal(0, prior_sd) on every raw coefficient, the intercept included.
         priors: SciPy distributions by parameter name, such as {"x": scipy.stats.norm(0, 1)}.
         shrinkage: puts a regularised horseshoe on the slopes that `priors` does not name. It suits
             many predictors of which few matter, even more of them than there are rows.
@@ -78,7 +81,7 @@ def fit(
     (regression,) = learn_all(
         data, [(formula, family, link)], sigma, counts, remark, shrinkage, sheet=sheet
     )
-    fitted = Fit(regression.with_priors(prior_sd, priors), settings)
+    fitted = Fit(_scaled(regression, prior_scale).with_priors(prior_sd, priors), settings)
     if doubts := [finding.message for finding in fitted.findings if finding.casts_doubt]:
         warn(" ".join(doubts))
     return fitted
@@ -92,6 +95,7 @@ def fit_all(
     links: Sequence[str | None] = (),
     counts: Any = None,
     sigma: float | str | None = None,
+    prior_scale: float = 1,
     prior_sd: float | None = None,
     shrinkage: bool = False,
     hints: Mapping[str, Any] | None = None,
@@ -119,10 +123,16 @@ def fit_all(
         data, models, sigma, counts, f"{whose} other rows.", shrinkage, **(hints or {})
     )
     fits = []
-    for regression in [one.with_priors(prior_sd) for one in learnt]:
+    for regression in [_scaled(one, prior_scale).with_priors(prior_sd) for one in learnt]:
         with concerning(regression.formula):
             fits.append(Fit(regression, settings))
     return fits
+
+
+def _scaled(regression: Regression, prior_scale: float) -> Regression:
+    if not is_positive(prior_scale):
+        raise InputError(f"prior_scale must be a finite number above 0, not {prior_scale!r}.")
+    return widened(regression, float(prior_scale))
 
 
 def learn_all(

@@ -24,10 +24,10 @@ _ALIKE = 1.5
 _SOME_DRAWS, _NOTICED_GAIN = 100, 2
 
 
-def widened(regression: Regression) -> Regression:
+def widened(regression: Regression, factor: float = WIDENING) -> Regression:
     """Return the regression with wider default priors. Its points mean the same as before."""
     defaults = regression.default_priors
-    return replace(regression, default_priors=replace(defaults, width=WIDENING * defaults.width))
+    return replace(regression, default_priors=replace(defaults, width=factor * defaults.width))
 
 
 def log_widening(regression: Regression, points: Floats) -> Floats:
@@ -82,6 +82,7 @@ def without_shrinkage(regression: Regression) -> Regression | None:
     """Return the regression with the plain default priors, or None if its columns are collinear."""
     try:
         plain = Regression.learn(regression.specification, regression.rows, regression.row_findings)
+        plain = widened(plain, regression.default_priors.width / plain.default_priors.width)
         return plain.with_priors(regression.prior_sd, regression.priors)
     except InputError:
         return None

@@ -95,7 +95,8 @@ def _finding(gain: float, factor: float) -> Finding:
         return Finding(
             "prior_too_tight",
             f"The default priors hold this model back: {tried} higher. Its effects are larger "
-            "than they allow for. Give wider ones, with prior_sd= or priors=.",
+            f"than they allow for. Fit it again with a prior_scale= (or --prior-scale) that is "
+            f"{factor:g} times as large; its default is 1.",
         )
     return Finding(
         "prior_matters",
