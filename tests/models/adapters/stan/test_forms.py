@@ -14,6 +14,7 @@ x, y, w = rng.normal(size=N), rng.uniform(0.5, 3, N), rng.uniform(0.5, 2, N)
 k, event = np.array([0, 2, 1, 0, 4, 3, 0, 1, 2, 5, 0, 1]), np.arange(N) % 3 > 0
 order, Y = rng.permutation(N), rng.normal(size=(N, 3))
 DATA = {"N": N, "x": x, "y": y, "w": w, "k": k, "event": event, "order": order + 1, "Y": Y, "V": Y}
+DATA["K"] = K = np.column_stack([k, k[order]])
 # Each is (chain, draw, 1), so that it broadcasts against the observations.
 a, b = rng.normal(0, 0.5, (2, 1, 8, 1))
 s, p = rng.uniform(0.6, 1.5, (1, 8, 1)), rng.uniform(0.2, 0.8, (1, 8, 1))
@@ -32,7 +33,7 @@ mixture = np.log(p * normal.pdf(y) + (1 - p) * stats.norm(0, 2).pdf(y))
 def program(model, functions="", made="", saved="", transformed=""):
     return f"""functions {{ {functions} }}
         data {{ int N; vector[N] x, y, w; array[N] int k, event, order;
-                matrix[N, 3] Y; array[N] vector[3] V; }}
+                matrix[N, 3] Y; array[N] vector[3] V; array[N, 2] int K; }}
         transformed data {{ {made} }}
         parameters {{ real a, b; real<lower=0> s; real<lower=0, upper=1> p; vector[N] u; }}
         transformed parameters {{ vector[N] mu = a + b * x; {transformed} }}
@@ -279,6 +280,28 @@ SCORED = [
         y,
     ),
     form(f"vector[N] e; {EACH} e[n] = y[n] - mu[n]; e ~ normal(0, s);", plain, y),
+    form(
+        f"{EACH} for (j in 0:min(k[n], 4)) (k[n] == j) ~ bernoulli(p);",
+        np.minimum(k, 5) * np.log1p(-p) + (k < 5) * np.log(p),
+        k,
+    ),
+    form(
+        f"{EACH} [y[n] / 4, 1 - y[n] / 4]' ~ dirichlet([s, 2]');target += -N * log(4);",
+        stats.beta(s, 2, scale=4).logpdf(y),
+        y,
+    ),
+    form(
+        f"{EACH} {{ int m = max(K[n]); vector[41 - m] lp; for (j in m:40) lp[j - m + 1] = "
+        "poisson_lpmf(j | 4 * s) + binomial_lpmf(K[n] | j, p); target += log_sum_exp(lp); }",
+        special.logsumexp(
+            [
+                stats.poisson(4 * s).logpmf(j) + stats.binom(j, p[..., None]).logpmf(K).sum(axis=3)
+                for j in range(41)
+            ],
+            axis=0,
+        ),
+        K,
+    ),
     # What follows is prior, though it reads data or stands beside the likelihood.
     form("y ~ normal(mu, s); u ~ normal(mean(y), sd(y)); target += log(s);", plain, y),
     form(f"{EACH} {{ y[n] ~ normal(mu[n], s); u[n] ~ normal(0, p) T[-9, ]; }}", plain, y),

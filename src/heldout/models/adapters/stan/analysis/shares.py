@@ -16,9 +16,9 @@ from heldout.models.adapters.stan.analysis.pieces import Density, Piece, called_
 from heldout.models.adapters.stan.analysis.refusals import unsplittable
 from heldout.models.adapters.stan.analysis.views import in_scope, root, subscripts, views_through
 from heldout.models.adapters.stan.language.program import (
-    SUMMARIES,
     all_parts,
     conditions,
+    is_summary,
     outside_summaries,
     unsummarised,
     value_parts,
@@ -101,7 +101,8 @@ class Attribution:
 
         is_direct = all(one.context == piece.context for one, _ in found)
         seen = lefts if is_direct else self._views(piece, [outcome], to_the_left)
-        subjects = {self.outcomes.subject(one) for one in piece.densities if not one.is_tail}
+        rest = set(piece.densities) - {one for one, _ in found}
+        subjects = {self.outcomes.subject(one) for one in rest if not one.is_tail}
         if len(seen) != 1 or subjects - {"", outcome} or not piece.is_increment:
             raise unsplittable(
                 piece.line,
@@ -268,7 +269,7 @@ class Attribution:
 
         def onward(node: Expr) -> tuple[Expr, ...]:
             called = list(called_by(program, node))
-            is_aside = node.text in SUMMARIES or (called and all(map(is_apart, called)))
+            is_aside = is_summary(node) or (called and all(map(is_apart, called)))
             return () if is_aside else all_parts(node)
 
         is_other = piece.densities and all(map(is_apart, piece.densities))

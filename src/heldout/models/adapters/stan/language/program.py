@@ -50,14 +50,22 @@ def value_parts(expr: Expr) -> tuple[Expr, ...]:
     return () if expr.text in _COMPARISONS else all_parts(expr)
 
 
+def is_summary(expr: Expr) -> bool:
+    """Tell whether it sums up a whole array, as `sd(y)` does, and `max(y[n], 0)` does not."""
+    if expr.kind != "call" or expr.text not in SUMMARIES:
+        return False
+    is_of_one_row = len(expr.parts) > 1 or any(node.kind == "index" for node in expr.walk())
+    return expr.text not in ("min", "max") or not is_of_one_row
+
+
 def outside_summaries(expr: Expr) -> tuple[Expr, ...]:
     """Return the parts that can affect an expression, other than through a summary."""
-    return () if expr.text in SUMMARIES else all_parts(expr)
+    return () if is_summary(expr) else all_parts(expr)
 
 
 def unsummarised(expr: Expr) -> tuple[Expr, ...]:
     """Return the parts that enter by arithmetic, and not through a summary such as a mean."""
-    return () if expr.text in SUMMARIES else value_parts(expr)
+    return () if is_summary(expr) else value_parts(expr)
 
 
 class Program:

@@ -91,7 +91,11 @@ class Prover:
             return scored
         if self.cells.joint:
             raise self._not_jacobian()
-        is_fixed = is_transformed and not self.program.varies(*self._lefts)
+        rank = self.program.rank
+        is_one_each = all(
+            rank(one.view) or not rank(one.density.left) for one in self.shares if one.density
+        )
+        is_fixed = is_transformed and is_one_each and not self.program.varies(*self._lefts)
         scored = self._integrated(
             self.source, self._data, quickly=quickly or is_fixed, with_factors=not is_fixed
         )

@@ -17,7 +17,9 @@ from heldout.models.adapters.stan.rewriting.moving import STAND_IN, Change
 
 # Each takes the program to be loaded. This covers capture histories of 9 occasions.
 _MOST_ROWS = 512
-_ROUNDING = 1e-7
+# More distinct values than a rating scale has are taken for counts, which have no end.
+_MOST_CATEGORIES = 5
+_ROUNDING, _CUT_OFF = 1e-7, 1e-3
 
 
 def densities_of(program: Program, *outcomes: str) -> Change:
@@ -38,15 +40,21 @@ def proved_rows(moved: Callable[[bool], MovedTerms], n_rows: int, discrete: bool
 
     `moved` gives the terms with the outcome moved, and if asked, with a stand-in for its densities.
     """
-    totals, is_mass = _by_linearity(moved(True)), np.full(n_rows, discrete)
-    if totals is not None:
-        constants = _constants(totals)
-        return Proof(constants, is_mass, np.exp(totals[:, np.isnan(constants).argmax()]))
+    totals, is_mass = _linear_totals(moved(True)), np.full(n_rows, discrete)
+    if totals is not None and (totals == totals[0]).all():
+        constants = _constants(totals[0])
+        return Proof(constants, is_mass, np.exp(totals[0, :, np.isnan(constants).argmax()]))
     if discrete:
         terms = moved(False)
         for rows in _possible_rows(terms.values):
             if not np.isnan(constants := _constants(_summed(terms, rows))).any():
                 return Proof(constants, is_mass)
+        # An occupancy or N-mixture model skips the components that a row rules out. Its least row
+        # rules out none, so that their weights must add up to 1, less any tail that is cut off.
+        if totals is not None and not _is_few(terms.values):
+            is_whole = (np.abs(totals[-1]) < _CUT_OFF).all()
+            if is_whole and (totals <= totals[-1] + _ROUNDING).all():
+                return Proof.by_definition(is_mass)
     return Proof(np.full(n_rows, np.nan), is_mass)
 
 
@@ -57,25 +65,33 @@ def _constants(totals: Floats) -> Floats:
     return np.where(np.ptp(totals, axis=0) < _ROUNDING, constants, np.nan)
 
 
-def _by_linearity(moved: MovedTerms) -> Floats | None:
+def _linear_totals(moved: MovedTerms) -> Floats | None:
     """Return the log totals of terms that are sums of products of Stan's densities: mixtures.
 
-    Each such density adds up to 1, so the total is the term with every log density set to 0. The
-    term must read the outcome nowhere else, and must rise by a whole number if they are set to 1.
+    Each such density adds up to 1, so the total is the term with every log density set to 0. If it
+    is no such sum, it does not rise by a whole number when they are set to 1, and None is returned.
+    The totals are (case, draw, row): for the data, for other rows' data, and for the least value.
     """
-    values = np.array([moved.values, np.roll(moved.values, 1, axis=0), moved.values[::-1]])
-    values = np.repeat(values[:, None].astype(np.float64), N_DRAWS, axis=1)
+    data = moved.values.astype(np.float64)
+    values = np.array([data, np.roll(data, 1, axis=0), data[::-1], np.full_like(data, data.min())])
+    values = np.repeat(values[:, None], N_DRAWS, axis=1)
     totals, raised = moved.outputs(values)[0], moved.outputs(values[:1], stand_in=1)[0, 0]
     with np.errstate(invalid="ignore"):
         rise = raised - totals[0]
-        is_linear = (np.abs(rise - np.round(rise)) < _ROUNDING).all() and rise.min() > 0.5
-    return totals[0] if is_linear and (totals == totals[0]).all() else None
+        is_linear = (np.abs(rise - np.round(rise)) < _ROUNDING).all() and rise.max() > 0.5
+    return totals if is_linear else None
+
+
+def _is_few(values: Array) -> bool:
+    """Tell whether the values are categories, of which all possible rows can be listed."""
+    n_levels, width = len(np.unique(values)), values.shape[1]
+    return n_levels <= _MOST_CATEGORIES and n_levels**width <= _MOST_ROWS
 
 
 def _possible_rows(values: Array) -> Iterator[Array]:
     """Yield sets of rows of counts, each of which may be all that an observation could be."""
     levels, width = np.unique(values), values.shape[1]
-    if len(levels) ** width <= _MOST_ROWS:
+    if _is_few(values):
         yield np.array(list(product(levels, repeat=width)))
     # Counts may be given their total, like a multinomial's. A total of 2 shows its coefficient.
     if comb(width + 1, 2) <= _MOST_ROWS:

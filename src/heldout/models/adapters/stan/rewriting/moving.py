@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from heldout.models.adapters.stan.language.parsing import parse
-from heldout.models.adapters.stan.language.program import SUMMARIES, Program, outside_summaries
+from heldout.models.adapters.stan.language.program import Program, is_summary, outside_summaries
 from heldout.models.adapters.stan.language.syntax import (
     Expr,
     Statement,
@@ -45,7 +45,7 @@ def moving_program(
     moved = {variable} | {one.variable for one in copied if one.kind == "declare"}
 
     def renamed(expr: Expr) -> Expr:
-        if expr.kind == "call" and expr.text in SUMMARIES:
+        if is_summary(expr):
             return expr
         if expr.kind == "name":
             return name(f"heldout_moved_{expr.text}") if expr.text in moved else expr

@@ -283,7 +283,8 @@ class Rewriter:
             return facts
         if not piece.is_tail and (not share.is_transformed or density.suffix == "lpdf"):
             facts["densities"] = "+= 1"
-        if self._is_known_at(piece, density.left):
+        is_single = self.program.rank(share.view) or not self.program.rank(density.left)
+        if is_single and self._is_known_at(piece, density.left):
             facts["left"] = f"= {element(density.left)}"
         if share.is_transformed:
             facts["transformed"] = "= 1"
