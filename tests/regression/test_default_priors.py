@@ -257,4 +257,4 @@ def test_no_score_moves_when_a_model_is_recoded_shuffled_and_saved(
 def test_a_calendar_year_costs_real_data_nothing(shared, name, formula, exact):
     """The exact values are from closed forms, with the origin of time among the data."""
     score = ho.loo(ho.fit(formula, shared / "datasets" / f"{name}.csv", seed=1))
-    assert score.elpd == pytest.approx(exact, abs=0.7)
+    assert score.elpd == pytest.approx(exact, abs=0.4)

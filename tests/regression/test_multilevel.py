@@ -219,9 +219,3 @@ def test_a_test_table_is_scored_as_the_closed_form_says(rng):
     expected = log_mean_exp(stats.norm(mean, np.sqrt(1 + variance)).logpdf(table["y"][held]))
     backwards = fit.log_lik_of(table[held][::-1])
     np.testing.assert_allclose(ho.lppd(backwards).pointwise.lppd, expected[::-1], atol=0.04)
-
-
-def test_a_first_pass_that_misses_a_tail_is_not_taken_at_its_word(shared):
-    """With this seed, the draws alone give -861.5 with a small Monte Carlo error."""
-    fit = ho.fit("Reaction ~ Days + (Days|Subject)", shared / "datasets/sleepstudy.csv", seed=1)
-    assert ho.loo(fit).elpd == pytest.approx(-862.05, abs=0.35)

@@ -30,8 +30,9 @@ _OF_SAMPLER = ("divergences", "few_draws", "not_converged")
 _MOST_DIMENSIONS = 20
 # The proposal has parts of this weight at the posteriors without each of the worst units.
 _MOST_SHIFTS, _SIDE_SHARE = 4, 0.05
-# Above this Pareto k, a cheap pass must reach half the error that is otherwise aimed at.
-_LIGHT_K = 0.3
+# A unit with a larger p_loo has heavy-tailed weights, whatever k was estimated. On sleepstudy with
+# slopes, draws that missed one row's tail gave it a k of 0.39, and the total was 0.5 too high.
+_INFLUENTIAL_P = 1.0
 # The fewest and the most new points, and the share of them that must be effective.
 _NEW_POINTS, _LEAST_EFFECTIVE_SHARE = (1000, 2000), 0.15
 # The proposal is this much wider than the draws, and one part of it much wider.
@@ -82,14 +83,9 @@ def _precise_enough(integration: Integration, *, trust_draws: bool) -> PsisEstim
     stride = integration.widest_stride
     first = _smoothed(integration.at_draws(stride))
     shortfall = first.summary.mcse(first.influence) / integration.aimed_error
-    # Draws that miss a heavy tail are too high, and understate their error too. On sleepstudy with
-    # slopes, a pass with a k of 0.39 and an error of 0.13 was 0.5 too high. So more is asked
-    # of a pass that could afford as many draws as new points would take.
-    if first.pareto_k.max() > _LIGHT_K and first.summary.data.loglik.n_draws >= _NEW_POINTS[0]:
-        shortfall *= 2
     if any(first.doubts) or any(one.code in _OF_SAMPLER for one in draw_findings(first.summary)):
         shortfall = np.inf
-    elif in_doubt(first):
+    elif _suspects(first):
         shortfall = max(shortfall, 2**0.5)  # This doubles the draws.
     if shortfall <= 1 and trust_draws:
         return first
@@ -98,6 +94,13 @@ def _precise_enough(integration: Integration, *, trust_draws: bool) -> PsisEstim
     finer = max(round(stride / max(shortfall, 1) ** 2), integration.affordable_stride)
     # A second pass must gain enough draws to be worth repeating the first.
     return _smoothed(integration.at_draws(finer)) if 1.5 * finer <= stride else first
+
+
+def _suspects(estimate: PsisEstimate) -> list[int]:
+    """List the units that are in doubt, and then those that sway the posterior most."""
+    p = estimate.summary.columns["lppd"] - estimate.summary.columns["elpd"]
+    influential = np.argsort(-p)[: np.count_nonzero(p > _INFLUENTIAL_P)].tolist()
+    return list(dict.fromkeys([*in_doubt(estimate), *influential]))
 
 
 def _at_new_points(integration: Integration, first: PsisEstimate) -> PsisEstimate | None:
@@ -115,7 +118,7 @@ def _at_new_points(integration: Integration, first: PsisEstimate) -> PsisEstimat
     if integration.integrator.tied or draws.shape[1] > min(_MOST_DIMENSIONS, len(draws) / 10):
         return None
     root = _WIDENING * covariance_root(np.atleast_2d(np.cov(draws, rowvar=False))).T
-    worst = np.array(in_doubt(first)[:_MOST_SHIFTS], dtype=np.intp)
+    worst = np.array(_suspects(first)[:_MOST_SHIFTS], dtype=np.intp)
     without = softmax(-first.summary.data.loglik.fetch(worst)).T @ draws if len(worst) else ()
     shapes = [Ellipsoid(centre, root) for centre in (draws.mean(axis=0), *without)]
     # The sampler may have missed a long tail, such as that of a small SD.
