@@ -113,6 +113,10 @@ class Integrator(ABC):
     def _width(self) -> float:
         """About how many values are held in memory for each point."""
 
+    def for_modes(self) -> "Integrator":
+        """Return an integrator whose density is smooth enough to give a mode's curvature."""
+        return self
+
     def completed(self, points: Floats) -> Floats:
         """Return the model's own points, with the effects as they are at its first draw."""
         whole = np.tile(self.model.flat_points[0], (len(points), 1))

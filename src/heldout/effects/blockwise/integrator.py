@@ -11,7 +11,7 @@ from heldout.effects.blocks import Blocks
 from heldout.effects.blockwise.conditional import OfModel
 from heldout.effects.blockwise.integrals import Integrals, Pieces
 from heldout.effects.blockwise.priors import BlockPriors, Recovery, misfit
-from heldout.effects.blockwise.rules import Rule, calls_by, cheapest_rule
+from heldout.effects.blockwise.rules import Rule, calls_by, cheapest_rule, rules_for
 from heldout.effects.integrator import Checked, Integrator, Questions, in_batches, resolvable
 from heldout.effects.sets import Sets, colours
 from heldout.support.wording import counted
@@ -77,6 +77,13 @@ class BlockIntegrator(Integrator):
         )
         Integrals(at, prior, rule).check_single_peaks()
         return Checked(replace(self, rule=rule), error)
+
+    def for_modes(self) -> "BlockIntegrator":
+        # A small rule's error jumps wherever the search for a peak takes one step more.
+        if self.rule is None or self.rule.thorough:
+            return self
+        finer = next(rule for rule in rules_for(self.n_slots) if rule.thorough)
+        return replace(self, rule=finer._replace(own_nodes=self.rule.own_nodes))
 
     def given_rest(
         self, points: Floats, sets: Sets, omitted: Indices, *, with_density: bool = False

@@ -180,6 +180,8 @@ def _likely_cause(data: Prepared, p_loo: float | None) -> str:
 def _next_step(data: Prepared, *, tried: bool) -> str:
     """Advise on units with a high k. `tried` says that their repair was attempted and failed."""
     instead = "Integrate out any group effects (heldout.integrate), or use K-fold (heldout.kfold)"
+    if data.source.given_effects is not None:
+        instead = "Use K-fold (heldout.kfold)"
     if data.model is not None:
         if not data.options.repair:
             return "With repair on, heldout recomputes them from the model."

@@ -234,7 +234,9 @@ def _planned(
             return None, None
         integration = Integration(data, *checked)
         omissions = replace(data.omissions, model=integration.marginal(1))
-        if not integration.known_modes and _modes_matter(omissions):
+        if integration.known_modes:
+            integration = replace(integration, integrator=integration.integrator.for_modes())
+        elif _modes_matter(omissions):
             raise NotIntegrated("the posterior has several modes")
         thinned = model.points[:, :: max(data.loglik.n_draws // 250, 1)]
         check_density_fits_draws(model, thinned, np.random.default_rng(0))
