@@ -281,7 +281,7 @@ class Fit(Model):
         if not refitting.is_overshrunk(self.regression, self.flat_points):
             return None
         plain = refitting.without_shrinkage(self.regression)
-        return plain and Fit(plain, self._settings.for_refits())
+        return None if plain is None else Fit(plain, self._settings.for_refits())
 
     def _relearnt(self, training: Indices, n_rows: int) -> "Fit":
         return Fit(

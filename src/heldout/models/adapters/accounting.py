@@ -14,13 +14,8 @@ from heldout.labels.layout import Axis
 from heldout.models.adapters.expressions import is_tail_in_a_number, outcome_of
 from heldout.models.adapters.observed import ScoredLikelihood, ScoredVariable
 from heldout.models.adapters.potentials import Potential, ProbedLaw, unscored_finding
-from heldout.models.adapters.proof.proof import (
-    Proof,
-    point_masses,
-    prove,
-    restored_finding,
-    unproved_finding,
-)
+from heldout.models.adapters.proof.proof import point_masses, prove
+from heldout.models.adapters.proof.result import Proof, restored_finding, unproved_finding
 from heldout.results.finding import Finding
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
@@ -92,6 +87,7 @@ class _Ledger:
         self._jacobians: set[str] = set()
 
     def enter(self, potential: Potential) -> None:
+        """Add a potential to the variable whose density it completes, or as observations."""
         variables = {name: one for name, one in self.scored.items() if one and not one.dependent}
         for name, one in variables.items():
             if adjusted := _adjusted(one, self.laws.get(name), potential):
@@ -133,6 +129,7 @@ class _Ledger:
         return [one if one.proof else self._with_proof(name, one) for name, one in variables]
 
     def _with_proof(self, name: str, variable: ScoredVariable) -> ScoredVariable:
+        """Return a variable with the proof of its terms, where they need one."""
         if variable.dependent or variable.is_residual:
             return variable
         expressions = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from heldout.core.types import Array, Flags, Floats
 from heldout.labels.layout import Axis, Layout, Variable
-from heldout.models.adapters.proof.proof import Proof
+from heldout.models.adapters.proof.result import Proof
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 

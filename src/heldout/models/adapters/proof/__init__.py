@@ -8,5 +8,5 @@ divided out. Nothing here depends on the library, or on how the likelihood is sp
 - `outcome` says what an adapter must supply.
 - `integrals` integrates terms over panels, and `profiles` finds their point masses and limits.
 - `readings` tries each range that the outcome may have.
-- `proof` chooses the observations to examine, and gives the result.
+- `proof` chooses the observations to examine, and `result` holds and words what was shown.
 """

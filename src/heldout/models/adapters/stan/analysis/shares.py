@@ -8,23 +8,18 @@ likelihood. Nothing here is trusted: the terms must then be proved to be densiti
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from heldout.core.types import Array
+from heldout.models.adapters.stan.analysis.evidence import Evidence
 from heldout.models.adapters.stan.analysis.outcomes import Outcomes, observing
 from heldout.models.adapters.stan.analysis.pieces import Density, Piece, called_by
 from heldout.models.adapters.stan.analysis.refusals import unsplittable
 from heldout.models.adapters.stan.analysis.views import in_scope, root, subscripts, views_through
 from heldout.models.adapters.stan.language.program import (
-    all_parts,
-    conditions,
-    is_summary,
     outside_summaries,
     unsummarised,
     value_parts,
 )
 from heldout.models.adapters.stan.language.syntax import Expr, Parts, call, index, name
-from heldout.models.adapters.totals import holds_total
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
 
@@ -62,9 +57,8 @@ class Attribution:
     """
 
     def __init__(self, outcomes: Outcomes, names: Sequence[str], y: Array) -> None:
-        self.outcomes, self.names, self.y = outcomes, names, y
+        self.outcomes, self.names, self._evidence = outcomes, names, Evidence(outcomes, names, y)
         self.program, self.pieces = outcomes.program, outcomes.pieces
-        self.sources = outcomes.sources(*names)
         self.censoring: list[Piece] = []
         self.doubtful: list[Piece] = []
         own = {piece: self._as_density(piece) for piece in self.pieces}
@@ -77,7 +71,7 @@ class Attribution:
         self.doubtful += [
             piece
             for piece in self.pieces
-            if piece not in ours and self._is_like_censored_value(piece)
+            if piece not in ours and self._evidence.is_like_censored_value(piece, ours)
         ]
         if idle := set(names) - {one.outcome for one in self.shares if one in self._anchors}:
             raise InputError(
@@ -162,7 +156,7 @@ class Attribution:
 
     def _by_its_place(self, piece: Piece) -> Share | None:
         """Return the share of a piece that stands with others, or might belong to them all."""
-        reads, title = self._reads_outcomes(piece), quoted(self.names)
+        reads, title = self._evidence.reads_outcomes(piece), quoted(self.names)
         if piece in self.outcomes.unlisted_censoring(self.names):
             self.censoring.append(piece)
             return None
@@ -188,13 +182,15 @@ class Attribution:
         elements = {in_scope(one.view, one.piece.context, piece.context) for one in near}
         if len(elements) == 1:
             # Beside a density, a term by hand may yet be the prior of that row's effect.
-            is_sure = is_sure and (bool(piece.densities) or not self._reads_local_effect(piece))
+            is_sure = is_sure and (
+                bool(piece.densities) or not self._evidence.reads_local_effect(piece)
+            )
             return Share(piece, elements.pop(), is_tentative=not is_sure)
         if reads and self.program.varies(piece.whole):
             raise unsplittable(
                 piece.line, f"belongs to the likelihood of {title}, but to no single observation"
             )
-        if near or self._may_be_likelihood(piece):
+        if near or self._evidence.may_be_likelihood(piece):
             if self.names:
                 return Share(piece, self._whole_of(self.names[0]), is_tentative=True)
             self.doubtful.append(piece)
@@ -203,6 +199,7 @@ class Attribution:
     def _views(
         self, piece: Piece, variables: Iterable[str], parts: Parts, *exprs: Expr
     ) -> set[Expr]:
+        """Return the views of these variables that a piece reads, or that `exprs` beside it do."""
         variables, control = set(variables), parts is outside_summaries
         return {
             view
@@ -217,102 +214,8 @@ class Attribution:
         return call("to_array_1d", whole) if self.program.rank(whole) > 1 else whole
 
     def _beside(self, piece: Piece) -> list[Share]:
+        """Return the shares of the other pieces in the same statement."""
         return [share for share in self._anchors if share.piece.statement is piece.statement]
 
     def _is_prior(self, piece: Piece) -> bool:
-        """Tell whether a piece is a density of parameters, or completes one."""
-        priors = [one for one in self.pieces if self.outcomes.is_prior(one)]
-        if piece in priors:
-            return True
-        if any(one.statement is piece.statement for one in priors):
-            return not self._beside(piece) or any(self._truncates(piece, one) for one in priors)
-        observed = (one for one in self.pieces if any(observing(one, self.names)))
-        is_twin = any(self._truncates(piece, one) for one in priors)
-        return is_twin and not any(self._truncates(piece, one) for one in observed)
-
-    def _truncates(self, bound: Piece, piece: Piece) -> bool:
-        """Tell whether a bound is a tail of the same family and parameters as a piece's density."""
-        return bound.is_truncation and self._is_same_law(bound.densities[0], piece)
-
-    def _is_same_law(self, density: Density, piece: Piece) -> bool:
-        def law(one: Density) -> tuple[str, set[str]]:
-            used = set().union(*(argument.names for argument in one.arguments))
-            return one.family, {each for each in used if self.program.varies(name(each))}
-
-        return any(not one.is_tail and law(one) == law(density) for one in piece.densities)
-
-    def _is_like_censored_value(self, piece: Piece) -> bool:
-        """Tell whether a bounded parameter has the outcome's distribution, but is not scored."""
-        program = self.program
-        if any(one.statement is piece.statement and one.is_tail for one in self.pieces):
-            return False
-        ours = [share.piece for share in self._anchors if share.outcome in self.names]
-        supports = [program.type_of(one).bounds for one in self.names]
-        for density in piece.densities:
-            bounds = (program.type_of(one).bounds for one in program.parameters_in(density.left))
-            is_bounded = any(
-                one and (one not in supports or not root(density.left)) for one in bounds
-            )
-            is_alike = any(self._is_same_law(density, one) for one in ours)
-            if is_bounded and is_alike and program.varies(*density.arguments):
-                return True
-        return False
-
-    def _reads_outcomes(self, piece: Piece) -> bool:
-        """Tell whether a piece reads the outcomes, apart from another distribution's arguments."""
-        program, others = self.program, set(self.outcomes.observed) - set(self.names)
-
-        def is_apart(density: Density) -> bool:
-            is_ours = program.values_in(density.left, parts=unsummarised) & self.sources
-            is_prior = self.outcomes.is_prior(piece) and not is_ours
-            return is_prior or self.outcomes.subject(density) in others
-
-        def onward(node: Expr) -> tuple[Expr, ...]:
-            called = list(called_by(program, node))
-            is_aside = is_summary(node) or (called and all(map(is_apart, called)))
-            return () if is_aside else all_parts(node)
-
-        is_other = piece.densities and all(map(is_apart, piece.densities))
-        around = [] if is_other else conditions(piece.context)
-        return bool(program.reads(piece.whole, *around, parts=onward) & self.sources)
-
-    def _reads_local_effect(self, piece: Piece) -> bool:
-        """Tell whether it reads a parameter that has an element for each row, and no density."""
-        given = self.program.reads(*(one.left for other in self.pieces for one in other.densities))
-        return any(
-            parameter in piece.whole.names and self._lengths & set(its.sizes)
-            for parameter, its in self.program.declared_in("parameters").items()
-            if parameter not in given
-        )
-
-    def _may_be_likelihood(self, piece: Piece) -> bool:
-        """Tell whether a piece is the probability of an event, or reads data in any form.
-
-        Data may come as a count, a total or an array of them. The length of a parameter is no
-        data, since the prior of that parameter needs it too.
-        """
-        program, exprs = self.program, [piece.whole, *conditions(piece.context)]
-        if piece.densities:
-            return program.varies(piece.whole)
-        declared = program.declared_in("parameters")
-        own = {size for one in program.parameters_in(piece.whole) for size in declared[one].sizes}
-        lengths = {size for its in declared.values() for size in its.sizes} - self._lengths | own
-        nodes = [node for expr in exprs for node, _ in program.trace(expr, value_parts)]
-        called = filter(None, (program.functions.get(node.text) for node in nodes))
-        nodes += [node for one in called for expr in one.exprs for node in expr.walk(value_parts)]
-        if any(
-            one.kind == "name" and program.is_data(one.text) and one not in lengths for one in nodes
-        ):
-            return True
-        numbers = [
-            np.array(float(one.text.rstrip("i")))
-            for one in nodes
-            if one.kind == "literal" and one.text[:1].isdigit()
-        ]
-        operations = [one.text for one in nodes if one.kind == "call"]
-        is_total = holds_total(numbers, operations, (), y=self.y, n_obs=self.y.size)
-        return is_total and program.varies(piece.whole) and not own & self._lengths
-
-    @property
-    def _lengths(self) -> set[Expr]:
-        return {size for one in self.names for size in self.program.type_of(one).sizes[:1]}
+        return self._evidence.is_prior(piece, is_beside_outcome=bool(self._beside(piece)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from heldout.core.types import Floats
 from heldout.labels.layout import Axis, Layout, Variable
-from heldout.models.adapters.proof.proof import Proof, restored_finding, unproved_finding
+from heldout.models.adapters.proof.result import Proof, restored_finding, unproved_finding
 from heldout.models.adapters.stan.analysis.cells import Cells
 from heldout.models.adapters.stan.analysis.outcomes import Outcomes
 from heldout.models.adapters.stan.analysis.pieces import Piece
@@ -72,6 +72,7 @@ class Derivation:
         raise outcomes.nothing_observed()
 
     def _is_dummy(self, outcome: str) -> bool:
+        """Tell whether an array is all zeros or all ones."""
         values = data_values(self.outcomes.program, self.posterior.data, outcome)
         is_alike = values.size > 1 and values.dtype.kind == "i" and np.ptp(values) == 0
         return bool(is_alike and values.flat[0] in (0, 1))
@@ -100,6 +101,7 @@ class Derivation:
     def _of_shares(
         self, attribution: Attribution, shares: list[Share], left_out: list[Piece], *, quickly: bool
     ) -> StanLikelihood:
+        """Derive and prove the likelihood that these shares make. `left_out` stay in the prior."""
         names, program = attribution.names, self.outcomes.program
         cells = Cells(self.outcomes, names, shares, attribution.censoring)
         try:
@@ -201,6 +203,7 @@ def _line(inspection: Inspection) -> int:
 
 
 def _check_cells(inspection: Inspection) -> None:
+    """Refuse a likelihood without two observations, or with two densities for one of them."""
     outcome = next(iter(inspection.places), "the censored values")
     if not inspection.reached.any():
         raise InputError(
@@ -220,6 +223,7 @@ def _check_cells(inspection: Inspection) -> None:
 
 
 def _check_sum(inspection: Inspection, likelihood: StanLikelihood) -> None:
+    """Refuse terms that do not add up to what the program's statements add to its density."""
     facts, weights = inspection.facts, likelihood.weights
     # The gap shows a lost constant, which the comparison with the posterior cannot.
     size = np.abs(facts["terms"]).sum(axis=1) * np.abs(weights).max() + 100

@@ -5,7 +5,8 @@ import numpy as np
 from heldout.core.types import Floats
 from heldout.models.adapters.stan.analysis.cells import Cells
 from heldout.models.adapters.stan.analysis.refusals import unsplittable
-from heldout.models.adapters.stan.rewriting.terms import FACTS, Rewriter
+from heldout.models.adapters.stan.rewriting.facts import FACTS
+from heldout.models.adapters.stan.rewriting.terms import Rewriter
 from heldout.models.adapters.stan.running.data import data_values
 from heldout.models.adapters.stan.running.engine import Engine
 from heldout.support.errors import InputError

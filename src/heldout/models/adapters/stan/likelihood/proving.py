@@ -12,7 +12,8 @@ import numpy as np
 
 from heldout.core.types import Array, Floats
 from heldout.models.adapters.proof.outcome import N_DRAWS, Outcome
-from heldout.models.adapters.proof.proof import Proof, prove
+from heldout.models.adapters.proof.proof import prove
+from heldout.models.adapters.proof.result import Proof
 from heldout.models.adapters.stan.analysis.shares import Share
 from heldout.models.adapters.stan.language.program import conditions
 from heldout.models.adapters.stan.language.syntax import Expr, braced
@@ -116,7 +117,9 @@ class Prover:
         slopes = (left[2] - left[0]) / (2 * step)
         # A censored observation has a probability, which needs no Jacobian.
         has_density = self.facts["densities"][0] > 0
-        if outcome.is_lagged or abs(np.sign(slopes[:, has_density]).mean()) != 1:
+        if outcome.is_lagged or not has_density.any():
+            return None
+        if abs(np.sign(slopes[:, has_density]).mean()) != 1:
             return None
         excess = completion[1] - np.log(np.abs(np.where(has_density, slopes, 1)))
         if np.ptp(excess[:, has_density]) > _JACOBIAN_ERROR:
@@ -151,6 +154,7 @@ class Prover:
         with_factors: bool = True,
         change: Change = lambda _: None,
     ) -> Scored:
+        """Integrate the terms over a variable, which has these values, after any `change`."""
         outcome = self._outcome(self._moved(variable, values, ("terms",), change))
         if values is not self._data:
             # The declared bounds are those of the data, and not of their transformation.
@@ -176,6 +180,7 @@ class Prover:
         return Scored(y, proof, outcome.discrete, outcome.is_lagged, is_as_written=is_as_written)
 
     def _of_rows(self) -> Scored:
+        """Prove the terms of an outcome whose observations are whole rows."""
         if self.cells.transforms(self.outcome):
             raise self.inspection.refusal(
                 self.outcome,
@@ -216,6 +221,7 @@ class Prover:
         )
 
     def _outcome(self, moved: MovedTerms) -> Outcome:
+        """Describe the outcome to the proof, with what the inspection found of its rows."""
         facts, pieces = self.facts, [share.piece for share in self.shares]
         limits = (facts[one] for one in ("limit", "other_limit"))
         exprs = [*(one for piece in pieces for one in conditions(piece.context))]
@@ -228,6 +234,7 @@ class Prover:
         )
 
     def _are_stans_own(self, shares: Sequence[Share]) -> bool:
+        """Tell whether each observation has just one of Stan's distributions, from these shares."""
         is_single = (self.facts["calls"] == 1).all()
         return bool(is_single) and all(map(self.cells.is_stans_own, shares))
 
@@ -243,6 +250,7 @@ class Prover:
         return is_bounded and not all(map(self.program.varies, arguments))
 
     def _unchanged(self, discrete: bool) -> Proof:
+        """Return the proof of terms that are densities as they stand."""
         is_tail = self._is_tail & (not self.is_by_rows)
         return Proof.by_definition(is_tail | discrete)
 
@@ -262,6 +270,7 @@ class Prover:
 
     @property
     def _has_mass(self) -> bool:
+        """Tell whether the program gives the outcome probabilities, and no density."""
         suffixes = {one.density.suffix for one in self.shares if one.density}
         return "lpmf" in suffixes and "lpdf" not in suffixes
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from heldout.core.types import Array, Floats
 from heldout.models.adapters.proof.outcome import N_DRAWS
-from heldout.models.adapters.proof.proof import Proof
+from heldout.models.adapters.proof.result import Proof
 from heldout.models.adapters.stan.analysis.views import root
 from heldout.models.adapters.stan.language.program import Program
 from heldout.models.adapters.stan.language.syntax import CONDITIONAL, Expr

@@ -10,7 +10,8 @@ import numpy as np
 
 from heldout.core.types import Floats
 from heldout.labels.layout import Axis, Layout, Variable
-from heldout.models.adapters.proof.proof import Proof, prove, restored_finding, unproved_finding
+from heldout.models.adapters.proof.proof import prove
+from heldout.models.adapters.proof.result import Proof, restored_finding, unproved_finding
 from heldout.models.adapters.stan.analysis.outcomes import Outcomes, observing
 from heldout.models.adapters.stan.analysis.pieces import Piece
 from heldout.models.adapters.stan.language.program import Program, conditions

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from heldout.models.adapters.stan.analysis.cells import Cells
-from heldout.models.adapters.stan.analysis.pieces import Density, Piece, adds_to_target, product
+from heldout.models.adapters.stan.analysis.pieces import Piece, adds_to_target, product
 from heldout.models.adapters.stan.analysis.refusals import one_for_many
 from heldout.models.adapters.stan.analysis.shares import Share
 from heldout.models.adapters.stan.analysis.views import root, subscripts
@@ -12,7 +12,6 @@ from heldout.models.adapters.stan.language.syntax import (
     EVERYTHING,
     Expr,
     Statement,
-    binary,
     braced,
     call,
     index,
@@ -28,30 +27,13 @@ from heldout.models.adapters.stan.rewriting.blocks import (
 )
 from heldout.models.adapters.stan.rewriting.elements import (
     AT,
-    BINOMIAL,
     COUNT,
     Elements,
     OneElement,
     each_term,
     helpers_for,
 )
-
-FACTS = (
-    "route",  # a number made from the pieces that reach the cell, and 0 if none does
-    "calls",  # how many of those give it a distribution
-    "densities",  # how many give it a density or a mass, and not a cumulative probability
-    "by_hand",  # how many are neither a density nor the plain probability of an interval
-    "weight",
-    "transformed",  # 1 if a function of it stands to the left of the density
-    "left",  # the value of that function
-    "completion",  # the part of its term that is no distribution, such as a Jacobian
-    "limit",  # where a truncation cuts it off
-    "other_limit",
-    "binomial",  # 1 if it has trials
-    "trials",
-    "gap",  # summed over cells, what the statements add less what the terms received
-)
-"""The inspecting program records these for each cell, after its term."""
+from heldout.models.adapters.stan.rewriting.facts import facts_of, has_gap
 
 # stanli would unroll the loops, in quadratic time, unless they are reached by chance.
 BY_CHANCE = "if (uniform_rng(0, 1) < 2)"
@@ -109,6 +91,7 @@ class Rewriter:
         return {"transformed data": lines}
 
     def accumulators(self) -> list[str]:
+        """Return the declarations of the vectors that `recording` adds to."""
         vectors = ["terms", *self.facts, *(["residual"] if self.cells.joint else [])]
         lines = [f"vector[heldout_n] heldout_{one} = rep_vector(0, heldout_n);" for one in vectors]
         if self.cells.joint:
@@ -164,7 +147,7 @@ class Rewriter:
         factors = () if weights else piece.factors
         record = self._record_many if rank else self._record_one
         lines = record(share, numbers, factors, product(weights))
-        if "gap" in self.facts and self._has_gap(share):
+        if "gap" in self.facts and has_gap(self.cells, share):
             lines.append(f"heldout_gap[1] += sum(heldout_reals({piece.whole}, 1));")
         # A weight of 0 switches a term off, as in `event[n] * weibull_lpdf(...)`.
         return braced(f"if ({product(weights)} != 0)", lines) if weights else lines
@@ -226,6 +209,7 @@ class Rewriter:
         return share.piece.times(factors, element(share.piece.expr))
 
     def _is_integer(self, expr: Expr) -> bool:
+        """Tell whether an expression has Stan's type int, and so can bound a loop."""
         if expr.kind == "name":
             return self.program.type_of(expr.text).base == "int"
         if expr.kind == "call" and expr.text != "sum":
@@ -235,71 +219,15 @@ class Rewriter:
         parts = expr.parts[:1] if expr.kind == "index" else expr.parts
         return expr.text != "^" and all(map(self._is_integer, parts))
 
-    def _has_gap(self, share: Share) -> bool:
-        is_added = share.piece.statement.kind == "target" and share.density is not None
-        return is_added and share not in self.cells.joint
-
-    def _is_censoring(self, share: Share) -> bool:
-        """Tell whether a share is the probability beyond a limit that the outcome doesn't hold."""
-        piece, others = share.piece, self.cells.shares_of(share.outcome)
-        if not piece.densities:
-            # A difference of Phi is an interval's, unless it is that of an ordered category.
-            return piece.is_probability and self.program.type_of(share.outcome).base != "int"
-        is_fixed = not self.program.varies(*(one.left for one in piece.densities))
-        return piece.is_probability and is_fixed and any(one.density for one in others)
-
     def _records_completion(self, share: Share) -> bool:
         return "completion" in self.facts and not share.piece.densities
 
     def _facts(
         self, share: Share, cell: Expr, term: Expr, weight: Expr, element: OneElement
     ) -> list[str]:
-        """Return the lines that record the facts of a cell."""
-        if not self.facts:
-            return []
-        piece, density = share.piece, share.density
-        # Sums of these square roots differ for all but very long lists of pieces.
-        facts = {"route": f"+= sqrt({self.cells.shares.index(share)}.5)"}
-        if self._has_gap(share):
-            facts["gap"] = f"-= {binary(weight, '*', term)}"
-        if density is not None or weight != literal(1):
-            facts["weight"] = f"= {weight}"
-        if density is not None:
-            facts |= self._density_facts(share, density, element)
-        elif self._is_censoring(share):
-            facts["calls"] = "+= 1"
-        elif not piece.is_truncation:
-            facts["by_hand"] = "+= 1"
-        elif all(one.context == piece.context for one in piece.densities):
-            limits = zip(("limit", "other_limit"), piece.densities, strict=False)
-            facts |= {fact: f"= {element(one.left)}" for fact, one in limits}
+        """Return the lines that record those facts of a cell that were asked for."""
+        facts = facts_of(self.cells, share, term, weight, element) if self.facts else {}
         return [f"heldout_{one}[{cell}] {facts[one]};" for one in facts if one in self.facts]
-
-    def _density_facts(self, share: Share, density: Density, element: OneElement) -> dict[str, str]:
-        piece, facts = share.piece, {"calls": "+= 1"}
-        if piece.is_tail and not piece.is_probability:
-            facts["by_hand"] = "+= 1"
-        if self.cells.is_by_rows(share.outcome):
-            return facts
-        if not piece.is_tail and (not share.is_transformed or density.suffix == "lpdf"):
-            facts["densities"] = "+= 1"
-        is_single = self.program.rank(share.view) or not self.program.rank(density.left)
-        if is_single and self._is_known_at(piece, density.left):
-            facts["left"] = f"= {element(density.left)}"
-        if share.is_transformed:
-            facts["transformed"] = "= 1"
-        if BINOMIAL.fullmatch(density.family) and piece.is_one_call:
-            facts["binomial"] = "= 1"
-            facts["trials"] = f"= {element(density.arguments[0])}"
-        return facts
-
-    def _is_known_at(self, piece: Piece, left: Expr) -> bool:
-        """Tell whether a density's left side means the same where the piece stands."""
-        counters = {one.variable for one in piece.context if one.kind == "for"}
-        is_direct = any(
-            one.left == left and one.context == piece.context for one in piece.densities
-        )
-        return is_direct or left.names <= {*self.program.block_of, *counters}
 
     def _kept_joint(self) -> list[str]:
         """Return any line that adds the marginal density of the kept elements of a joint vector."""
