@@ -79,6 +79,30 @@ def test_the_independent_priors_of_an_old_saved_fit_are_caught():
         ho.loo(fit)
 
 
+def test_a_flat_likelihood_is_not_followed_to_ever_wider_priors(rng, monkeypatch):
+    widths = []
+    x = rng.normal(size=100)
+    fit = ho.fit("y ~ x; zi ~ x", {"x": x, "y": rng.poisson(3, 100)}, family="zip", seed=1)
+
+    def recorded(regression, settings):
+        widths.append(regression.default_priors.width)
+        return ho.Fit(regression, settings)
+
+    monkeypatch.setattr("heldout.regression.fit.Fit", recorded)
+    assert not codes(ho.loo(fit))
+    assert widths == [10]
+
+
+def test_a_cost_that_shows_only_under_far_wider_priors_is_found(rng):
+    # Half of the rows are far away, so that they set the prior's scale.
+    x = rng.normal(size=300) + np.repeat([0, 500], 150)
+    fit = ho.fit(
+        "y ~ x", {"x": x, "y": rng.binomial(1, special.expit(2 * x))}, family="bernoulli", seed=1
+    )
+    with pytest.warns(ho.HeldoutWarning, match="prior_too_tight"):
+        ho.loo(fit)
+
+
 def test_levels_that_are_left_out_whole_are_predicted_by_the_prior(rng):
     g = np.arange(40) % 4
     fit = ho.fit("y ~ factor(g)", {"g": g, "y": g + rng.normal(size=40)}, seed=1)

@@ -11,6 +11,9 @@ from heldout.core.types import Indices
 from heldout.models.model import Model, model_of
 from heldout.results.finding import Finding
 from heldout.results.score import Score
+from heldout.scoring.one_pass import summarise_draws
+from heldout.scoring.options import Options
+from heldout.scoring.prepare import prepare
 from heldout.support.errors import InputError
 
 # Half the difference in elpd that a verdict needs.
@@ -74,9 +77,9 @@ def _under_wider_priors(
 ) -> Finding | None:
     """Refit with ever wider priors, and return a finding if the elpd moves by more than 2.
 
-    Stop once the elpd falls, or the prior no longer shapes the draws.
+    Stop once the elpd falls, the prior no longer shapes the draws, or there is nothing to gain.
     """
-    factor = 1.0
+    fitted, factor = model, 1.0
     for _ in range(_MOST_WIDENINGS):
         assert model.default_prior is not None
         factor, model = factor * model.default_prior.widening, model.default_prior.widened()
@@ -84,9 +87,21 @@ def _under_wider_priors(
         gain, noise = wider.elpd - score.elpd, math.hypot(*np.nan_to_num([score.mcse, wider.mcse]))
         if abs(gain) > max(_TOLERATED, 3 * noise):
             return _finding(gain, factor)
-        if gain < -3 * noise or not _feels_prior(model):
+        if gain < -3 * noise or not _feels_prior(model) or _fits_as_well_as_any(fitted):
             break
     return None
+
+
+def _fits_as_well_as_any(model: Model) -> bool:
+    """Say whether the in-sample lppd is within 2 of the maximum of the likelihood.
+
+    The prior is then felt only where the likelihood is flat, as for a zero inflation that may be
+    absent. No width can gain much there, and each is far slower to sample than the last.
+    """
+    if model.maximum is None or (best := model.maximum()).terms is None or not best.pointwise:
+        return False
+    lppd = summarise_draws(prepare(model, Options(progress=False)), "lppd").columns["lppd"]
+    return bool(best.terms.sum() - lppd.sum() < _TOLERATED)
 
 
 def _finding(gain: float, factor: float) -> Finding:
