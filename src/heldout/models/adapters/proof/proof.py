@@ -73,7 +73,9 @@ def _attempts(outcome: Outcome, quickly: bool, with_factors: bool) -> Iterator[_
     yield usual
     if with_factors:
         yield from (usual._replace(factor=factor) for factor in _usual_factors(outcome))
-    if not quickly:
+    # If no count is rejected, moving counts one by one would only give the same sums again.
+    is_repeat = outcome.discrete and usual.within[0] <= 0 and usual.within[1] == np.inf
+    if not quickly and not is_repeat:
         yield _Attempt(False, whole_line, _MANY_QUANTILES)
 
 
