@@ -247,3 +247,13 @@ def test_rounding_is_not_taken_for_censoring(shared):
     result = ho.predictions(ho.fit("Reaction ~ Days + (Days|Subject)", path, seed=1))
     assert not result.censored.any()
     assert "nominal" in str(result)
+
+
+def test_a_plot_along_an_unchecked_variable_gives_no_assurance():
+    omitted = np.arange(200) % 2
+    result = ho.predictions(ho.fit("y ~ 1", {"y": omitted}, family="bernoulli", seed=1, draws=200))
+    plain, along = (
+        ho.plot.reliability(result, x=x, ax=Figure().subplots()) for x in (None, omitted)
+    )
+    assert "no sign" in plain.get_title("left")
+    assert not along.get_title("left")

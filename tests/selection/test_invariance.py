@@ -60,3 +60,13 @@ def test_a_given_reference_that_hides_them_is_doubted(stays):
 def test_so_is_one_that_cannot_be_fitted_without_shrinkage(stays):
     with pytest.warns(ho.HeldoutWarning, match="The shrinkage prior hides effects"):
         ho.search("y ~ .", stays.assign(copy=stays.a), k=2, max_size=2, seed=1)
+
+
+def test_a_reference_that_its_default_priors_hold_back_is_doubted():
+    rng = np.random.default_rng(1)
+    x, z = rng.normal(size=(2, 300))
+    table = {"x": x, "z": z, "y": (rng.logistic(size=300) < 30 * x).astype(int)}
+    with pytest.warns(ho.HeldoutWarning, match="The reference.*default priors hold"):
+        assert not ho.search("y ~ x + z", table, family="bernoulli", k=2, seed=1).reliable
+    wide = ho.fit("y ~ x + z", table, family="bernoulli", prior_scale=16, seed=1)
+    assert ho.search(wide, k=2).reliable

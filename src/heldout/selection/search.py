@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,8 +14,12 @@ from heldout.regression.fitting import learn_all
 from heldout.regression.refitting import is_overshrunk, without_shrinkage
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.settings import Settings
+from heldout.results.finding import Finding
 from heldout.results.search import SearchPath, SearchStep
 from heldout.scoring.assembly import warn_of_doubts
+from heldout.scoring.criteria.loo import loo_score
+from heldout.scoring.default_prior import checking_default_prior
+from heldout.scoring.options import Options
 from heldout.selection.candidates import Candidates
 from heldout.selection.findings import search_findings
 from heldout.selection.forward import forward, stand_ins
@@ -164,9 +169,22 @@ def search_among(
     }
     absorbed = _absorbed(reference, candidates, chosen)
     findings = search_findings(path, validation, substitutes, absorbed, overshrunk=overshrunk)
-    path = replace(path, findings=(*fit.findings, *findings))
+    path = replace(path, findings=(*fit.findings, *_of_default_prior(fit, running), *findings))
     warn_of_doubts(path.findings, "This search is not reliable.")
     return path
+
+
+def _of_default_prior(fit: Fit, running: Running) -> list[Finding]:
+    """Return a finding if the default priors move the reference's elpd, and so every submodel's.
+
+    A horseshoe that is too tight has been replaced or doubted already.
+    """
+    if fit.regression.shrinkage:
+        return []
+    scorer = partial(loo_score, options=Options(repair=False, threads=running.threads))
+    score = scorer(fit)
+    added = checking_default_prior(score, fit, scorer).findings[len(score.findings) :]
+    return [replace(one, message=f"The reference, with all terms: {one.message}") for one in added]
 
 
 def _prepared(fit: Fit, seed: int) -> tuple[Reference, Projector]:

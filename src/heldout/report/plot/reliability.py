@@ -42,7 +42,8 @@ def reliability(predictions: Predictions, *, x: Any = None, ax: Axes | None = No
     else:
         _by_mean(ax, result)
     verdict = "no sign of miscalibration" if result.calibrated else "NOT calibrated"
-    if result.trends is not None:
+    # The check may not have looked along x, so it cannot vouch for this picture.
+    if result.trends is not None and (x is None or not result.calibrated):
         n_rows = 1 + (len(ax.get_legend_handles_labels()[0]) > 5)
         set_title(ax, result, f"{p_value(result.p_value)}: {verdict}", n_rows)
     legend_above(ax, 5)
