@@ -47,7 +47,8 @@ def informs_alone(regression: Regression, sets: Indices) -> bool:
     if regression.prior_sd is not None or regression.shrinkage:
         return False
     for matrix in regression.data.matrices.values():
-        basis = np.linalg.qr(matrix).Q
+        # Forming Q itself takes several times as long for a tall table.
+        basis = matrix @ np.linalg.inv(np.asarray(np.linalg.qr(matrix, mode="r")))
         # The leverages add up to the number of columns, so few sets have a whole unit of them.
         for one in np.flatnonzero(np.bincount(sets, np.vecdot(basis, basis)) > _ALL):
             own = basis[sets == one]
