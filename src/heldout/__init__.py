@@ -99,10 +99,10 @@ if TYPE_CHECKING:
     from heldout.support.errors import NewGroupsWarning as NewGroupsWarning
 
 
-def _render(result: Any, form: _rendering.Form, fits: Any = None) -> str:
+def _render(result: Any, form: _rendering.Form, **on_page: Any) -> str:
     from heldout.report.forms import render
 
-    return render(result, form, fits)
+    return render(result, form, **on_page)
 
 
 _rendering.render = _render

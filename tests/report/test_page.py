@@ -20,13 +20,18 @@ from heldout.results.score import REPAIRS
 
 SECTIONS = [
     "conclusion",
+    "data",
     "tables",
-    "plots",
+    "coefficients",
+    "effects",
     "predictions",
+    "plots",
     "observations",
     "findings",
+    "model_priors",
     "methods",
     "criteria",
+    "other_coefficients",
 ]
 
 
@@ -56,7 +61,7 @@ def test_chromium_shows_it_with_no_error_and_no_request(hump, tmp_path):
     assert re.findall(r'<section id="(\w+)"', dom) == SECTIONS
     assert "'y ~ x + I(x^2)' has the highest elpd" in dom
     assert f">{hump['y ~ x'].elpd_diff:.2f}</td>" in dom
-    assert dom.count("<img") == 8
+    assert dom.count("<img") == 9
     assert (console, asked) == ([], [])
 
 
@@ -170,13 +175,14 @@ def test_a_doubt_about_waic_is_only_a_note_on_its_column(hump):
 
 def test_methods_say_what_each_model_was_even_when_stored(hump, hump_fits, tmp_path):
     hump.to_json(tmp_path / "saved.json")
-    paragraph = methods(ho.load(tmp_path / "saved.json")).paragraph
+    stored = ho.load(tmp_path / "saved.json")
+    paragraph, page = methods(stored).paragraph, html.unescape(stored.to_html())
     assert paragraph.count("the poisson family with the log link") == 1
     for fit in hump_fits:
         assert repr(fit.formula) in paragraph
         assert fit.sampler in paragraph
         for name, prior in fit.summary().parameters["prior"].items():
-            assert f"{name} ~ {prior}" in paragraph
+            assert f"{name} ~ {prior}" in page
 
 
 def test_a_forecast_is_not_shown_with_leave_one_out_predictions(hump_fits):

@@ -16,6 +16,7 @@ from heldout.core.stacking import stacking
 from heldout.core.totals import SamplingDesign
 from heldout.core.types import Floats, Indices
 from heldout.core.verdicts import Contender, Difference, difference_from
+from heldout.models.model import model_of
 from heldout.predicting.on_demand import may_predict, quiet_predictions
 from heldout.results.comparison import Comparison, Entry, PendingCriteria, Row, shared_design
 from heldout.results.finding import Finding
@@ -100,6 +101,12 @@ def compare(
     table = pending if any(one.others for one in every.values()) else None
     comparison = _ranked(entries, findings, weights, clusters, checked.seed, table)
     _warn_about(comparison)
+    regressions = {
+        name: model
+        for name, source in sources.items()
+        if (model := model_of(source)) and model.description and model.description.fitted
+    }
+    comparison = replace(comparison, sources=regressions)
     best = comparison.models[0]
     if may_predict(sources[best.name], best.score, checked):
         predict = cache(partial(quiet_predictions, sources[best.name], checked))

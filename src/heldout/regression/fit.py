@@ -21,7 +21,7 @@ from heldout.models.diverged import Diverged
 from heldout.models.model import Model
 from heldout.regression import refitting
 from heldout.regression.new_rows import rows_to_score, warn_of_new_groups
-from heldout.regression.outputs.description import described
+from heldout.regression.outputs.description import described, fitted_by
 from heldout.regression.outputs.export import to_arviz
 from heldout.regression.outputs.presentation import Presentation
 from heldout.regression.outputs.storage import Sampled, write_fit
@@ -97,7 +97,11 @@ class Fit(Model):
             measure=family.measure,
             name=regression.formula,
             description=described(
-                regression, sampled_by(chains.sampler.in_a_sentence, chains.points.shape)
+                regression,
+                sampled_by(chains.sampler.in_a_sentence, chains.points.shape),
+                fitted_by(
+                    regression, shown, self.r_hat, self.ess, approximate=chains.log_q is not None
+                ),
             ),
             layout=regression.rows.layout(),
             column=regression.rows.values,

@@ -9,7 +9,7 @@ from heldout.results.result import Result
 from heldout.support.rendering import Form
 
 
-def render(result: Result, form: Form, fits: Any = None) -> str:
+def render(result: Result, form: Form, **on_page: Any) -> str:
     match form:
         case "text":
             return render_text(result)
@@ -25,4 +25,4 @@ def render(result: Result, form: Form, fits: Any = None) -> str:
             # Only a page needs Matplotlib and Jinja, which are slow to load.
             from heldout.report.page import render_page
 
-            return render_page(result, fits=fits)
+            return render_page(result, **on_page)

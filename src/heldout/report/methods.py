@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heldout.report import fitted
 from heldout.report.kinds import sensitivity
 from heldout.report.kinds.calibration import checking_calibration
 from heldout.report.kinds.criteria import tabulating
@@ -20,29 +21,40 @@ from heldout.results.result import Result
 from heldout.results.score import Score
 from heldout.results.search import SearchPath
 from heldout.support.version import __version__
-from heldout.support.wording import listing
+from heldout.support.wording import listing, plain
 
 
 class Methods(NamedTuple):
     paragraph: str
+    """A newline parts the main result from each included one, and from the software."""
     references: list[str]
 
 
 def methods(
-    result: Result, criteria: Criteria | None = None, predictions: Predictions | None = None
+    result: Result,
+    criteria: Criteria | None = None,
+    predictions: Predictions | None = None,
+    include: Sequence[Result] = (),
 ) -> Methods:
-    """Write the paragraph. The other arguments are what is shown beside the result."""
-    sentences = kind_of(result).methods(result)
-    if doubts := doubt_codes(result):
-        sentences.append(f"Not every estimate passed the diagnostics ({', '.join(doubts)}).")
+    """Write the methods. The other arguments are what is shown beside the result."""
+    main = [*fitted.on_data(fitted.scores_of(result)), *kind_of(result).methods(result)]
+    main += _doubts(result)
     if (check := sensitivity_beside(result)) is not None:
-        sentences += sensitivity.methods(check)
+        main += sensitivity.methods(check)
     if predictions is not None:
-        sentences += checking_calibration(predictions)
+        main += checking_calibration(predictions)
     if criteria is not None:
-        sentences += tabulating(criteria)
-    paragraph = " ".join([*sentences, _software(_seeds(result))])
+        main += tabulating(criteria)
+    further = [[*kind_of(other).methods(other), *_doubts(other)] for other in include]
+    seeds = [seed for one in (result, *include) for seed in _seeds(one)]
+    texts = (plain(" ".join(sentences)) for sentences in (main, *further, [_software(seeds)]))
+    paragraph = "\n".join(dict.fromkeys(texts))
     return Methods(paragraph, [text for key, text in REFERENCES.items() if key in paragraph])
+
+
+def _doubts(result: Result) -> list[str]:
+    doubts = ", ".join(doubt_codes(result))
+    return [f"Not every estimate passed the diagnostics ({doubts})."] if doubts else []
 
 
 def _seeds(result: Result) -> list[int | None]:

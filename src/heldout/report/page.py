@@ -1,7 +1,7 @@
 """A result as one self-contained HTML page."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from heldout.report import drivers
+from heldout.report import drivers, fitted
 from heldout.report.headings import for_readers, heading
 from heldout.report.kinds import sensitivity
 from heldout.report.kinds.criteria import set_beside
@@ -28,11 +28,13 @@ from heldout.results.predictions import Predictions
 from heldout.results.result import Result
 from heldout.results.score import Score
 from heldout.results.search import SearchPath
+from heldout.support.errors import InputError
 from heldout.support.wording import plain
 
 # The page stays small and readable however many models there are.
 _MOST_PLOTS_OF_A_KIND = 3
 _MOST_DRIVERS = 50
+_MOST_NAMES = 8
 _SVG = "data:image/svg+xml;base64,"
 
 _GLOSSARY = {
@@ -58,6 +60,7 @@ class Section(NamedTuple):
     heading: str
     parts: ResultOutline
     figures: list[tuple[str, str]]
+    reliable: bool
 
 
 def render_page(
@@ -65,38 +68,42 @@ def render_page(
     criteria: Criteria | None = None,
     predictions: Predictions | None = None,
     fits: Mapping[str, Any] | None = None,
+    include: Sequence[Result] = (),
 ) -> str:
     """Return a result as a page of HTML, with the fitted curves of `fits`.
 
     `criteria` and `predictions` are shown beside a score. A comparison has its own.
+    Each result in `include` gets a section, and its conclusion joins the main one.
     """
+    include = _checked(include)
     short, aliases = with_short_names(result)
     parts, panels = abridged(result), main_panels(short)
+    diagnostics: list[Panel] = []
     driving: list[drivers.Drivers] = []
     numbering, whose = "", "the model"
     if isinstance(short, Score):
         driving, numbering = drivers.of_score(short), drivers.numbering(short)
+        panels, diagnostics = [], panels
         parts = parts._replace(conclusion=f"{estimate(short)} {parts.conclusion}")
     elif isinstance(short, Comparison):
         driving = drivers.of_differences(short)
         numbering = drivers.numbering(short.models[0].score)
-        panels = [panels[-1], *_observation_panels(short)]
+        panels, diagnostics = [panels[-1]], _observation_panels(short)
         parts = parts._replace(tables=[_verdict_first(table) for table in parts.tables])
         criteria, predictions = short.criteria, short.predict_best()
         whose = repr(short.best)
-    if fits:
-        from heldout.report.plot.effects import effect_panels
-
-        # Only the best few are drawn.
-        ranked = [row.name for row in result.models] if isinstance(result, Comparison) else []
-        panels += effect_panels({name: fits[name] for name in ranked if name in fits} or fits)
     terms = {name for table in parts.tables for name in table.header}
     if isinstance(result, SearchPath):
         # In a search these are from the reference model, as its notes say.
         terms -= {"elpd_diff", "se_diff", "interval"}
     terms |= {row[0] for row in parts.tables[0].rows if isinstance(result, Score)}
-    findings = _warnings_first(parts.findings)
+    scores = fitted.scores_of(short)
+    findings = _warnings_first(fitted.other_findings(parts.findings, scores))
 
+    included = [
+        _section(f"included{place}", outline(one).title, one)
+        for place, one in enumerate(include, start=1)
+    ]
     checks, appendices = [], []
     if predictions is not None:
         checks.append(_section("predictions", f"How well {whose} predicts", predictions))
@@ -126,6 +133,15 @@ def render_page(
         full_names=aliases.key,
         glossary={heading(term): meaning for term, meaning in _GLOSSARY.items() if term in terms},
         figures=_figures(panels),
+        data=fitted.on_data(scores),
+        dropped=fitted.on_dropped_rows(scores),
+        models={} if len(aliases.key) > _MOST_NAMES else fitted.models(scores),
+        names_fit=len(aliases.key) <= _MOST_NAMES,
+        coefficients=fitted.coefficients(scores),
+        priors=fitted.priors(scores),
+        effects=_figures(_effect_panels(result, fits)),
+        included=included,
+        diagnostics=_figures(diagnostics),
         checks=checks,
         appendices=appendices,
         drivers=driving[:_MOST_DRIVERS],
@@ -133,15 +149,47 @@ def render_page(
         numbering=numbering,
         findings=findings,
         n_doubts=sum(finding.casts_doubt for finding in findings),
-        methods=methods(short, criteria, predictions),
+        methods=methods(short, criteria, predictions, include),
     )
+
+
+def _checked(include: Any) -> list[Result]:
+    results = list(include) if isinstance(include, list | tuple) else [include]
+    for one in results:
+        if not isinstance(one, Result):
+            raise InputError(
+                f"include= takes a list of results, not an object of type {type(one).__name__}. "
+                "Pass what heldout.contrast or heldout.predictions returns; fits go in fits=."
+            )
+    return results
+
+
+def _effect_panels(result: Result, fits: Mapping[str, Any] | None) -> list[Panel]:
+    """Plot the curves of the best fit that has predictors, and of its rivals with the same ones."""
+    if not (fits or (isinstance(result, Comparison) and result.sources)):
+        return []
+    # A report of draws alone does not load the regressions, which take a while.
+    from heldout.regression.fit import Fit
+    from heldout.regression.outputs.curves import curve_columns
+    from heldout.report.plot.effects import effect_panels
+
+    if isinstance(result, Comparison):
+        known = fits or {n: one for n, one in result.sources.items() if isinstance(one, Fit)}
+        fits = {name: known[name] for name in result if name in known} or fits
+    columns = {name: set(curve_columns(fit.regression)) for name, fit in (fits or {}).items()}
+    if not fits or (first := next(filter(None, columns.values()), None)) is None:
+        return []
+    # A rival with other predictors holds other things fixed, so its curve means something else.
+    shown = {name: fit for name, fit in fits.items() if columns[name] == first}
+    whose = f"Model {next(iter(shown))!r}. " if len(shown) == 1 < len(fits) else ""
+    return [panel._replace(caption=whose + panel.caption) for panel in effect_panels(shown)]
 
 
 def _section(name: str, title: str, result: Result) -> Section:
     parts = outline(result)
     tables = list(map(_without_empty_columns, parts.tables))
     parts = parts._replace(tables=tables, findings=_warnings_first(parts.findings))
-    return Section(name, title, parts, _figures(main_panels(result)))
+    return Section(name, title, parts, _figures(main_panels(result)), result.reliable)
 
 
 def _warnings_first(findings: Iterable[Finding]) -> list[Finding]:
@@ -164,7 +212,9 @@ def _observation_panels(comparison: Comparison) -> list[Panel]:
     if not all(row.score.pointwise.has_terms for row in comparison.models):
         return []
     y = best.score.y
-    x = "y" if y is not None and y.dtype.kind in "iuf" and np.isfinite(y).all() else None
+    numeric = y is not None and y.dtype.kind in "iuf" and np.isfinite(y).all()
+    # Along a binary response, the points would hide each other in two stacks.
+    x = "y" if y is not None and numeric and len(np.unique(y)) > 2 else None
     panels = [
         Panel(
             partial(observations.pointwise, comparison, best.name, row.name, x=x),

@@ -1,7 +1,7 @@
 """Several models, ranked."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -222,6 +222,8 @@ class Comparison(Result):
         default=_no_predictions, metadata={"stored": False}
     )
     """This makes the best model's predictions for the report, where its source can give them."""
+    sources: Mapping[str, Any] = field(default_factory=dict, metadata={"stored": False})
+    """These are the compared regressions by name, whose curves the report draws."""
 
     @cached_property
     def criteria(self) -> Criteria | None:
@@ -231,7 +233,8 @@ class Comparison(Result):
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy should not need the models.
-        return vars(self) | {"other_criteria": self.criteria, "predict_best": _no_predictions}
+        without_models = {"predict_best": _no_predictions, "sources": {}}
+        return vars(self) | {"other_criteria": self.criteria} | without_models
 
     @property
     def best(self) -> str:

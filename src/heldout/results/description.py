@@ -1,9 +1,37 @@
-"""What a model is and how it was sampled, for the methods of a report."""
+"""What a model is, how it was sampled and what it estimated, for a report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from heldout.support.wording import counted
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """A parameter's posterior mean, SD and central 95% interval, and its chains' diagnostics."""
+
+    name: str
+    mean: float
+    sd: float
+    low: float
+    high: float
+    r_hat: float
+    ess: float
+    is_log_ratio: bool
+    """Whether its exponential is the kind of ratio that `Fitted.ratio` names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """What a report says of a regression. A score carries it, so that a stored one can too."""
+
+    data: tuple[str, ...]
+    """These sentences count the rows, the groups and the events."""
+    coefficients: tuple[Coefficient, ...]
+    ratio: str
+    """It is 'odds ratio', 'rate ratio' or empty."""
+    notes: tuple[str, ...]
+    """These sentences say how to read the coefficients."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +44,7 @@ class Description:
     priors: tuple[str, ...] = ()
     """Each is a statement such as 'sigma ~ half-normal(2.5)'."""
     sampler: str = ""
+    fitted: Fitted | None = None
 
 
 def stated_likelihood(statements: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """What every result can do: print itself, be stored, and be exported."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from heldout.results.encoding import encode
@@ -44,13 +44,21 @@ class Result(ABC):
         return text
 
     def to_html(
-        self, path: PathLike | None = None, *, fits: Mapping[str, Any] | None = None
+        self,
+        path: PathLike | None = None,
+        *,
+        fits: Mapping[str, Any] | None = None,
+        include: "Sequence[Result]" = (),
     ) -> str:
         """Return a report with plots and a methods paragraph, as one page that needs no network.
 
-        It also draws the fitted curves of `fits`, which are results of `heldout.fit` by name.
+        Args:
+            path: the file to write.
+            fits: results of `heldout.fit` by name, whose curves are drawn. A comparison that was
+                made from fits draws theirs without this, unless it has been stored since.
+            include: further results to report, such as contrasts or predictions of a test set.
         """
-        return _saved(rendering.render(self, "page", fits), path)
+        return _saved(rendering.render(self, "page", fits=fits, include=include), path)
 
     def to_markdown(self, path: PathLike | None = None) -> str:
         """Return the printed tables, as Markdown."""

@@ -9,8 +9,8 @@ Form = Literal["text", "notebook", "page", "markdown", "latex", "csv"]
 
 
 class Renderer(Protocol):
-    def __call__(self, result: Any, form: Form, fits: Any = None) -> str:
-        """Return a result in one form. A page also draws the curves of `fits`."""
+    def __call__(self, result: Any, form: Form, **on_page: Any) -> str:
+        """Return a result in one form. Only a page takes keywords: those of `to_html`."""
 
 
 render: Renderer

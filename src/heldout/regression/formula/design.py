@@ -82,6 +82,17 @@ class FormulaDesign:
         ends = {frozenset(dict(column)): end for column, end in counts}
         return [ends[frozenset(term)] for term in self.formula.terms]
 
+    @property
+    def baselines(self) -> dict[str, str]:
+        """Map each factor to its first level, where some term sets the other levels against it."""
+        pairs = [(frozenset(dict(column)), *pair) for column in self._columns for pair in column]
+        with_first = {(term, place) for term, place, part in pairs if part == 0}
+        return {
+            self._variables[place].label: level_name(self._levels[place][0])
+            for term, place, _ in pairs
+            if place in self._levels and (term, place) not in with_first
+        }
+
     def matrix(self, rows: Rows) -> Floats:
         """Build the design matrix. The first call settles the levels, the bases and `names`."""
         matrix = self._every_column(rows)

@@ -1,12 +1,25 @@
-"""A fit in the words of a methods paragraph."""
+"""A fit in the words of a report: its model, its data and its coefficients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+import numpy as np
+
+from heldout.core.types import Floats
 from heldout.regression.regression import Regression
-from heldout.results.description import Description
+from heldout.regression.terms import ETA
+from heldout.results.description import Coefficient, Description, Fitted
+from heldout.support.wording import counted, listing
+
+# In other families the exponential of a coefficient describes only a part of the model.
+_RATIOS = {
+    ("bernoulli", "logit"): "odds ratio",
+    ("binomial", "logit"): "odds ratio",
+    ("poisson", "log"): "rate ratio",
+    ("negbin", "log"): "rate ratio",
+}
 
 
-def described(regression: Regression, sampler: str) -> Description:
+def described(regression: Regression, sampler: str, fitted: Fitted) -> Description:
     """Return the formula, the likelihood, a statement of each prior, and the sampler."""
     parameters, family = regression.parameters, regression.family
     priors, centred, joint = [], parameters.centred, parameters.jointly_given
@@ -21,7 +34,81 @@ def described(regression: Regression, sampler: str) -> Description:
         # These come first, since a long list is cut short.
         priors=(*joint_priors(regression), *priors),
         sampler=sampler,
+        fitted=fitted,
     )
+
+
+def fitted_by(
+    regression: Regression,
+    draws: Floats,
+    r_hat: Mapping[str, float],
+    ess: Mapping[str, float],
+    *,
+    approximate: bool,
+) -> Fitted:
+    """Summarise (chain, draw, parameter) draws, whose parameters are the keys of `r_hat`."""
+    family, flat = regression.family, draws.reshape(-1, draws.shape[-1])
+    ratio = _RATIOS.get((family.name, family.link), "")
+    slopes = set(regression.predictors[ETA].design.names) - {"Intercept"} if ratio else set()
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = [flat.mean(0), flat.std(0, ddof=1), *np.quantile(flat, [0.025, 0.975], axis=0)]
+    coefficients = tuple(
+        Coefficient(name, mean, sd, low, high, r_hat[name], ess[name], name in slopes)
+        for name, (mean, sd, low, high) in zip(r_hat, np.transpose(moments).tolist(), strict=True)
+    )
+    notes = list(_on_coefficients(regression))
+    if approximate:
+        notes.append("These are from a normal approximation, and not from the posterior itself.")
+    return Fitted(
+        data=tuple(_on_data(regression)), coefficients=coefficients, ratio=ratio, notes=tuple(notes)
+    )
+
+
+def _on_data(regression: Regression) -> Iterator[str]:
+    rows, response = regression.rows, regression.response
+    n_rows, n_used = len(rows.table), len(np.unique(rows.used))
+    if n_used == n_rows:
+        yield f"The table has {counted(n_rows, 'row')}, and none was left out."
+    else:
+        why = "a missing value" + " or a count of 0" * rows.repeats
+        yield (
+            f"Of the table's {n_rows:,} rows, {n_used:,} were used, and {n_rows - n_used:,} with "
+            f"{why} left out."
+        )
+    if rows.repeats:
+        yield f"With their counts, the rows stand for {counted(len(rows), 'observation')}."
+    groups = {term.groups.label: term.shape[1] for term in regression.group_terms}
+    for label, size in groups.items():
+        yield f"The rows fall in {counted(size, 'group')} of {label}."
+    if (events := regression.data.given.get("event")) is not None:
+        n_events = int(events.sum())
+        yield f"There were {counted(n_events, 'event')} and {len(rows) - n_events:,} censored."
+    if (levels := response.levels) is not None:
+        sizes = [
+            f"{label} in {int((regression.data.y == code).sum()):,}"
+            for code, label in enumerate(levels.labels)
+        ]
+        yield f"The outcome, {response.label}, was {listing(sizes, most=12)}."
+
+
+def _on_coefficients(regression: Regression) -> Iterator[str]:
+    family, label = regression.family, regression.response.label
+    if (levels := regression.response.levels) is not None:
+        if family.categories == "ordered":
+            yield f"A positive coefficient makes {label} higher."
+        elif family.categories == "unordered":
+            yield f"The coefficients are log odds against {label} being {levels.labels[0]}."
+        else:
+            yield f"The model is for the probability that {label} is {levels.labels[1]}."
+    if family.link != "identity":
+        yield f"Coefficients are on the {family.link} scale."
+    baselines = dict(pair for design in regression.designs for pair in design.baselines.items())
+    if baselines:
+        pairs = [f"{level} for {name}" for name, level in baselines.items()]
+        verb = "level is" if len(pairs) == 1 else "levels are"
+        yield f"The reference {verb} {listing(pairs, most=len(pairs))}."
+    if regression.group_terms:
+        yield "Coefficients are within groups; the groups' own effects are not listed."
 
 
 def joint_priors(regression: Regression) -> Iterator[str]:

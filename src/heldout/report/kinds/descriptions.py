@@ -1,12 +1,13 @@
 """The sentences of the methods that say what the models were."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from heldout.results.description import Description
 from heldout.support.wording import listing
 
 # A methods paragraph that lists more would not be read.
-_MOST_MODELS, _MOST_PRIORS = 50, 30
+_MOST_MODELS, _MOST_PRIORS = 50, 10
 
 
 def describing(models: Mapping[str, Description | None]) -> list[str]:
@@ -14,6 +15,9 @@ def describing(models: Mapping[str, Description | None]) -> list[str]:
     known = {name: one for name, one in models.items() if one is not None}
     if not known:
         return []
+    if len({prior for one in known.values() for prior in one.priors}) > _MOST_PRIORS:
+        bare = {name: one and replace(one, priors=()) for name, one in models.items()}
+        return [*describing(bare), "The priors are listed in the section Priors."]
     first, *others = known.values()
     shared = Description()
     if len(known) == len(models) > 1:
@@ -32,7 +36,10 @@ def describing(models: Mapping[str, Description | None]) -> list[str]:
         )
         subject = f"Model {name!r}" if name else "The model"
         noun = "the further prior" if shared.priors else "the prior"
-        sentences += list(_about(subject, own, noun)) or [f"{subject} had no other parameters."]
+        if about := list(_about(subject, own, noun)):
+            sentences += about
+        elif shared.priors:
+            sentences.append(f"{subject} had no other parameters.")
     return sentences
 
 

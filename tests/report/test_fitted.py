@@ -1,0 +1,121 @@
+"""What a page says of the data, the coefficients and the priors, and of included results."""
+
+import html
+import json
+import pickle
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import heldout as ho
+
+HOSTILE = "<script>$\\x{$"
+
+
+def section(page, name):
+    return page.partition(f'<section id="{name}"')[2].partition("</section>")[0]
+
+
+def cells(page, parameter):
+    row = section(page, "coefficients").partition(f"<span>{parameter}</span>")[2]
+    return re.findall(r">([^<>]+)</td>", row.partition("</tr>")[0])
+
+
+def numbers(cell):
+    return [float(text) for text in re.findall(r"-?[\d.]+", cell)]
+
+
+@pytest.fixture(scope="module")
+def fits():
+    rng = np.random.default_rng(1)
+    x, arm = rng.normal(size=200), rng.choice([HOSTILE, "drug"], 200)
+    ill = rng.random(200) < 1 / (1 + np.exp(-x - 1.5 * (arm == "drug")))
+    table = pd.DataFrame({"x": x, "arm": arm, "ill": np.where(ill, "yes", "no")})
+    table.loc[[4, 9], "x"] = np.nan
+    formulas = {"dose": "ill ~ x", "both": "ill ~ x + arm"}
+    return {n: ho.fit(f, table, family="bernoulli", seed=1) for n, f in formulas.items()}
+
+
+@pytest.fixture(scope="module")
+def ranking(fits):
+    return ho.compare(fits)
+
+
+@pytest.fixture(scope="module")
+def page(ranking):
+    return ranking.to_html()
+
+
+def test_the_coefficients_are_those_of_the_best_models_draws(fits, page):
+    draws = fits["both"].draws["arm[drug]"]
+    expected = [draws.mean(), *np.quantile(draws, [0.025, 0.975])]
+    mean, interval, ratio, sd, *_ = cells(page, "arm[drug]")
+    assert numbers(mean + interval) == pytest.approx(expected, abs=0.006)
+    assert numbers(ratio) == pytest.approx(np.exp(expected), abs=0.06)
+    assert float(sd) == pytest.approx(draws.std(), abs=0.006)
+    assert cells(page, "Intercept")[2] == "-"
+    assert "ill ~ x," in section(page, "other_coefficients")
+
+
+def test_it_says_what_the_coefficients_are_against_and_that_stays_text(page):
+    notes = html.unescape(section(page, "coefficients"))
+    assert "the probability that ill is yes" in notes
+    assert f"The reference level is {HOSTILE} for arm." in notes
+    assert "<script" not in page
+
+
+def test_no_ratio_or_reference_level_is_given_where_there_is_none(fits):
+    table = fits["both"].regression.rows.table
+    fitted = ho.fit("ill ~ 0 + arm", table, family="bernoulli", link="probit").description.fitted
+    assert not any(one.is_log_ratio for one in fitted.coefficients)
+    assert "reference" not in " ".join(fitted.notes)
+
+
+def test_it_counts_the_rows_and_names_the_dropped_ones_once(fits, page):
+    data, n_ill = html.unescape(section(page, "data")), int(fits["both"].y.sum())
+    assert "200 rows, 198 were used, and 2 with a missing value left out" in data
+    assert f"no in {198 - n_ill} and yes in {n_ill}" in data
+    assert "ill ~ x + arm" in data
+    assert page.count("counting from 1: 5 and 10") == data.count("counting from 1") == 1
+
+
+def test_a_finding_of_every_model_is_given_once(fits):
+    shared, own = ho.Finding("not_converged", "Sample more."), ho.Finding("missed_modes", "Look.")
+    dose, both = map(ho.loo, fits.values())
+    scores = {"a": replace(dose, findings=(shared, own)), "b": replace(both, findings=(shared,))}
+    with pytest.warns(ho.HeldoutWarning):
+        findings = html.unescape(section(ho.compare(scores).to_html(), "findings"))
+    assert findings.count("Sample more.") == findings.count("Every model: Sample more.") == 1
+    assert "Model 'a': Look." in findings
+
+
+def test_a_stored_result_reports_all_but_what_needs_draws(ranking, page, tmp_path):
+    ranking.to_json(tmp_path / "saved.json")
+    stored = ho.load(tmp_path / "saved.json").to_html()
+    for name in ("data", "coefficients", "model_priors", "other_coefficients"):
+        assert section(stored, name) == section(page, name) != ""
+    assert (section(page, "effects").count("<img"), section(stored, "effects")) == (2, "")
+    assert not pickle.loads(pickle.dumps(ranking)).sources
+
+
+def test_a_result_stored_without_coefficients_still_gives_its_dropped_rows(fits, tmp_path):
+    stored = json.loads(ho.loo(fits["dose"]).to_json()) | {"format_version": 2}
+    del stored["description"]["fitted"]
+    (tmp_path / "old.json").write_text(json.dumps(stored))
+    page = ho.load(tmp_path / "old.json").to_html()
+    assert "Left out 2 rows of 200" in section(page, "data")
+    assert not section(page, "coefficients")
+
+
+def test_an_included_result_has_a_section_its_methods_and_its_doubts_at_the_top(fits):
+    score = ho.Score.from_pointwise([-1.0, -2.0])
+    doubtful = replace(ho.waic(fits["dose"]), findings=(ho.Finding("not_converged", "More."),))
+    page = score.to_html(include=[doubtful])
+    assert "This is not reliable" in section(page, "conclusion")
+    assert f"{doubtful.elpd:.2f}" in section(page, "included1")
+    assert "Watanabe, S." in section(page, "methods")
+    with pytest.raises(ho.InputError, match="include= takes a list of results"):
+        score.to_html(include=[fits["dose"]])
