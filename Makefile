@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.core
 	$(BIN)/heldout fit examples/hump.csv "y ~ 1" "y ~ x" "y ~ x + I(x^2)" "y ~ x + I(x^2) + I(x^3)" \
-		--family poisson --seed 1 --plot demo.png --report demo.html
+		--family poisson --seed 1 --verbose --plot demo.png --report demo.html
 
 # The workers take the cores, so each keeps its linear algebra to one thread.
 test: $(VENV)/.test

@@ -131,9 +131,13 @@ def test_the_two_eight_schools_files(shared):
         assert expected in text
 
 
-def test_fit_prints_the_criteria_above_the_ranking():
-    text = run("fit", HUMP, "y ~ x", "y ~ x + I(x^2)", "--family", "poisson", "--seed", 1).stdout
-    assert 0 < text.index("228.6") < text.index("ranked by PSIS-LOO") < text.index("predicts best")
+def test_the_conclusion_comes_first_and_the_criteria_on_request():
+    assert run("compare", "b.npy", "a.npy").stdout.startswith("'a' predicts best.")
+    arguments = "fit", HUMP, "y ~ x", "y ~ x + I(x^2)", "--family", "poisson", "--seed", 1
+    brief, full = run(*arguments).stdout, run(*arguments, "--verbose").stdout
+    assert brief.startswith("'y ~ x + I(x^2)' predicts best.")
+    assert full.startswith(brief)
+    assert ("228.6" in brief, "228.6" in full) == (False, True)  # The published AIC.
 
 
 def test_fit_takes_a_family_per_formula():

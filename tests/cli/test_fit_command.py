@@ -1,12 +1,16 @@
 """What `heldout fit` adds to the library."""
 
 import gzip
+import json
+import shutil
 from unittest import mock
 
 import pytest
 from click.testing import CliRunner
 
+import heldout as ho
 from heldout.cli.fit import fit
+from heldout.cli.named_formulas import split_name
 from heldout.scoring.criteria import every
 
 
@@ -21,7 +25,7 @@ def test_the_report_of_one_formula_has_the_criteria(examples, tmp_path):
 
 def test_one_formula_is_cross_validated_once(examples):
     with mock.patch.object(every, "psis_loo", wraps=every.psis_loo) as psis_loo:
-        result = run(examples, "y ~ x", "--family", "poisson", "--seed", 1)
+        result = run(examples, "y ~ x", "--family", "poisson", "--seed", 1, "--verbose")
     assert (psis_loo.call_count, "285.4" in result.stdout) == (1, True)
 
 
@@ -29,6 +33,9 @@ def test_one_formula_is_cross_validated_once(examples):
     ("arguments", "message"),
     [
         (["y", "/home/me", "x"], "in quotes"),
+        (["=y ~ x"], "no name"),
+        (["a=y ~ x", "a=y ~ 1"], "a is given twice"),
+        (["y ~ x", "--save", __file__], "not a folder"),
         (["y ~ x", "--sheet", "data"], "not a workbook"),
         (["y ~ x", "--separator", "::"], "one character"),
         (["y ~ x", "--encoding", "klingon"], "no encoding"),
@@ -39,6 +46,54 @@ def test_one_formula_is_cross_validated_once(examples):
 def test_no_argument_is_ignored(examples, arguments, message):
     result = run(examples, *arguments)
     assert (result.exit_code, message in result.output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "formulas",
+    [
+        ["null=y ~ 1", "line=y ~ x", "hump=y ~ x + I(x^2)"],
+        [f"y ~ x + I(x^2) + offset(x / 1000){more}" for more in ("", " + I(x^3)", " + (x > 0)")],
+    ],
+)
+def test_three_clean_models_fit_in_twenty_lines(examples, formulas):
+    result = run(examples, *formulas, "--family", "poisson", "--seed", 1)
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert len(result.stdout.splitlines()) <= 20
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ s(x, k=5)", "y == 1 ~ x", "Surv(t, event=d) ~ x", "`a=b` ~ x; sigma ~ x"]
+)
+def test_a_name_is_told_from_a_formulas_own_equals_signs(formula):
+    assert split_name(formula) == (None, formula)
+    for name in ("line", "k=3", "<b>it's</b>", "my model (old)", "007"):
+        assert split_name(f"{name} = {formula}") == (name, formula)
+
+
+def test_saved_fits_stay_in_their_folder_and_score_alike(examples, tmp_path):
+    names, folder = ["../../a", "A", "-\x1b[2J", "é" * 300], tmp_path / "new" / "fits"
+    formulas = [f"{name}=y ~ poly(x, {order})" for order, name in enumerate(names, start=1)]
+    result = run(examples, "--family", "poisson", "--json", "--save", folder, "--", *formulas)
+    elpd = {row["name"]: row["score"]["elpd"] for row in json.loads(result.stdout)["models"]}
+    files = [folder / f"{stem}.fit" for stem in ("a", "A_2", "2J", "é" * 60)]
+    assert sorted(one for one in tmp_path.rglob("*") if one.is_file()) == sorted(files)
+    for name, file in zip(names, files, strict=True):
+        assert ho.loo(ho.load(file)).elpd == pytest.approx(elpd[name])
+
+
+def test_a_saved_fit_keeps_the_column_of_its_groups(tmp_path):
+    content = "y,site\n" + "".join(f"{i * 7 % 11},s{i % 20}\n" for i in range(40))
+    CliRunner().invoke(fit, ["-", "a=y ~ 1", "--by", "site", "--save", str(tmp_path)], content)
+    assert ho.load(tmp_path / "a.fit").column("site")[1] == "s1"
+
+
+def test_saving_overwrites_neither_the_table_nor_a_links_target(examples, tmp_path):
+    table = shutil.copy(examples / "hump.csv", tmp_path / "a.fit")
+    (tmp_path / "b.fit").symlink_to(tmp_path / "elsewhere")
+    for name in "ab":
+        result = CliRunner().invoke(fit, [str(table), f"{name}=y ~ x", "--save", str(tmp_path)])
+        assert (result.exit_code, "would be lost" in result.stderr) == (2, True)
+    assert table.read_bytes() == (examples / "hump.csv").read_bytes()
 
 
 def piped(content, *arguments):

@@ -99,7 +99,7 @@ def test_a_doubt_about_waic_leaves_a_loo_report_sound():
     x = np.r_[np.linspace(-1, 1, 39), 2]
     y = x + normal_data(40) + 3 * (x == 2)
     Path("t.csv").write_text("x,y\n" + "".join(f"{a},{b}\n" for a, b in zip(x, y, strict=True)))
-    options = ["--seed", "1", "--strict", "--report", "r.html", "--plot", "p.svg"]
+    options = ["--seed", "1", "--strict", "--verbose", "--report", "r.html", "--plot", "p.svg"]
     result = CliRunner().invoke(main, ["fit", "t.csv", "y ~ 1", "y ~ x", *options])
     assert (result.exit_code, result.stderr) == (0, "")
     assert "is only rough" in " ".join(result.stdout.split())

@@ -48,7 +48,7 @@ def compare(
         result = heldout.compare(models, **options)
         if sensitivity:
             result = with_sensitivity(result, models, options)
-        return Printout(result, fits=fits)
+        return Printout(result, fits=fits, conclusion_first=True)
 
 
 def _named(arguments: tuple[str, ...]) -> dict[str, str]:

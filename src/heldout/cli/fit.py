@@ -1,14 +1,18 @@
 """The command `heldout fit`."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import click
 
 import heldout
 from heldout.cli import options as shared
+from heldout.cli.named_formulas import check_distinct, model_names, split_name
 from heldout.cli.output import Printout, predictor, presents_result, with_sensitivity
+from heldout.cli.saving import check_folder, save_fits
 from heldout.support.errors import HeldoutWarning, InputError
 
 _FAMILIES = (
@@ -19,7 +23,7 @@ _FAMILIES = (
 
 @click.command()
 @click.argument("table")
-@click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
+@click.argument("formulas", metavar="[NAME=]FORMULA...", nargs=-1, required=True)
 @click.option(
     "--family",
     multiple=True,
@@ -56,6 +60,8 @@ _FAMILIES = (
 @click.option("--draws", type=int, default=1000, show_default=True, help="Kept from each chain.")
 @click.option("--warmup", type=int, help="Steps of each chain that are not kept.")
 @click.option("--summary", is_flag=True, help="Also print each fit's estimates and priors.")
+@click.option("--verbose", is_flag=True, help="Also print the table of AIC, BIC, DIC and WAIC.")
+@click.option("--save", metavar="FOLDER", help="Save each fit there, as NAME.fit.")
 @shared.table_options
 @shared.criterion_option("loo", "waic", "dic", "aic", "aicc", "bic", "kfold", "lfo")
 @shared.weights_option
@@ -78,66 +84,98 @@ _FAMILIES = (
 @shared.run_options
 @presents_result
 def fit(
-    table: str, formulas: tuple[str, ...], family: tuple[str, ...], summary: bool, **given: Any
+    table: str,
+    formulas: tuple[str, ...],
+    summary: bool,
+    verbose: bool,
+    save: str | None,
+    sensitivity: bool,
+    **given: Any,
 ) -> Printout:
     """Fit regressions to a table, score them and rank them.
 
     TABLE is a text, xlsx, Parquet, Stata, SPSS or R file, or - for standard input. Each FORMULA is
-    as in R, in quotes:
+    as in R, in quotes, and may have a name:
 
-        heldout fit counts.csv "y ~ x" "y ~ x + I(x^2)" --family poisson
+        heldout fit counts.csv "line=y ~ x" "hump=y ~ x + I(x^2)" --family poisson
     """
-    from heldout.comparison.criteria import criteria_table
-    from heldout.regression.fitting import fit_all
     from heldout.report.kinds.criteria import set_beside
+
+    if given["cluster"] is not None and len(formulas) == 1:
+        raise InputError("--cluster is for the differences between models. Give two formulas.")
+    if save is not None:
+        check_folder(save)
+    design = _design_options(given)
+    # A saved fit keeps the columns that it would need to be scored in the same way again.
+    labels = [given["by"], given["cluster"], design.get("stratify"), design.get("folds")]
+    keep = [column for column in labels if column is not None]
+
+    models = _fitted(table, formulas, shared.table_hints(given), given)
+    first = next(iter(models.values()))
+    ranking = {name: given.pop(name) for name in ("criterion", "weights", "cluster")}
+    given["seed"] = first.seed
+    result, criteria = _scored(models, ranking, design, given)
+    if sensitivity:
+        checked = models if len(models) > 1 else first
+        result = with_sensitivity(result, checked, given | {"cluster": ranking["cluster"]})
+
+    appendix = [str(one.summary()) for one in models.values() if summary or len(models) == 1]
+    if verbose:
+        appendix.append(str(set_beside(criteria(), result)))
+    return Printout(
+        result,
+        criteria=criteria,
+        predict=predictor(first, result, given),
+        fits=models,
+        conclusion_first=True,
+        appendix=appendix,
+        save=lambda: () if save is None else save_fits(models, save, table, keep),
+    )
+
+
+def _fitted(
+    table: str, arguments: tuple[str, ...], hints: dict[str, Any], given: dict[str, Any]
+) -> dict[str, Any]:
+    """Take the options of the models and the sampler out of `given`, and return fits by name."""
+    from heldout.regression.fitting import fit_all
+
+    names, formulas = zip(*map(split_name, arguments), strict=True)
+    check_distinct(names)
+    own = ("counts", "prior_scale", "prior_sd", "shrinkage", "method", "chains", "draws", "warmup")
+    fits = fit_all(
+        table,
+        formulas,
+        given.pop("family"),
+        links=given.pop("link"),
+        sigma=_number_or_column(given.pop("sigma")),
+        hints=hints,
+        seed=given["seed"],
+        **{name: given.pop(name) for name in own},
+    )
+    return dict(zip(model_names(names, fits), fits, strict=True))
+
+
+def _scored(
+    models: dict[str, Any], ranking: dict[str, Any], design: dict[str, Any], options: dict[str, Any]
+) -> tuple[Any, Callable[[], Any]]:
+    """Return the ranking or one model's score, and a function that makes the table of criteria."""
+    from heldout.comparison.criteria import criteria_table
+    from heldout.results.comparison import PendingCriteria
     from heldout.scoring.assembly import warn_if_unreliable
     from heldout.scoring.criteria.every import scores_by
     from heldout.scoring.options import Options
 
-    if not all("~" in formula for formula in formulas):
-        raise InputError(
-            'Give the table first, and then each formula in quotes, as in: counts.csv "y ~ x"'
-        )
-    if given["cluster"] is not None and len(formulas) == 1:
-        raise InputError("--cluster is for the differences between models. Give two formulas.")
-    design, sensitivity = _design_options(given), given.pop("sensitivity")
-    of_priors = ("prior_scale", "prior_sd", "shrinkage")
-    sampling = {
-        name: given.pop(name)
-        for name in ("counts", *of_priors, "method", "chains", "draws", "warmup")
-    }
-    sampling["links"] = given.pop("link")
-    sigma = _number_or_column(given.pop("sigma"))
-    hints = shared.table_hints(given)
-    fits = fit_all(
-        table, formulas, family, sigma=sigma, hints=hints, seed=given["seed"], **sampling
-    )
-    models = dict(zip(_names(fits), fits, strict=True))
-    criterion, weights, cluster = (given.pop(name) for name in ("criterion", "weights", "cluster"))
-    given["seed"] = fits[0].seed
-
-    result: Any
-    if len(fits) > 1:
-        result = heldout.compare(
-            models, criterion=criterion, weights=weights, cluster=cluster, **design, **given
-        )
-        criteria = result.criteria if criterion == "loo" else _criteria(models, given)
-        result = replace(result, other_criteria=criteria)
-    else:
-        scores = scores_by(criterion, fits[0], Options(**given, **design))
-        result = warn_if_unreliable(scores.main)
-        if criterion == "loo":
-            criteria = criteria_table(dict.fromkeys(models, scores), [])
-        else:
-            criteria = _criteria(models, given)
-
-    if sensitivity:
-        checked = models if len(fits) > 1 else fits[0]
-        result = with_sensitivity(result, checked, given | {"cluster": cluster})
-
-    summaries = [str(one.summary()) for one in fits if summary or len(fits) == 1]
-    preamble = [*summaries, str(set_beside(criteria, result))]
-    return Printout(result, preamble, criteria, predictor(fits[0], result, given), models)
+    # LOO's pass over the draws gives the other criteria too. Any other criterion needs a new pass.
+    by_loo, afresh = ranking["criterion"] == "loo", cache(partial(_criteria, models, options))
+    if len(models) > 1:
+        result = heldout.compare(models, **ranking, **design, **options)
+        if not by_loo:
+            result = replace(result, other_criteria=PendingCriteria(list(models), afresh))
+        return result, lambda: result.criteria
+    (only,) = models.values()
+    scores = scores_by(ranking["criterion"], only, Options(**options, **design))
+    from_loo = cache(partial(criteria_table, dict.fromkeys(models, scores), []))
+    return warn_if_unreliable(scores.main), from_loo if by_loo else afresh
 
 
 def _criteria(models: dict[str, Any], options: dict[str, Any]) -> Any:
@@ -164,16 +202,3 @@ def _number_or_column(text: str | None) -> float | str | None:
         return None if text is None else float(text)
     except ValueError:
         return text
-
-
-def _names(fits: list[Any]) -> list[str]:
-    """Name each fit by its formula, with as much of its family and link as tells it apart."""
-    names = []
-    for one in fits:
-        families = [other.family for other in fits if other.formula == one.formula]
-        detail = one.family + f", {one.link}" * (families.count(one.family) > 1)
-        names.append(one.formula if len(families) == 1 else f"{one.formula} [{detail}]")
-    for name in names:
-        if names.count(name) > 1:
-            raise InputError(f"{name} is given twice. Give each model once.")
-    return names

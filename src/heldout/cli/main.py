@@ -13,7 +13,7 @@ from heldout.cli.search import search
 from heldout.cli.stan import r_file_option
 
 _EPILOG = """\b
-From a table:  heldout fit counts.csv "y ~ x" "y ~ x + z" --family poisson
+From a table:  heldout fit counts.csv "line=y ~ x" "both=y ~ x + z" --family poisson
 Many columns:  heldout search counts.csv "y ~ ." --family poisson
 From draws:    heldout compare linear.nc quadratic.nc --report report.html
 From Stan:     heldout compare poisson.stan negbin.stan --data counts.json

@@ -17,6 +17,7 @@ from heldout.cli.destinations import check_destination, save_plot, save_report
 from heldout.cli.options import Command, bundle
 from heldout.support.errors import HeldoutWarning, InputError
 from heldout.support.extras import MissingExtraError
+from heldout.support.wording import listing, plain
 
 BAD_INPUT, UNRELIABLE, INTERRUPTED = 2, 3, 130
 
@@ -32,12 +33,17 @@ class Printout(NamedTuple):
     result: Any
     preamble: Sequence[str] = ()
     """This text is printed above the result."""
-    criteria: Any = None
-    """This table goes into the report of one score."""
+    criteria: Callable[[], Any] = lambda: None
+    """This makes the table of criteria for the report of one score."""
     predict: Callable[[], Any] = lambda: None
     """This makes the predictions for the report of one score."""
     fits: dict[str, Any] | None = None
     """The report draws the curves of these fits."""
+    conclusion_first: bool = False
+    appendix: Sequence[str] = ()
+    """This text is printed last."""
+    save: Callable[[], Sequence[Path]] = lambda: ()
+    """This writes the command's own files, and returns them."""
 
 
 def predictor(source: Any, result: Any, given: dict[str, Any]) -> Callable[[], Any]:
@@ -72,14 +78,17 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
         check_destination("--plot", plot, arguments)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", HeldoutWarning)
-            result, preamble, criteria, predict, fits = compute(**arguments)
+            shown = compute(**arguments)
 
-        lost = _echo(result.to_json() if as_json else "\n\n".join([*preamble, str(result)]))
+        result = shown.result
+        lost = _echo(result.to_json() if as_json else _text(shown))
         _echo_warnings(caught, findings_shown=not as_json)
         # The result is printed first, so that neither a full disk nor a closed pipe costs it.
         with warnings.catch_warnings(record=True) as caught:
+            if saved := shown.save():
+                _echo(plain(f"heldout: saved {listing(saved, most=len(saved))}"), err=True)
             if report is not None:
-                save_report(result, criteria, predict(), fits, report)
+                save_report(result, shown.criteria(), shown.predict(), shown.fits, report)
             if plot is not None:
                 save_plot(result, plot)
         _echo_warnings(caught, findings_shown=False)
@@ -89,6 +98,13 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
             sys.exit(UNRELIABLE)
 
     return _output_options(command)
+
+
+def _text(shown: Printout) -> str:
+    from heldout.report.text import render_text
+
+    main = render_text(shown.result, conclusion_first=shown.conclusion_first)
+    return "\n\n".join([*shown.preamble, main, *shown.appendix])
 
 
 @contextmanager
