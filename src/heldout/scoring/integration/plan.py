@@ -1,9 +1,10 @@
 """Deciding when a model's local effects are integrated out, and at how many draws."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -43,6 +44,8 @@ _STRAY_FAILURES, _FAR_MASS = 5, 0.01
 _STRAY_MASS = 1e-4
 # Whether integration helps is judged on the worst of the doubted units.
 _MOST_DOUBTED = 20
+
+T = TypeVar("T")
 
 INTEGRATION_FAILURES = (*EXPECTED_FAILURES, InputError)
 """An integral that fails gives NaN, which the scorer refuses as it would bad input."""
@@ -178,7 +181,24 @@ def plan_integration(
     return _planned(data, structure, [(units, NO_ROWS)], worst)
 
 
-def for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, Finding | None]:
+def with_refits(
+    data: Prepared, held_out: Sequence[Indices], run: Callable[[Prepared], T]
+) -> tuple[T, Prepared, Finding | None]:
+    """Call `run` with local effects integrated out as needed. Return its result, data and finding.
+
+    A refit may reach parameters at which an integral fails, far from any draw that was checked.
+    Then `run` gets the model with its effects, whose scores have their own diagnostics.
+    """
+    marginal, finding = _for_refits(data, held_out)
+    if marginal is not data:
+        try:
+            return run(marginal), marginal, finding
+        except INTEGRATION_FAILURES as error:
+            finding = failure(error)
+    return run(data), data, finding
+
+
+def _for_refits(data: Prepared, held_out: Sequence[Indices]) -> tuple[Prepared, Finding | None]:
     """Integrate the local effects out, if some refit would see none of an effect's observations.
 
     `held_out` has the observations that each refit lacks. Return the data to use, and a finding

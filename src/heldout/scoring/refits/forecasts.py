@@ -16,7 +16,7 @@ from heldout.repair.omission import Omission, particles_of
 from heldout.repair.posteriors import variance_of
 from heldout.scoring.options import Options
 from heldout.scoring.refits.refitting import draws_without, unmixed
-from heldout.support.errors import concerning
+from heldout.support.errors import InputError, concerning
 from heldout.support.progress import tracking
 from heldout.support.wording import counted
 
@@ -106,11 +106,11 @@ def forecast_series(
                     series.unmixed_rows.append(row)
                 if diverged:
                     series.diverged_rows.append(row)
-            ahead = future.held_out_terms(origin.points, [np.arange(row, row + horizon)])[:, 0]
+            ahead = _terms(future, origin.points, np.arange(row, row + horizon))
             forecast = _predict(origin, ahead, row, horizon, rng if options.repair else None)
             series.forecasts.append(forecast)
             if horizon > 1:
-                ahead = future.held_out_terms(origin.points, [np.array([row])])[:, 0]
+                ahead = _terms(future, origin.points, np.array([row]))
             origin.log_ratios = origin.log_ratios + model.weight_of(row) * ahead
             advance(1)
     assert origin is not None
@@ -148,6 +148,17 @@ def _future_shapes_priors(model: Model, row: int, rng: np.random.Generator) -> b
         return False
     draws, _ = draws_without(Omission(model, np.arange(row, model.n_obs)), model.points, rng)
     return bool(model.default_prior.log_widening(np.concatenate(draws)).std() > _UNFELT)
+
+
+def _terms(future: Omission, points: Floats, rows: Indices) -> Floats:
+    """Return the joint log-likelihood of some rows of the future, given the past, at each point."""
+    terms = future.held_out_terms(points, [rows])[:, 0]
+    if np.isnan(terms).any():
+        raise InputError(
+            f"The log-likelihood of observation {future.model.layout.listing(rows)} is NaN at some "
+            "draws of the fit to its past. Start later, or use tighter priors."
+        )
+    return terms
 
 
 def _predict(

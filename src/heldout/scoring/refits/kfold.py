@@ -22,7 +22,7 @@ from heldout.scoring.assembly import assemble, warn_if_unreliable
 from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.draws import missed_mode
 from heldout.scoring.findings.weights import beyond_refit_draws
-from heldout.scoring.integration.plan import for_refits
+from heldout.scoring.integration.plan import with_refits
 from heldout.scoring.one_pass import summarise_draws
 from heldout.scoring.options import OF_REPAIR, Options
 from heldout.scoring.prepare import Prepared, prepare
@@ -81,15 +81,21 @@ def kfold_score(source: Any, options: Options, n_obs: int | None = None) -> Scor
     folds = make_folds(data, seed)
     held_out = held_out_by_fold(folds, data)
     if not any(needs_relearning(model, rows) for rows in held_out):
-        data, integration = for_refits(data, held_out)
+        results, data, integration = with_refits(
+            data, held_out, partial(_score_folds, held_out=held_out, seed=seed)
+        )
         model = data.model or model
-        results = over_folds(model, held_out, _fold_task(data, len(held_out)), options, seed)
     else:
         task = partial(_score_relearnt, options, len(held_out), seed)
         results, integration = over_folds(model, held_out, task, options, seed), None
     lppd = summarise_draws(data.in_sample(), "lppd").columns["lppd"].copy()
     findings = (*model.findings, integration, missed_mode(model))
     return _gathered(data, folds, results, lppd, model, findings, seed)
+
+
+def _score_folds(data: Prepared, held_out: list[Indices], seed: int) -> list[FoldScores]:
+    assert data.model is not None
+    return over_folds(data.model, held_out, _fold_task(data, len(held_out)), data.options, seed)
 
 
 def _fold_task(
@@ -116,11 +122,13 @@ def _score_relearnt(
     """Score a fold that may need a model of its own, whose effects must be found anew."""
     omission, full = relearnt(omission, full)
     alone = replace(options, threads=1, executor=None, progress=False)
-    data, integration = for_refits(prepare(omission.model, alone), [omission.indices])
-    model = data.model or omission.model
-    if model is not omission.model:
-        full = starting_draws(model, seed)
-    scores = _fold_task(data, n_folds)(Omission(model, omission.indices), full, rng)
+
+    def score(data: Prepared) -> FoldScores:
+        model = data.model or omission.model
+        draws = full if model is omission.model else starting_draws(model, seed)
+        return _fold_task(data, n_folds)(Omission(model, omission.indices), draws, rng)
+
+    scores, _, integration = with_refits(prepare(omission.model, alone), [omission.indices], score)
     if scores.influence is not None:
         scores.variance += variance_of(scores.influence, len(full))
         scores.influence = None

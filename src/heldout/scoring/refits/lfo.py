@@ -17,9 +17,10 @@ from heldout.results.score import Pointwise, Score
 from heldout.scoring.assembly import assemble, warn_if_unreliable
 from heldout.scoring.default_prior import checking_default_prior
 from heldout.scoring.findings.weights import beyond_refit_draws
-from heldout.scoring.integration.plan import for_refits
+from heldout.scoring.integration.plan import with_refits
 from heldout.scoring.options import Options
-from heldout.scoring.refits.forecasts import forecast_relearning, forecast_series
+from heldout.scoring.prepare import Prepared
+from heldout.scoring.refits.forecasts import ForecastSeries, forecast_relearning, forecast_series
 from heldout.scoring.refits.refitting import diverged_refit, prepare_model, starting_draws
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
@@ -62,10 +63,15 @@ def lfo_score(source: Any, options: Options) -> Score:
     future_in_fits, integration = _future_in_fits(model), None
     series = forecast_relearning(model, rows, horizon, options, rng)
     if len(rest := rows[len(series.forecasts) :]):
-        data, integration = for_refits(data, [np.arange(rest[0], model.n_obs)])
+
+        def forecast(data: Prepared) -> ForecastSeries:
+            assert data.model is not None
+            full = starting_draws(data.model, seed)
+            return forecast_series(data.model, full, rest, horizon, options, rng)
+
+        later, data, integration = with_refits(data, [np.arange(rest[0], model.n_obs)], forecast)
         model = data.model or model
-        full = starting_draws(model, seed)
-        series.extend(forecast_series(model, full, rest, horizon, options, rng))
+        series.extend(later)
     elpd, pareto_k, mcse, ess, method, reliable = map(np.array, zip(*series.forecasts, strict=True))
     log_jacobian = np.convolve(data.log_jacobian()[start:], np.ones(horizon), "valid")
     data = data.only(rows)
