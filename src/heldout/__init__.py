@@ -11,6 +11,7 @@ from heldout.support.version import __version__ as __version__
 
 _HOMES = {
     "Comparison": "results.comparison",
+    "Contrast": "results.contrast",
     "Criteria": "results.criteria",
     "Finding": "results.finding",
     "Fit": "regression.fit",
@@ -28,6 +29,7 @@ _HOMES = {
     "average": "comparison.averaging",
     "bic": "scoring.criteria.maximum",
     "compare": "comparison.compare",
+    "contrast": "comparison.contrasts.contrast",
     "correlated": "models.correlated",
     "criteria": "comparison.criteria",
     "deviance": "scoring.criteria.maximum",
@@ -57,6 +59,7 @@ __all__ = sorted([*_HOMES, "plot"])
 if TYPE_CHECKING:
     from heldout.comparison.averaging import average as average
     from heldout.comparison.compare import compare as compare
+    from heldout.comparison.contrasts.contrast import contrast as contrast
     from heldout.comparison.criteria import criteria as criteria
     from heldout.comparison.sensitivity.sensitivity import sensitivity as sensitivity
     from heldout.effects.integrate import integrate as integrate
@@ -71,6 +74,7 @@ if TYPE_CHECKING:
     from heldout.regression.fitting import fit as fit
     from heldout.report import plot as plot
     from heldout.results.comparison import Comparison as Comparison
+    from heldout.results.contrast import Contrast as Contrast
     from heldout.results.criteria import Criteria as Criteria
     from heldout.results.finding import Finding as Finding
     from heldout.results.predictions import Predictions as Predictions

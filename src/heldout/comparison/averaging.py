@@ -1,6 +1,6 @@
 """Mixing models' predictions by a comparison's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -53,14 +53,9 @@ def average(
     >>> mixed.shape, float(mixed.mean())
     ((100, 3), 0.25)
     """
-    sources, shares = named_sources(models), _shares(weights)
+    sources = named_sources(models)
+    shares = weights_by_name(weights, sources)
     needed = [name for name, share in shares.items() if share > _NEGLIGIBLE_WEIGHT]
-    if missing := [repr(name) for name in needed if name not in sources]:
-        raise InputError(
-            f"{listing(missing)} has weight, but is not among the models. Pass it too."
-        )
-    if unknown := [repr(name) for name in sources if name not in shares]:
-        raise InputError(f"{listing(unknown)} has no weight. Use the comparison's names.")
     rng = np.random.default_rng(settled_seed(seed))
 
     names = [name for name in sources if name in needed or name == next(iter(sources))]
@@ -95,13 +90,26 @@ def average(
     return mixed
 
 
+def weights_by_name(weights: Any, models: Collection[str]) -> dict[str, float]:
+    """Return the weights of a comparison or a dict, and check that they are for these models."""
+    shares = _shares(weights)
+    needed = [name for name, share in shares.items() if share > _NEGLIGIBLE_WEIGHT]
+    if missing := [repr(name) for name in needed if name not in models]:
+        raise InputError(
+            f"{listing(missing)} has weight, but is not among the models. Pass it too."
+        )
+    if unknown := [repr(name) for name in models if name not in shares]:
+        raise InputError(f"{listing(unknown)} has no weight. Use the comparison's names.")
+    return shares
+
+
 def _shares(weights: Any) -> dict[str, float]:
     if isinstance(weights, Comparison):
         if weights.weights is None:
             raise InputError("This comparison has no weights. Leave out weights=None.")
         return {row.name: row.weight for row in weights.models}
     if not isinstance(weights, Mapping):
-        raise InputError("The first argument is a comparison, or a dict of weights by name.")
+        raise InputError("The weights must be a comparison, or a dict of weights by name.")
     values = list(weights.values())
     if not (all(isinstance(v, Real) and not v < 0 for v in values) and abs(sum(values) - 1) < 0.01):
         raise InputError(f"The weights must be 0 or more and sum to 1, not {values}.")

@@ -20,7 +20,8 @@ from heldout.models.capabilities import (
 from heldout.models.diverged import Diverged
 from heldout.models.model import Model
 from heldout.regression import refitting
-from heldout.regression.new_rows import rows_to_score, warn_of_new_groups
+from heldout.regression.means import Quantity, RowMeans
+from heldout.regression.new_rows import rows_to_predict, rows_to_score
 from heldout.regression.outputs.description import described, fitted_by
 from heldout.regression.outputs.export import to_arviz
 from heldout.regression.outputs.presentation import Presentation
@@ -34,7 +35,6 @@ from heldout.regression.samplers.sampling import Refit, sample
 from heldout.regression.samplers.settings import Settings
 from heldout.results.description import sampled_by
 from heldout.sources.loglik import LogLik
-from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
 from heldout.support.files import PathLike
 from heldout.support.seeds import settled_seed
@@ -171,13 +171,29 @@ class Fit(Model):
         """
         # The 1 keeps these numbers apart from those that made the draws.
         rng = np.random.default_rng([settled_seed(self.seed if seed is None else seed), 1])
-        regression, data = self.regression, self.regression.data
-        if new_data is not None:
-            rows = Rows.of(regression.read(new_data, observed=False, sheet=sheet))
-            data = regression.predictors_of(rows)
-            warn_of_new_groups(regression, rows)
+        data = rows_to_predict(self.regression, new_data, sheet)
         draws = self._predictive.predict(self.true_points(), data, rng)
         return draws.reshape(*self.points.shape[:2], -1)
+
+    def predict_mean(
+        self, new_data: Any = None, *, category: Any = None, sheet: str | None = None
+    ) -> Floats:
+        """Return draws of the mean response, with no noise, as (chain, draw, row).
+
+        It is the mean of what `predict` draws: of y for a model of log(y), of the successes in a
+        row's trials, of the values of ordered categories, and of an uncensored survival time.
+
+        Args:
+            new_data: as for `predict`. The effects of a group that was not fitted are averaged
+                over their distribution.
+            category: a category of the response, to get its probability instead.
+            sheet: as for `heldout.fit`.
+        """
+        regression = self.regression
+        quantity = Quantity.mean(regression.family, regression.response, category)
+        data = rows_to_predict(regression, new_data, sheet)
+        means = RowMeans(regression, quantity, self.true_points()).of_all(data)
+        return means.reshape(*self.points.shape[:2], -1)
 
     def true_points(self, seed: int | None = None) -> Floats:
         """Return `flat_points`, or new posterior draws if those are an approximation's."""

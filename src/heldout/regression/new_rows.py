@@ -1,10 +1,13 @@
 """What to do and say about a table that a fitted regression has not seen."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from heldout.regression.formula.design import GroupingFactor
 from heldout.regression.formula.evaluation import Evaluator
+from heldout.regression.likelihood import Data
 from heldout.regression.reading import complete_rows, repeated
 from heldout.regression.regression import Regression
 from heldout.results.finding import Finding
@@ -43,6 +46,16 @@ def _is_written_out(rows: Rows, columns: list[str], counts: str) -> bool:
     return bool(stated.min() >= 1 and stated.max() > 1 and (copies % stated == 0).all())
 
 
+def rows_to_predict(regression: Regression, new_data: Any, sheet: str | None) -> Data:
+    """Return the predictors of a new table, or of the fitted rows if there is none."""
+    if new_data is None:
+        return regression.data
+    rows = Rows.of(regression.read(new_data, observed=False, sheet=sheet))
+    data = regression.predictors_of(rows)
+    warn_of_new_groups(regression, rows)
+    return data
+
+
 def warn_of_new_groups(regression: Regression, rows: Rows) -> None:
     """Warn where the answer is a plain array, which can hold no finding."""
     if findings := new_groups(regression, rows):
@@ -61,7 +74,7 @@ def new_groups(regression: Regression, rows: Rows) -> tuple[Finding, ...]:
         message = (
             f"{len(names):,} of {counted(len(found.levels), 'group')} of {label} in {rows.origin} "
             f"{'is' if len(names) == 1 else 'are'} new, with {counted(int(is_new.sum()), 'row')}: "
-            f"{listing(names, most=4)}. A new group's effects are drawn from the distribution of "
+            f"{listing(names, most=4)}. A new group's effects come from the distribution of "
             f"groups. {_hint(names, term.groups.names)}"
         )
         findings.append(Finding("new_groups", message))

@@ -7,9 +7,9 @@ from itertools import repeat
 import numpy as np
 
 from heldout.core.types import Floats, Indices
-from heldout.families.family import Params
 from heldout.regression.formula.response import Response
 from heldout.regression.likelihood import Data
+from heldout.regression.means import mean_of
 from heldout.regression.multilevel.covariance import times
 from heldout.regression.multilevel.marginal import Marginal, marginal_of
 from heldout.regression.multilevel.terms import GroupTerm
@@ -19,7 +19,6 @@ from heldout.sources.loglik import Columns, LogLik, as_indices
 from heldout.support.errors import InputError
 
 _BLOCK_VALUES = 2**21
-_NORMAL_NODES = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,27 +32,14 @@ class PredictiveDistribution:
     @np.errstate(over="ignore")
     def expected(self, points: Floats, rows: Indices) -> Floats:
         response, family = self.response, self.posterior.likelihood.family
-        is_normal = family.normal_in_eta and not family.on_log_scale
         if response.status is not None:
             raise InputError("A censored time is only a lower bound, so it has no error.")
         if family.categories == "unordered":
             raise InputError("Categories with no order have no mean.")
-        if not (response.linear or (is_normal and response.has_mean)):
-            raise InputError(
-                f"A {family.name} model of {response.label} gives no usable mean on the response's "
-                "own scale. Use quantiles of its predictive draws."
-            )
-
-        def mean(y: Floats, eta: Floats, params: Params) -> Floats:
-            if response.levels is not None:
-                return family.mean(eta, params)
-            if response.linear:
-                return response.restore(family.mean(eta, params))
-            nodes, weights = np.polynomial.hermite_e.hermegauss(_NORMAL_NODES)
-            values = (response.restore(eta + params[family.residual_sd] * node) for node in nodes)
-            return sum(map(np.multiply, weights / weights.sum(), values), np.zeros(1))
-
-        return self.posterior.likelihood.statistic(self._values(points), rows, mean)
+        mean = mean_of(family, response)
+        return self.posterior.likelihood.statistic(
+            self._values(points), rows, lambda y, eta, params: mean(eta, params)
+        )
 
     @np.errstate(over="ignore")
     def simulate(self, points: Floats, rows: Indices, rng: np.random.Generator) -> Floats:

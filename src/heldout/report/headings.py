@@ -15,6 +15,7 @@ HEADINGS = {
     "subsampling_se_diff": "Subsampling error",
     "interval": "95% interval",
     "p_worse": "Pr(worse)",
+    "p_positive": "Pr(increase)",
     "n_params": "Parameters",
     "max_k": "Largest Pareto k",
     "delta": "Delta WAIC",

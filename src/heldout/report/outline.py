@@ -2,10 +2,19 @@
 
 from types import ModuleType
 
-from heldout.report.kinds import comparison, criteria, predictions, score, search, sensitivity
+from heldout.report.kinds import (
+    comparison,
+    contrast,
+    criteria,
+    predictions,
+    score,
+    search,
+    sensitivity,
+)
 from heldout.report.kinds.parts import ResultOutline
 from heldout.report.names import with_short_names
 from heldout.results.comparison import Comparison
+from heldout.results.contrast import Contrast
 from heldout.results.criteria import Criteria
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
@@ -16,6 +25,7 @@ from heldout.results.sensitivity import Sensitivity
 _KINDS = {
     Score: score,
     Comparison: comparison,
+    Contrast: contrast,
     Criteria: criteria,
     Predictions: predictions,
     SearchPath: search,

@@ -8,6 +8,7 @@ import numpy as np
 from heldout.core.totals import total
 from heldout.labels.layout import Axis, Layout, Variable
 from heldout.results.comparison import VERDICTS, Comparison, Row
+from heldout.results.contrast import GROUPS, Contrast
 from heldout.results.criteria import CRITERIA_COLUMNS, WITH_ERRORS, Criteria, CriteriaRow
 from heldout.results.predictions import Predictions
 from heldout.results.score import Membership, Pointwise, Score
@@ -89,6 +90,8 @@ def check_record(record: Any, fields: dict[str, Any], place: str) -> None:
         case Comparison():
             _check_ranking(record.models, f"{place}.models")
             _check_columns(fields, max(row.score.n_obs for row in record.models), place)
+        case Contrast():
+            _check_contrast(record, place)
         case ModelSensitivity():
             _check_columns(fields, len(record.parameters), place)
             require(np.isfinite(record.sd).all(), f"{place}.sd", "must be finite")
@@ -146,6 +149,14 @@ def _check_ranking(rows: tuple[Row, ...], place: str) -> None:
         agrees = math.isclose(row.elpd_diff, gap, abs_tol=1e-6 + 1e-9 * abs(row.elpd))
         paired = row.score.n_obs == n_obs or not row.score.pointwise.has_terms
         require(in_place and agrees and paired, place, f"has {row.name!r} at odds with the best")
+
+
+def _check_contrast(result: Contrast, place: str) -> None:
+    require(result.groups in (None, *GROUPS), f"{place}.groups", "must be 'held' or 'averaged'")
+    shapes = {(len(one.subset), one.category is None) for one in result.effects}
+    alike = len(shapes) == 1 and shapes.pop()[0] == len(result.by)
+    require(alike, f"{place}.effects", "must all have the same labels")
+    _check_limits([one.p_positive for one in result.effects], 0, 1, f"{place}.effects")
 
 
 def _check_path(path: SearchPath, place: str) -> None:

@@ -8,6 +8,7 @@ DOUBTS = frozenset(
         "bounded_support",
         "divergences",
         "dominant_draw",
+        "extrapolation",
         "few_draws",
         "future_in_fits",
         "high_k",

@@ -1,7 +1,7 @@
 """A fit's mean response along one column, with all else held at typical values."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from heldout.core.types import Flags, Floats
 from heldout.regression.formula.design import columns_of
 from heldout.regression.formula.factors import categories
 from heldout.regression.likelihood import EVERY
+from heldout.regression.means import probability_of
 from heldout.regression.reading import uses_in_all
 from heldout.regression.regression import Regression
 from heldout.sources.tables.request import Use
@@ -84,18 +85,26 @@ def grid_of(column: pd.Series, *, factor: bool) -> pd.Series:
 
 @np.errstate(over="ignore")
 def curves(
-    regression: Regression, points: Floats, name: str, grid: pd.Series, p: float
+    regression: Regression,
+    points: Floats,
+    name: str,
+    grid: pd.Series,
+    p: float,
+    fixed: Mapping[str, pd.Series] = {},
 ) -> list[Curve]:
     """Return the posterior median of the mean response, and its central interval of level `p`.
 
     Other columns are at their median or commonest value, and group effects are 0. A binomial mean
     is for one trial. A transformed response has its mean taken back through the transformation.
-    A combination of levels that was never seen has NaN.
+    A combination of levels that was never seen has NaN. `fixed` gives the one value of any column
+    that is to be held elsewhere.
     """
-    rows, shown = _along(regression, name, grid, _typical)
+    rows, shown = _along(regression, name, grid, fixed, _typical)
     # The typical levels of two factors may never occur together.
     if not shown.any():
-        rows, shown = _along(regression, name, grid, lambda column: column.iloc[:1])
+        rows, shown = _along(regression, name, grid, fixed, lambda column: column.iloc[:1])
+    if not shown.any():
+        return []
     data = regression.predictors_of(replace(rows, used=rows.used[shown]))
     if "trials" in data.given:
         data = replace(data, given={"trials": np.ones(len(data))})
@@ -109,8 +118,8 @@ def curves(
     if response.levels is None:
         means = {None: response.restore(family.mean(eta, params))}
     elif family.categories == "unordered":
-        labels = enumerate(response.levels.labels)
-        means = {label: np.exp(family.log_prob(np.array([k]), eta, params)) for k, label in labels}
+        labels = response.levels.labels
+        means = {label: probability_of(family, response, label)(eta, params) for label in labels}
     else:
         means = {None: family.mean(eta, params)}
     levels = [(1 - p) / 2, 0.5, (1 + p) / 2]
@@ -120,13 +129,18 @@ def curves(
 
 
 def _along(
-    regression: Regression, name: str, grid: pd.Series, held: Callable[[pd.Series], pd.Series]
+    regression: Regression,
+    name: str,
+    grid: pd.Series,
+    fixed: Mapping[str, pd.Series],
+    held: Callable[[pd.Series], pd.Series],
 ) -> tuple[Rows, Flags]:
     """Return a row for each grid value, with other columns `held`, and which can be predicted."""
-    table = {
-        other: held(regression.rows.column(other)).repeat(len(grid)).reset_index(drop=True)
+    one_row = {
+        other: fixed[other] if other in fixed else held(regression.rows.column(other))
         for other in regression.columns(response=False)
     }
+    table = {other: one.repeat(len(grid)).reset_index(drop=True) for other, one in one_row.items()}
     rows = Rows.of(regression.read(table | {name: grid}, observed=False))
     return rows, np.all([design.estimable(rows) for design in regression.designs], axis=0)
 

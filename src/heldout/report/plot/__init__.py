@@ -4,6 +4,7 @@ Shape and line style carry every distinction, so that none depends on colour.
 """
 
 from heldout.report.plot.calibration import intervals, pit
+from heldout.report.plot.contrasts import contrast
 from heldout.report.plot.effects import effects
 from heldout.report.plot.observations import pareto_k, pointwise
 from heldout.report.plot.priors import sensitivity
@@ -13,6 +14,7 @@ from heldout.report.plot.selection import search, stability
 
 __all__ = [
     "compare",
+    "contrast",
     "criteria",
     "effects",
     "intervals",

@@ -32,10 +32,17 @@ _LINES, _MARKERS = ("-", "--", "-.", ":"), "osD^vP"
 # A sample of the rows is drawn, since more points would hide the curves.
 _MOST_POINTS = 3000
 # Each fit has one of the four styles of line.
-_MOST_PANELS, _MOST_FITS = 4, 4
+_MOST_PANELS, _MOST_FITS = 6, 4
 
 
-def effects(fits: Any, x: str | None = None, *, p: float = 0.95, ax: Axes | None = None) -> Axes:
+def effects(
+    fits: Any,
+    x: str | None = None,
+    *,
+    by: str | None = None,
+    p: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the mean response along a column, with its central interval of level `p`, over the data.
 
     Other columns are held at their median or commonest value, and group effects at 0. Of more than
@@ -45,6 +52,8 @@ def effects(fits: Any, x: str | None = None, *, p: float = 0.95, ax: Axes | None
     Args:
         fits: the result of `heldout.fit`, or a list or dict of several for the same response.
         x: a column that some fit uses. By default it is the first.
+        by: another predictor of a single fit, with up to five values. Each gets its own curve, and
+            the points of its rows get that curve's colour.
         p: the level of the band.
         ax: the axes to draw on.
     """
@@ -61,12 +70,20 @@ def effects(fits: Any, x: str | None = None, *, p: float = 0.95, ax: Axes | None
     grid = grid_of(first.regression.rows.column(x), factor=factor)
 
     lines: list[tuple[str, Curve]] = []
-    for name, fit in zip(name_labels(list(named), 40, 1), named.values(), strict=True):
-        for curve in curves(fit.regression, fit.true_points(), x, grid, p):
-            lines.append((_curve_label(name if len(named) > 1 else "", fit, curve), curve))
+    colours = np.full(first.n_obs, canvas.GREY)
+    if by is None:
+        for name, fit in zip(name_labels(list(named), 40, 1), named.values(), strict=True):
+            for curve in curves(fit.regression, fit.true_points(), x, grid, p):
+                lines.append((_curve_label(name if len(named) > 1 else "", fit, curve), curve))
+    else:
+        levels, points = _levels_to_split(list(named.values()), x, by), first.true_points()
+        for k, level in enumerate(as_text(levels).tolist()):
+            for curve in curves(first.regression, points, x, grid, p, {by: levels.iloc[[k]]}):
+                colours[as_text(first.regression.rows.column(by)) == level] = _COLOURS[len(lines)]
+                lines.append((_curve_label(shortened(f"{by} = {level}", 40), first, curve), curve))
     ax = axes_for(ax)
     handles = _draw_curves(ax, grid, [curve for _, curve in lines], factor=factor)
-    marks = _draw_data(ax, first, x, grid, factor=factor)
+    marks = _draw_data(ax, first, x, grid, colours, factor=factor)
     labels = [label for label, _ in lines] + [str(mark.get_label()) for mark in marks]
     legend = ax.legend(
         handles + marks,
@@ -126,6 +143,22 @@ def _named(fits: Any) -> dict[str, Fit]:
     return named
 
 
+def _levels_to_split(fits: list[Fit], x: str, by: str) -> pd.Series:
+    """Return the values of `by`, if each can have a curve of its own colour."""
+    regression = fits[0].regression
+    if len(fits) > 1 or regression.family.categories == "unordered":
+        raise InputError("Each fit or category already has its own curve. Leave out by=.")
+    others = [name for name in curve_columns(regression) if name != x]
+    few = [name for name in others if regression.rows.column(name).nunique() <= len(_COLOURS)]
+    if by not in few:
+        choices = f"Choose {listing(few, 'or')}." if few else "There is none."
+        raise InputError(
+            f"by must name another predictor with at most {len(_COLOURS)} values, not {by!r}. "
+            f"{choices}"
+        )
+    return grid_of(regression.rows.column(by), factor=True)
+
+
 def _curve_label(name: str, fit: Fit, curve: Curve) -> str:
     """`name` is empty where only one fit is drawn."""
     if curve.category is not None:
@@ -152,8 +185,10 @@ def _draw_curves(ax: Axes, grid: pd.Series, lines: list[Curve], *, factor: bool)
     return handles
 
 
-def _draw_data(ax: Axes, fit: Fit, x: str, grid: pd.Series, *, factor: bool) -> list[Any]:
-    """Return the marks that need a place in the legend."""
+def _draw_data(
+    ax: Axes, fit: Fit, x: str, grid: pd.Series, colours: Array, *, factor: bool
+) -> list[Any]:
+    """Draw each row in its colour, and return the marks that need a place in the legend."""
     regression, rng = fit.regression, np.random.default_rng(0)
     shown = np.sort(rng.permutation(fit.n_obs)[:_MOST_POINTS])
     column, given = regression.rows.column(x).iloc[shown], regression.data.given
@@ -176,7 +211,9 @@ def _draw_data(ax: Axes, fit: Fit, x: str, grid: pd.Series, *, factor: bool) -> 
     if "trials" in given:
         y = y / np.where(given["trials"] > 0, given["trials"], np.nan)[shown]
     seen = given["event"][shown] == 1 if "event" in given else np.ones(len(y), dtype=bool)
-    ax.plot(at[seen], y[seen], marker="o", mew=0, color=canvas.GREY, **style)
+    for colour in np.unique(colours).tolist():
+        own = seen & (colours[shown] == colour)
+        ax.plot(at[own], y[own], marker="o", mew=0, color=colour, **style)
     if seen.all():
         return []
     return ax.plot(
@@ -191,9 +228,14 @@ def _places(values: pd.Series) -> Array:
 
 def _label_axes(ax: Axes, fit: Fit, x: str, levels: pd.Series | None) -> None:
     categories, family = fit.regression.response.levels, fit.regression.family
-    if categories is not None and family.categories != "unordered" and len(categories.labels) <= 12:
+    quantity = curve_quantity(fit.regression)
+    if family.categories == "two" and categories is not None:
+        quantity = f"probability that {quantity} is {categories.labels[1]}"
+    elif family.categories == "two" and fit.regression.response.failures is None:
+        quantity = f"probability of {quantity}"
+    elif family.categories == "ordered" and categories is not None and len(categories.labels) <= 12:
         ax.set_yticks(categories.values, tick_labels(categories.labels, 14), **LITERAL)
-    ax.set_ylabel(shortened(curve_quantity(fit.regression), 45), **LITERAL)
+    ax.set_ylabel(shortened(quantity, 45), **LITERAL)
     ax.set_xlabel(shortened(x, 60), **LITERAL)
     if levels is not None:
         labels = tick_labels(as_text(levels).tolist(), 14)

@@ -11,10 +11,11 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from heldout.report.kinds.criteria import set_beside
-from heldout.report.plot import calibration, observations, priors, ranking, selection
+from heldout.report.plot import calibration, contrasts, observations, priors, ranking, selection
 from heldout.report.plot.canvas import PANEL, Size
 from heldout.report.plot.reliability import reliability
 from heldout.results.comparison import Comparison
+from heldout.results.contrast import Contrast
 from heldout.results.criteria import Criteria
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
@@ -45,6 +46,10 @@ def main_panels(result: Result) -> list[Panel]:
         if result.criteria is None:
             return [own]
         return [*main_panels(set_beside(result.criteria, result)), own]
+    if isinstance(result, Contrast):
+        caption = "Each estimate, with its 95% interval. The dashed line marks no effect."
+        size = contrasts.contrast_size(result)
+        return [Panel(partial(contrasts.contrast, result), caption, size)]
     if isinstance(result, Criteria):
         if not ranking.criteria_series(result):
             return []
