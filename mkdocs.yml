@@ -39,7 +39,9 @@ nav:
       - repair.md
       - multilevel.md
       - designs.md
+      - contrasts.md
       - predictions.md
+      - terms.md
       - search.md
       - sensitivity.md
       - reports.md

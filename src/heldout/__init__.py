@@ -13,6 +13,7 @@ _HOMES = {
     "Comparison": "results.comparison",
     "Contrast": "results.contrast",
     "Criteria": "results.criteria",
+    "Drop1": "results.drop1",
     "Finding": "results.finding",
     "Fit": "regression.fit",
     "HeldoutWarning": "support.errors",
@@ -34,6 +35,7 @@ _HOMES = {
     "criteria": "comparison.criteria",
     "deviance": "scoring.criteria.maximum",
     "dic": "scoring.criteria.dic",
+    "drop1": "comparison.drop1",
     "fit": "regression.fitting",
     "from_bambi": "models.adapters.pymc.bambi",
     "from_numpyro": "models.adapters.numpyro.adapter",
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from heldout.comparison.compare import compare as compare
     from heldout.comparison.contrasts.contrast import contrast as contrast
     from heldout.comparison.criteria import criteria as criteria
+    from heldout.comparison.drop1 import drop1 as drop1
     from heldout.comparison.sensitivity.sensitivity import sensitivity as sensitivity
     from heldout.effects.integrate import integrate as integrate
     from heldout.models.adapters.numpyro.adapter import from_numpyro as from_numpyro
@@ -76,6 +79,7 @@ if TYPE_CHECKING:
     from heldout.results.comparison import Comparison as Comparison
     from heldout.results.contrast import Contrast as Contrast
     from heldout.results.criteria import Criteria as Criteria
+    from heldout.results.drop1 import Drop1 as Drop1
     from heldout.results.finding import Finding as Finding
     from heldout.results.predictions import Predictions as Predictions
     from heldout.results.score import Score as Score

@@ -133,6 +133,11 @@ class Fit(Model):
         )
 
     @property
+    def settings(self) -> Settings:
+        """These are the options with which it was sampled."""
+        return self._settings
+
+    @property
     def draws(self) -> dict[str, Floats]:
         """Each parameter's draws are (chain, draw), and coefficients are on their raw scale."""
         shown = self._shown.values(self.points)

@@ -6,6 +6,7 @@ from heldout.report.kinds import (
     comparison,
     contrast,
     criteria,
+    drop1,
     predictions,
     score,
     search,
@@ -16,6 +17,7 @@ from heldout.report.names import with_short_names
 from heldout.results.comparison import Comparison
 from heldout.results.contrast import Contrast
 from heldout.results.criteria import Criteria
+from heldout.results.drop1 import Drop1
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
 from heldout.results.score import Score
@@ -27,6 +29,7 @@ _KINDS = {
     Comparison: comparison,
     Contrast: contrast,
     Criteria: criteria,
+    Drop1: drop1,
     Predictions: predictions,
     SearchPath: search,
     Sensitivity: sensitivity,

@@ -14,6 +14,7 @@ from heldout.results.comparison import Comparison
 from heldout.results.consistency import check_record, damaged, require, require_choice
 from heldout.results.contrast import Contrast
 from heldout.results.criteria import Criteria
+from heldout.results.drop1 import Drop1
 from heldout.results.encoding import FORMAT_VERSION, stored_name
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
@@ -22,7 +23,7 @@ from heldout.results.search import SearchPath
 from heldout.results.sensitivity import Sensitivity
 from heldout.support.errors import InputError
 
-_RESULTS = (Score, Comparison, Contrast, Criteria, Predictions, SearchPath, Sensitivity)
+_RESULTS = (Score, Comparison, Contrast, Criteria, Drop1, Predictions, SearchPath, Sensitivity)
 _KINDS = {kind.__name__.lower(): kind for kind in _RESULTS}
 _SINCE_FORMAT_2 = (
     "sizes",

@@ -6,14 +6,14 @@ means the same under any origin of x only if each term comes with its lower-orde
 
 import ast
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from heldout.core.types import Floats, Indices
 from heldout.regression.formula.design import FormulaDesign
 from heldout.regression.formula.functions import SUMMARIES
-from heldout.regression.formula.parsing import Expression, Formula, function_of
+from heldout.regression.formula.parsing import Formula, Term, function_of
 
 # A smaller residual is rounding error, as for the square of a 0/1 column. That of year^4 is 1e-8.
 _ROUNDING = 1e-11
@@ -29,7 +29,7 @@ def lower_terms(formula: Formula) -> list[list[int]]:
     >>> lower_terms(parse("y ~ x + z + I(x^2) + z:I(x^2)", []))
     [[], [], [0], [0, 1, 2]]
     """
-    terms = [_powers(formula.variables[place] for place in term) for term in formula.terms]
+    terms = [powers_of(formula, term) for term in formula.terms]
     return [[j for j, other in enumerate(terms) if other < term] for term in terms]
 
 
@@ -71,8 +71,9 @@ def residualising(matrix: Floats, lower: Sequence[Indices]) -> Floats:
     return basis / sizes[:, None]
 
 
-def _powers(variables: Iterable[Expression]) -> Powers:
-    return sum((_leading_powers(variable.tree) for variable in variables), Counter())
+def powers_of(formula: Formula, term: Term) -> Powers:
+    """Return the powers in one of a formula's terms."""
+    return sum((_leading_powers(formula.variables[place].tree) for place in term), Counter())
 
 
 def _leading_powers(node: ast.expr) -> Powers:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 from heldout.regression.formula.syntax import DOUBLE_BAR, Colon, Syntax
@@ -37,10 +37,12 @@ class Expression:
 
     label: str
     tree: ast.expr
+    source: str = field(default="", compare=False)
+    """This is the label as a formula must spell it, with any backticks."""
 
     @classmethod
     def of_column(cls, name: str) -> "Expression":
-        return cls(name, ast.Name(name))
+        return cls(name, ast.Name(name), name if name.isidentifier() else f"`{name}`")
 
     @property
     def names(self) -> list[str]:
@@ -92,6 +94,7 @@ class SmoothFormula:
     label: str
     variable: Expression
     k: float | None
+    source: str
 
 
 def parse(text: str, columns: Sequence[str]) -> Formula:
@@ -286,7 +289,8 @@ class _RightSide:
             )
         inner, k = node.args[0], None if k == -1 else k
         variable = _expression(self._syntax, inner)
-        self.smooths[ast.dump(inner)] = SmoothFormula(self._syntax.label(node), variable, k)
+        label, source = self._syntax.label(node), self._syntax.source(node)
+        self.smooths[ast.dump(inner)] = SmoothFormula(label, variable, k, source)
         return self._variable(variable)
 
     def _not_a_term(self, node: ast.expr) -> InputError:
@@ -341,7 +345,7 @@ def _is_number(node: ast.expr) -> bool:
 
 def _expression(syntax: Syntax, node: ast.expr) -> Expression:
     _check_height(node)
-    return Expression(syntax.label(node), node)
+    return Expression(syntax.label(node), node, syntax.source(node))
 
 
 def _check_height(node: ast.expr) -> None:

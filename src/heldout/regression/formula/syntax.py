@@ -78,10 +78,17 @@ class Syntax:
 
     def label(self, node: ast.expr) -> str:
         """Space the node as R prints it, so that spacing never changes a parameter's name."""
+        return self._spaced(node, without="`")
+
+    def source(self, node: ast.expr) -> str:
+        """Return the node's label with its backticks, so that it can be parsed again."""
+        return self._spaced(node, without="")
+
+    def _spaced(self, node: ast.expr, without: str) -> str:
         label, after_value = "", False
         for kind, text in self._tokens[self._spans[node]]:
             if kind != "sign":
-                label += text.strip("`")
+                label += text.strip(without)
             elif text == ",":
                 label += ", "
             else:

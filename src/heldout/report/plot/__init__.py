@@ -11,11 +11,13 @@ from heldout.report.plot.priors import sensitivity
 from heldout.report.plot.ranking import compare, criteria
 from heldout.report.plot.reliability import reliability
 from heldout.report.plot.selection import search, stability
+from heldout.report.plot.terms import drop1
 
 __all__ = [
     "compare",
     "contrast",
     "criteria",
+    "drop1",
     "effects",
     "intervals",
     "pareto_k",

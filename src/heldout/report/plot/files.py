@@ -11,12 +11,21 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from heldout.report.kinds.criteria import set_beside
-from heldout.report.plot import calibration, contrasts, observations, priors, ranking, selection
+from heldout.report.plot import (
+    calibration,
+    contrasts,
+    observations,
+    priors,
+    ranking,
+    selection,
+    terms,
+)
 from heldout.report.plot.canvas import PANEL, Size
 from heldout.report.plot.reliability import reliability
 from heldout.results.comparison import Comparison
 from heldout.results.contrast import Contrast
 from heldout.results.criteria import Criteria
+from heldout.results.drop1 import Drop1
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
 from heldout.results.score import Score
@@ -58,6 +67,12 @@ def main_panels(result: Result) -> list[Panel]:
             "standard errors of the totals, which the models largely share."
         )
         return [Panel(partial(ranking.criteria, result), caption, ranking.criteria_size(result))]
+    if isinstance(result, Drop1):
+        caption = (
+            "The elpd without each term, less the full model's, with its 95% interval. A term "
+            "helps if its bar is to the left. The shaded band is too small to matter."
+        )
+        return [Panel(partial(terms.drop1, result), caption, terms.drop1_size(result))]
     if isinstance(result, Predictions):
         return _prediction_panels(result)
     if isinstance(result, SearchPath):

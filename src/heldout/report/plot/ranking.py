@@ -26,6 +26,7 @@ _CLOSE = 10.0
 # Marker, edge and face.
 _VERDICTS = {
     "best": ("D", canvas.INK, canvas.INK),
+    "better": ("D", canvas.INK, canvas.INK),
     "similar": ("o", canvas.BLUE, canvas.BLUE),
     "unclear": ("o", canvas.BLUE, "white"),
     "worse": ("s", canvas.GREY, canvas.GREY),
@@ -51,25 +52,32 @@ def compare(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     ax.axvspan(-SMALL_DIFFERENCE, SMALL_DIFFERENCE, color=canvas.PALE, linewidth=0)
     ax.axvline(0, color=canvas.GREY, linewidth=0.8)
     for place, row in enumerate(rows):
-        marker, edge, face = _VERDICTS[row.verdict]
-        if row.error > 0:
-            ax.hlines(place, *row.interval, edge, lw=1.8)
-        ax.plot(row.elpd_diff, place, marker=marker, ms=8, mec=edge, mfc=face, mew=1.3)
-        ax.annotate(
-            row.verdict,
-            (1, place),
-            (4, 0),
-            xycoords=ax.get_yaxis_transform(),
-            textcoords="offset points",
-            va="center",
-            fontsize="small",
-            fontweight="bold" if row.verdict in ("best", "unreliable") else "normal",
-        )
+        draw_difference(ax, place, row.elpd_diff, row.interval, row.verdict)
     _models_down(ax, [row.name for row in rows], len(comparison))
     key = "bars: 95% intervals" if any(row.error > 0 for row in rows) else "no SE is available"
     ax.set_xlabel(f"elpd difference from the best\n{key}; shaded: under {SMALL_DIFFERENCE:g}")
     explain(ax, aliases)
     return ax
+
+
+def draw_difference(
+    ax: Axes, place: int, difference: float, interval: tuple[float, float], verdict: str
+) -> None:
+    """Draw one row: a difference, its interval if it has one, and its verdict in the margin."""
+    marker, edge, face = _VERDICTS[verdict]
+    if interval[0] < interval[1]:
+        ax.hlines(place, *interval, edge, lw=1.8)
+    ax.plot(difference, place, marker=marker, ms=8, mec=edge, mfc=face, mew=1.3)
+    ax.annotate(
+        verdict,
+        (1, place),
+        (4, 0),
+        xycoords=ax.get_yaxis_transform(),
+        textcoords="offset points",
+        va="center",
+        fontsize="small",
+        fontweight="bold" if verdict in ("best", "unreliable") else "normal",
+    )
 
 
 def criteria(result: Criteria | Comparison, *, ax: Axes | None = None) -> Axes:

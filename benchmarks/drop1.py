@@ -1,0 +1,57 @@
+"""`drop1` against fitting each smaller model by hand and comparing them all: error and CPU time.
+
+The refits by hand have another seed, so the gap is the Monte Carlo error of both. Each time is the
+least of three runs, which leaves out any compiling.
+
+    python benchmarks/drop1.py FOLDER_OF_DATA_SETS
+"""
+
+import sys
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+import heldout as ho
+
+CASES = {
+    "pima.csv": ("type ~ npreg + glu + bp + skin + bmi + ped + age", "bernoulli"),
+    "wells.csv": ("switch ~ dist * arsenic + assoc + educ", "bernoulli"),
+    "sleepstudy.csv": ("Reaction ~ Days + (Days|Subject)", "gaussian"),
+    "salamanders.csv": ("count ~ spp + mined + cover + (1|site)", "negbin"),
+}
+
+
+def by_hand(fit, rows, formulas):
+    fits = {term: ho.fit(one, rows, family=fit.family, seed=2) for term, one in formulas.items()}
+    ranking = ho.compare({"full": fit, **fits}, weights=None)
+    return {term: ranking[term].elpd - ranking["full"].elpd for term in fits}
+
+
+def timed(job):
+    seconds = []
+    for _ in range(3):
+        start = time.process_time()
+        result = job()
+        seconds.append(time.process_time() - start)
+    return result, min(seconds)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    warnings.simplefilter("ignore", ho.HeldoutWarning)
+    for name, (formula, family) in CASES.items():
+        rows = pd.read_csv(Path(sys.argv[1], name)).dropna()
+        fit = ho.fit(formula, rows, family=family, seed=1)
+        worth, ours = timed(partial(ho.drop1, fit))
+        table = worth.to_pandas()
+        differences, theirs = timed(partial(by_hand, fit, rows, table.formula))
+        gap = max(abs(table.elpd_diff[term] - value) for term, value in differences.items())
+        print(
+            f"{name}: {len(table)} terms, largest gap {gap:.2f}; drop1 {ours:.2f} s, by hand "
+            f"{theirs:.2f} s",
+            flush=True,
+        )
