@@ -32,7 +32,7 @@ LINEAR = Linear(np.ones((20, 1)), Y, 1)
         (lambda: ho.compare([ho.loo(A), ho.loo(B)], counts=np.ones(20)), "cannot be applied"),
         (lambda: ho.compare([A, ho.compare([A, B])]), "whole comparison"),
         (lambda: ho.compare([A, B], log_p=0 * A[..., 0], log_q=0 * A[..., 0]), "one model's draws"),
-        (lambda: ho.average([0.5, 0.5], [A, B]), "first argument"),
+        (lambda: ho.average([0.5, 0.5], [A, B]), "must be a comparison"),
         (lambda: ho.average(ho.compare([A, B], weights=None), [A, B]), "has no weights"),
         (lambda: ho.Score.from_pointwise(["a"]), "array of numbers"),
         (lambda: ho.Score.from_pointwise([1.0, 2], labels=["a"]), "one label per value"),
