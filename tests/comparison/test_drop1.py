@@ -59,7 +59,7 @@ def test_it_agrees_with_refits_under_another_seed():
         {"priors": {"x": stats.norm(0, 0.05), "z": stats.norm(1, 1)}, "counts": "n"},
         {"prior_sd": 0.1, "sigma": 2, "draws": 300},
         {"prior_scale": 3, "family": "student", "chains": 2},
-        {"shrinkage": True, "draws": 150, "chains": 2},
+        {"shrinkage": True, "draws": 300},
     ],
 )
 def test_the_rows_and_the_options_are_kept(options):
