@@ -42,6 +42,7 @@ nav:
       - contrasts.md
       - predictions.md
       - terms.md
+      - validation.md
       - search.md
       - sensitivity.md
       - reports.md

@@ -26,12 +26,17 @@ class Predictive(Protocol):
     observations, so are these. A model that can only simulate returns None from the other methods.
     """
 
-    bounded: bool
-    """Whether the outcome is known to be one of a few categories, or a count of trials."""
-    censoring: Censoring | None
-    """None if every outcome was seen exactly."""
-    predictors: tuple[str, ...]
-    """The names, for the model's `column`, of the data that the outcome is predicted from."""
+    @property
+    def bounded(self) -> bool:
+        """Whether the outcome is known to be one of a few categories, or a count of trials."""
+
+    @property
+    def censoring(self) -> Censoring | None:
+        """None if every outcome was seen exactly."""
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The names, for the model's `column`, of the data that the outcome is predicted from."""
 
     def expected(self, points: Floats, indices: Indices) -> Floats | None: ...
 
@@ -56,6 +61,22 @@ class NewData(Protocol):
     def predict(self, new_data: Any = None, *, seed: int | None = None) -> Floats: ...
 
     def log_lik_of(self, new_data: Any) -> LogLik: ...
+
+
+EventRisk = Callable[[Floats, Indices, float], Floats]
+
+
+class NewRows(NamedTuple):
+    """The rows of a test table, with what the model predicts for them."""
+
+    loglik: Any
+    """Their log-likelihood, as `heldout.read` takes it. It holds any outcomes and labels."""
+    points: Floats
+    """Draws from the posterior of the fitted rows, as (n, dim)."""
+    predictive: Predictive
+    """The new rows' distribution. It is evaluated only at `points`."""
+    event_risk: EventRisk | None = None
+    """As the keyword of `Model`, for the new rows."""
 
 
 class Maximum(NamedTuple):

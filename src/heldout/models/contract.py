@@ -5,7 +5,7 @@ attribute of None. Functions take many points at once, as (n, dim) on the uncons
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from numpy.typing import ArrayLike
 
@@ -16,9 +16,11 @@ from heldout.labels.observations import Column
 from heldout.models.capabilities import (
     DefaultPrior,
     Evaluation,
+    EventRisk,
     IntegratedEffects,
     Maximum,
     NewData,
+    NewRows,
     Predictive,
     Relearning,
     UnscaledPriors,
@@ -122,10 +124,16 @@ class Prediction(TypedDict, total=False):
     Attributes:
         predictive: the predictive distribution of the observations.
         new_data: predictions and scores for another table.
+        new_rows: a function from a test table to its `NewRows`, for `predictions(new_data=)`.
+        event_risk: points, indices, time -> (n, len(indices)), the probability of an event by that
+            time. It declares that the outcome is a time to an event. Without it, the risks of a
+            right-censored outcome are estimated from `predictive`'s draws.
     """
 
     predictive: Predictive | None
     new_data: NewData | None
+    new_rows: Callable[[Any], NewRows] | None
+    event_risk: EventRisk | None
 
 
 class Rebuilding(TypedDict, total=False):

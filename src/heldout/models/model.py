@@ -14,7 +14,7 @@ from heldout.core.smoothing import posterior_weights
 from heldout.core.types import Array, Floats, Indices
 from heldout.labels.layout import Layout
 from heldout.labels.observations import Observations
-from heldout.models.capabilities import Evaluation, UnscaledPriors
+from heldout.models.capabilities import Evaluation, EventRisk, UnscaledPriors
 from heldout.models.checks import (
     check_functions,
     check_keywords,
@@ -62,7 +62,7 @@ class Model:
     | `Priors` | `log_prior`, `names`, `constrain`, `unscaled_priors` | `sensitivity` |
     | `Outcome` | `y`, `trials`, `measure`, `is_mass` | checks that models share their data |
     | `Labels` | `name`, `description`, `layout`, `column` | names, and `by="column"` |
-    | `Prediction` | `predictive`, `new_data` | `predictions`, `average` and test sets |
+    | `Prediction` | `predictive`, `new_data`, `new_rows`, `event_risk` | `predictions`, `average` |
     | `Rebuilding` | `maximum`, `default_prior`, `relearning` | AIC; checks of default priors |
     | `Computation` | `evaluation`, `integrable`, `effects`, `known_modes` | threads, and speed |
 
@@ -135,6 +135,8 @@ class Model:
 
     def _take_prediction(self, given: Prediction) -> None:
         self.predictive, self.new_data = given.get("predictive"), given.get("new_data")
+        self.new_rows = given.get("new_rows")
+        self.event_risk: EventRisk | None = self._guarded(given.get("event_risk"))
 
     def _take_rebuilding(self, given: Rebuilding) -> None:
         self.maximum, self.default_prior = given.get("maximum"), given.get("default_prior")

@@ -33,6 +33,8 @@ class Summaries(NamedTuple):
     forecasts: Forecasts
     exact_means: Flags
     """These observations' means come from the model's own, and not from simulation."""
+    risks: Floats
+    """For a time to an event, each observation's probability of one by the set time."""
 
     def quantiles(self) -> Quantiles:
         return Quantiles(self.forecasts.quantiles.T, self.forecasts.reliable.T)
@@ -54,7 +56,7 @@ class Summariser(NamedTuple):
 
     def summarise(self, levels: Floats) -> Summaries:
         forecasts = Forecasts.blank(len(self.y), len(levels), len(self.values))
-        summaries = Summaries(forecasts, np.zeros(len(self.y), dtype=bool))
+        summaries = Summaries(forecasts, np.zeros(len(self.y), dtype=bool), np.zeros(len(self.y)))
         jobs = [partial(self._fill, batch, levels, summaries) for batch in self.batches]
         replace(self.options, executor=None).run(jobs, "Predicting", thread_safe=True)
         forecasts.reliable[:] &= self.weights_reliable[:, None] & np.isfinite(forecasts.quantiles)
@@ -73,6 +75,8 @@ class Summariser(NamedTuple):
         found = engine(self.compiled).summarise(
             draws, means, weighting, self.y[rows], levels, self.values
         )
+        if outcomes.risks is not None:
+            summaries.risks[rows] = np.einsum("ij,ji->i", weighting.weights, outcomes.risks)
         if self.rare_counts:
             self.rare_counts.check(means, weighting, found.records, exact=exact)
         if outcomes.cdf is not None:

@@ -12,8 +12,8 @@ from heldout.labels.matching import has_coordinates
 from heldout.labels.observations import differing
 from heldout.labels.options import per_observation
 from heldout.labels.pairing import pair
-from heldout.models.capabilities import Predictive
-from heldout.models.model import model_of
+from heldout.models.capabilities import NewRows
+from heldout.models.model import Model, model_of
 from heldout.scoring.prepare import Prepared
 from heldout.sources.blocks.joining import picked
 from heldout.sources.loglik import LogLik
@@ -33,16 +33,40 @@ class PredictiveDraws(NamedTuple):
     expected: Floats | None = None
     cdf: tuple[Floats, Floats] | None = None
     """It holds P(Y < y) and P(Y <= y)."""
+    risks: Floats | None = None
+    """For a time to an event, the probability that it comes by a set time."""
+
+    @property
+    def event_probabilities(self) -> Floats:
+        """The `risks`, or for a binary outcome the probability of a 1, exact or as 0s and 1s."""
+        if self.risks is not None:
+            return self.risks
+        return self.draws if self.expected is None else self.expected
 
 
 Simulate = Callable[[Floats, Indices, np.random.Generator], PredictiveDraws]
 
+SimulateFrom = Callable[[Model | NewRows, Floats, Indices, np.random.Generator], PredictiveDraws]
+
 
 def simulated(
-    model: Predictive, points: Floats, rows: Indices, rng: np.random.Generator, *, has_mean: bool
+    model: Model | NewRows,
+    points: Floats,
+    rows: Indices,
+    rng: np.random.Generator,
+    *,
+    has_mean: bool,
+    time: float | None,
 ) -> PredictiveDraws:
-    expected = model.expected(points, rows) if has_mean else None
-    return PredictiveDraws(model.simulate(points, rows, rng), expected, model.cdf(points, rows))
+    """Predict these rows at each point. With a `time`, give the risks of an event by then too."""
+    predictive, risks = model.predictive, None
+    assert predictive is not None
+    expected = predictive.expected(points, rows) if has_mean else None
+    draws = predictive.simulate(points, rows, rng)
+    if time is not None:
+        exact = model.event_risk
+        risks = (draws <= time).astype(float) if exact is None else exact(points, rows, time)
+    return PredictiveDraws(draws, expected, predictive.cdf(points, rows), risks)
 
 
 def stored(replicates: LogLik, rows: Indices, rng: object = None) -> PredictiveDraws:

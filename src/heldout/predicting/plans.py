@@ -1,6 +1,7 @@
-"""Which draws, with which weights, predict each observation: by PSIS or by K refits."""
+"""Which draws, with which weights, predict each observation: by PSIS, K refits or a test set."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +10,14 @@ import numpy as np
 
 from heldout.core.forecasts.trends import HIGHEST_LEVERAGE
 from heldout.core.mixing import HIGHEST_R_HAT
+from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import FEWEST_DRAWS
-from heldout.core.types import Array, Flags, Floats
-from heldout.models.capabilities import Predictive
+from heldout.core.types import Array, Flags, Floats, Indices
+from heldout.models.capabilities import NewRows
+from heldout.models.model import Model
 from heldout.predicting.batches import Batch, pieces, same_weights
 from heldout.predicting.leave_out import LeaveOut
-from heldout.predicting.outcomes import Simulate, simulated
+from heldout.predicting.outcomes import Simulate, SimulateFrom
 from heldout.repair.methods import Resampled
 from heldout.repair.omission import Omission
 from heldout.results.finding import Finding
@@ -37,6 +40,8 @@ from heldout.support.wording import listing
 
 # Up to this k, smoothing the terms given the effects has no bias to speak of.
 _SOUND_K = 0.3
+# Pairs can be left out by importance sampling if this share of the units has a sound Pareto k.
+_MOSTLY = 0.9
 
 
 class PredictionPlan(NamedTuple):
@@ -50,6 +55,9 @@ class PredictionPlan(NamedTuple):
     findings: tuple[Finding, ...]
     leverage: float
     """The effective number of parameters for each unit that is left out, from 0 to 1."""
+    pairing: Indices | Callable[[], tuple[Batch, bool]]
+    """How two observations are both left out. It is each one's fold, or else a function that gives
+    one batch for all observations, and says whether its weights are sound enough to multiply."""
 
 
 def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> PredictionPlan:
@@ -78,12 +86,62 @@ def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> Pr
         for one in score.findings
     )
     by_row = pareto_k[units], reliable[units], method[units]
+
+    def for_pairs() -> tuple[Batch, bool]:
+        # The sampler's own effects also carry what two rows of one group say of each other.
+        chosen = plain if _mostly_sound(plain) else estimate
+        is_made = chosen is estimate and len(rest) == score.n_obs
+        made = batches if is_made else leave_out.smoothed(chosen, np.arange(score.n_obs))
+        return made[0]._replace(rows=np.arange(len(units))), _mostly_sound(chosen)
+
     return PredictionPlan(
-        "loo", batches, *by_row, data.loglik.n_draws, score.assumptions, findings, _leverage(plain)
+        "loo",
+        batches,
+        *by_row,
+        data.loglik.n_draws,
+        score.assumptions,
+        findings,
+        _leverage(plain),
+        for_pairs,
     )
 
 
-def by_refits(data: Prepared, seed: int, *, has_mean: bool) -> PredictionPlan:
+def _mostly_sound(estimate: PsisEstimate) -> bool:
+    too_high = estimate.pareto_k > k_threshold(estimate.summary.data.loglik.n_draws)
+    return bool(1 - too_high.mean() >= _MOSTLY)
+
+
+def for_new_rows(data: Prepared, new: NewRows, simulate: SimulateFrom) -> PredictionPlan:
+    """Plan to predict a test set, from the posterior as it is."""
+    n_obs, findings = data.source.n_obs, data.source.findings
+    assumptions = ["The model was not fitted to these observations."]
+    if data.groups is not None:
+        assumptions.append("The SEs are over groups.")
+    elif any(one.code == "new_groups" for one in findings):
+        assumptions.append("The SEs hold for these groups alone; by= gives SEs over groups.")
+    if len(new.points) < FEWEST_DRAWS:
+        message = f"{len(new.points)} draws are too few to predict from. Take more draws."
+        findings += (Finding("few_draws", message),)
+    return PredictionPlan(
+        "test",
+        _equally_weighted(partial(simulate, new), new.points, np.arange(n_obs)),
+        np.full(n_obs, np.nan),
+        np.ones(n_obs, dtype=bool),
+        np.full(n_obs, "test", dtype=object),
+        len(new.points),
+        tuple(assumptions),
+        findings,
+        leverage=0,
+        pairing=np.zeros(n_obs, dtype=np.intp),
+    )
+
+
+def _equally_weighted(simulate: Simulate, points: Floats, rows: Indices) -> list[Batch]:
+    equal = partial(same_weights, np.full(len(points), -math.log(len(points))))
+    return [Batch(piece, partial(simulate, points), equal) for piece in pieces(rows, len(points))]
+
+
+def by_refits(data: Prepared, simulate: SimulateFrom, seed: int) -> PredictionPlan:
     """Plan by a refit without each fold. The model must have a predictive distribution."""
     model, options = data.model, data.options
     assert model is not None
@@ -96,14 +154,14 @@ def by_refits(data: Prepared, seed: int, *, has_mean: bool) -> PredictionPlan:
         )
     # As in `kfold`, models share their folds unless a seed is given.
     members = held_out_by_fold(make_folds(data, options.seed or 0), data)
-    predictives, refits = zip(*over_folds(model, members, _refit, options, seed), strict=True)
+    models, refits = zip(*over_folds(model, members, _refit, options, seed), strict=True)
 
     batches, reliable, failed = [], np.ones(model.n_obs, dtype=bool), []
+    folds = np.empty(model.n_obs, dtype=np.intp)
     for fold, (rows, (draws, _)) in enumerate(zip(members, refits, strict=True)):
         points = draws.reshape(-1, draws.shape[-1])
-        equal = partial(same_weights, np.full(len(points), -math.log(len(points))))
-        outcomes = partial(simulated, predictives[fold], points, has_mean=has_mean)
-        batches += [Batch(piece, outcomes, equal) for piece in pieces(rows, len(points))]
+        batches += _equally_weighted(partial(simulate, models[fold]), points, rows)
+        folds[rows] = fold
         if unmixed(draws) or len(points) < FEWEST_DRAWS:
             reliable[rows] = False
             failed.append(fold)
@@ -128,16 +186,14 @@ def by_refits(data: Prepared, seed: int, *, has_mean: bool) -> PredictionPlan:
         (f"The model was refitted without each of {len(members):,} folds.",),
         tuple(findings),
         _leverage(psis_loo(data)),
+        folds,
     )
 
 
-def _refit(
-    omission: Omission, full: Floats, rng: np.random.Generator
-) -> tuple[Predictive, Resampled]:
-    """Return draws without a fold, and the predictive distribution that they are parameters of."""
+def _refit(omission: Omission, full: Floats, rng: np.random.Generator) -> tuple[Model, Resampled]:
+    """Return draws without a fold, and the model that they are parameters of."""
     omission, full = relearnt(omission, full)
-    assert omission.model.predictive is not None
-    return omission.model.predictive, draws_without(omission, full, rng)
+    return omission.model, draws_without(omission, full, rng)
 
 
 def _leverage(plain: PsisEstimate) -> float:

@@ -13,8 +13,8 @@ from heldout.core.pareto import k_threshold
 from heldout.core.types import Flags, Floats
 from heldout.labels.groups import Groups
 from heldout.labels.layout import Layout
-from heldout.models.capabilities import Censoring, Predictive
-from heldout.models.model import model_of
+from heldout.models.capabilities import Censoring, NewRows, Predictive
+from heldout.models.model import Model, model_of
 from heldout.predicting import plans
 from heldout.predicting.batches import Summaries, Summariser
 from heldout.predicting.calibration import (
@@ -26,6 +26,7 @@ from heldout.predicting.calibration import (
 )
 from heldout.predicting.outcomes import observed, replicates_of, simulated
 from heldout.predicting.predictors import predictors_of
+from heldout.predicting.validation import risk_time, validated
 from heldout.results.finding import Finding
 from heldout.results.predictions import Predictions, Probabilities, interval_levels
 from heldout.scoring.assembly import warn_of_doubts
@@ -47,6 +48,8 @@ _CONDITIONAL = (
 
 def predictions(
     source: Any,
+    new_data: Any = None,
+    horizon: float | None = None,
     *,
     y: ArrayLike | None = None,
     y_rep: Any = None,
@@ -60,6 +63,8 @@ def predictions(
     Args:
         source: a `Fit` or an adapted model, which needs nothing else; an ArviZ object or file with
             observed and posterior predictive groups; or any source of `loo`, with `y` and `y_rep`.
+        new_data: a test table with the response, to predict in place of the fitted rows.
+        horizon: for a time to an event, the time by which the predicted risks are checked.
         y: the observed data.
         y_rep: posterior predictive draws, from the log-likelihood's own draws and in its shape.
         k: for a model, predict from this many refits and not by importance sampling.
@@ -67,7 +72,8 @@ def predictions(
         predictors: more variables to check calibration along, beside those of a formula: names in
             the model's data, or a DataFrame or dict with a value for each observation.
 
-    With `by`, as for `loo`, each observation is predicted without its whole group. It also takes
+    With `by`, as for `loo`, each observation is predicted without its whole group; with
+    `new_data`, `by` only makes the SEs over groups. It also takes
     `stratify` and `folds`, as `kfold` does, and `var`, `r_eff`, `log_p`, `log_q`, `drop_nan`,
     `repair`, `engine`, `threads`, `executor`, `progress` and `seed`, as `loo` does. The seed serves
     the simulation and the PIT of counts too.
@@ -80,7 +86,9 @@ def predictions(
     """
     levels, model = _levels(quantiles), model_of(source) if y_rep is None else None
     checked = Options.of(options, (*_OPTIONS, *OF_REPAIR), sources=[model])
-    predictive = None if model is None else model.predictive
+    new = None if new_data is None else _new_rows(model, new_data, checked, k)
+    origin = new or model
+    predictive = None if origin is None else origin.predictive
     simulates, refits = predictive is not None, k is not None or checked.folds is not None
     if refits and (not simulates or checked.drop_nan):
         raise InputError(
@@ -91,28 +99,33 @@ def predictions(
         raise InputError("stratify= spreads labels over folds. Pass k= too.")
     # Stored predictive draws cannot follow a repair, and a model leaves no observation empty.
     checked = replace(checked, drop_nan=False) if simulates else replace(checked, repair=False)
-    data = prepare(source, checked if k is None else replace(checked, k=k))
+    checked = checked if k is None else replace(checked, k=k)
+    data = prepare(source, checked) if new is None else prepare(new.loglik, checked, zero_ok=True)
     seed = settled_seed(data.loglik.seed if checked.seed is None else checked.seed)
     rows = (
         data if data.groups is None else prepare(data.source, replace(checked, by=None, r_eff=None))
     )
     outcomes = observed(y, rows, own_draws=y_rep is None)
-    variables = predictors_of(model_of(source), predictors, rows, outcomes)
+    variables = predictors_of(new or model_of(source), predictors, rows, outcomes)
+    censoring = None if predictive is None else predictive.censoring
+    has_risks = predictive is not None and origin is not None and origin.event_risk is not None
+    time = risk_time(horizon, outcomes, censoring, has_risks)
 
     no_mean = None
-    if model is None or predictive is None:
+    if origin is None or predictive is None:
         plan = plans.by_importance(data, replicates_of(source, y_rep, rows), seed)
     else:
-        no_mean = _why_no_mean(predictive, model.flat_points)
-        simulate = partial(simulated, predictive, has_mean=no_mean is None)
-        if refits:
-            plan = plans.by_refits(data, seed, has_mean=no_mean is None)
+        no_mean = _why_no_mean(predictive, data.flat_points if new is None else new.points)
+        simulate = partial(simulated, has_mean=no_mean is None, time=time)
+        if new is not None:
+            plan = plans.for_new_rows(data, new, simulate)
+        elif refits:
+            plan = plans.by_refits(data, simulate, seed)
         else:
             seeded = replace(data, options=replace(checked, seed=seed))
-            plan = plans.by_importance(seeded, simulate, seed)
+            plan = plans.by_importance(seeded, partial(simulate, origin), seed)
 
     rare = None if predictive is not None and predictive.bounded else RareCounts.beside(outcomes)
-    censoring = None if predictive is None else predictive.censoring
     values = common_values(outcomes) if censoring is None else np.empty(0)
     summariser = Summariser(
         plan.batches, outcomes, plan.reliable, seed, checked, wants_kernel(rows), rare, values
@@ -120,6 +133,10 @@ def predictions(
     summaries = summariser.summarise(levels)
     result = _assembled(
         rows.layout, data.groups, plan, summariser, summaries, levels, no_mean, censoring
+    )
+    exact = has_risks if time is not None else bool(summaries.exact_means.all())
+    result = validated(
+        result, plan, summaries, is_time=time is not None, horizon=horizon, exact=exact
     )
 
     trials = rows.loglik.trials if rows.loglik.measure == "mass" else None
@@ -135,6 +152,20 @@ def predictions(
             warn_quoting("These predictions may mislead.", [f"[{caveat.code}] {caveat.message}"])
     warn_of_doubts(result.findings, "These predictions are not reliable.")
     return result
+
+
+def _new_rows(model: Model | None, new_data: Any, options: Options, k: int | None) -> NewRows:
+    if model is None or model.new_rows is None:
+        raise InputError(
+            "new_data needs a model that can predict another table, and no y_rep. Pass a "
+            "heldout.fit or a Model with new_rows=, or leave new_data out to cross-validate."
+        )
+    if k is not None or options.given(("folds", "stratify")):
+        raise InputError(
+            "new_data is predicted without refits. Leave out k=, folds= and stratify=."
+        )
+    options.refuse(("var", "r_eff", "log_p", "log_q"), "A prediction of new_data")
+    return model.new_rows(new_data)
 
 
 def _levels(quantiles: ArrayLike) -> Floats:
@@ -228,7 +259,7 @@ def _findings(
             tuple(rows.tolist()),
         )
     if no_mean is not None:
-        yield Finding("no_mean", f"{no_mean} The means, SDs and metrics are NaN.")
+        yield Finding("no_mean", f"{no_mean} The means and SDs, and their metrics, are NaN.")
     elif len(rows := np.flatnonzero(heavy)):
         yield Finding(
             "high_k",

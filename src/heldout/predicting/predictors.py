@@ -8,6 +8,7 @@ import numpy as np
 from heldout.core.types import Array, Floats
 from heldout.labels.observations import agree
 from heldout.labels.options import per_observation
+from heldout.models.capabilities import NewRows
 from heldout.models.model import Model
 from heldout.scoring.prepare import Prepared
 from heldout.support.errors import InputError
@@ -25,7 +26,9 @@ class Predictor(NamedTuple):
     is_ordered: bool
 
 
-def predictors_of(model: Model | None, given: Any, data: Prepared, y: Floats) -> list[Predictor]:
+def predictors_of(
+    model: Model | NewRows | None, given: Any, data: Prepared, y: Floats
+) -> list[Predictor]:
     """Return the model's own predictors and those that the user gives, less constant ones."""
     predictive = None if model is None else model.predictive
     own = {} if predictive is None else {name: name for name in predictive.predictors}

@@ -27,10 +27,10 @@ def tabulated(
     for start in range(0, len(points), height):
         band = points[start : start + height]
         tables: dict[str, Floats] = defaultdict(partial(np.empty, (len(band), len(rows))))
-        for own, (draws, expected, cdf) in predict(band):
+        for own, (draws, expected, cdf, risks) in predict(band):
             below, at_most = cdf or (None, None)
             parts = {"draws": draws, "expected": expected, "below": below, "at_most": at_most}
-            for name, values in parts.items():
+            for name, values in (parts | {"risks": risks}).items():
                 if values is not None:
                     tables[name][:, np.searchsorted(ascending, own)] = values
         for name, table in tables.items():
@@ -43,4 +43,4 @@ def _read(
 ) -> PredictiveDraws:
     parts = {name: spill(np.searchsorted(ascending, rows)) for name, spill in spills.items()}
     cdf = (parts["below"], parts["at_most"]) if "below" in parts else None
-    return PredictiveDraws(parts["draws"], parts.get("expected"), cdf)
+    return PredictiveDraws(parts["draws"], parts.get("expected"), cdf, parts.get("risks"))

@@ -15,6 +15,7 @@ from heldout.models.capabilities import (
     DefaultPrior,
     Evaluation,
     Maximum,
+    NewRows,
     Relearning,
 )
 from heldout.models.diverged import Diverged
@@ -33,6 +34,7 @@ from heldout.regression.samplers.convergence import divergences, missed_modes, m
 from heldout.regression.samplers.maximum import maximum_of
 from heldout.regression.samplers.sampling import Refit, sample
 from heldout.regression.samplers.settings import Settings
+from heldout.regression.validation_rows import new_rows_of
 from heldout.results.description import sampled_by
 from heldout.sources.loglik import LogLik
 from heldout.support.errors import InputError
@@ -107,6 +109,8 @@ class Fit(Model):
             column=regression.rows.values,
             predictive=self,
             new_data=self,
+            new_rows=self._new_rows,
+            event_risk=None if events is None else self._predictive.event_risk,
             default_prior=DefaultPrior(
                 refitting.WIDENING,
                 self._widened,
@@ -298,6 +302,10 @@ class Fit(Model):
     def _effects(self) -> Iterator[tuple[str, str, Floats]]:
         for term in self.regression.group_terms:
             yield from self._predictive.group_effects(self.flat_points, term)
+
+    def _new_rows(self, new_data: Any) -> NewRows:
+        points, seed = self.true_points(), self._settings.seed
+        return new_rows_of(self.regression, self.to_loglik(), points, seed, new_data)
 
     def _widened(self) -> "Fit":
         return Fit(refitting.widened(self.regression), self._settings.for_refits())

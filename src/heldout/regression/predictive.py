@@ -7,6 +7,7 @@ from itertools import repeat
 import numpy as np
 
 from heldout.core.types import Floats, Indices
+from heldout.families.family import Params
 from heldout.regression.formula.response import Response
 from heldout.regression.likelihood import Data
 from heldout.regression.means import mean_of
@@ -59,6 +60,16 @@ class PredictiveDistribution:
         if self.response.decreasing:
             at_most = 1 - at_most
         return at_most, at_most.copy()
+
+    @np.errstate(over="ignore")
+    def event_risk(self, points: Floats, rows: Indices, time: float) -> Floats:
+        """Return the probability that each row's event comes by `time`, as (point, row)."""
+        likelihood = self.posterior.likelihood
+
+        def by_time(y: Floats, eta: Floats, params: Params) -> Floats:
+            return likelihood.family.cdf(np.full(len(y), time), eta, params)
+
+        return likelihood.statistic(self._values(points), rows, by_time)
 
     @np.errstate(over="ignore")
     def predict(self, points: Floats, data: Data, rng: np.random.Generator) -> Floats:

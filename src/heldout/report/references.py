@@ -2,6 +2,9 @@
 
 # A reference is listed when its key stands in the paragraph.
 REFERENCES = {
+    "Airola et al. 2011": "Airola, A., Pahikkala, T., Waegeman, W., De Baets, B. and Salakoski, T. "
+    "(2011). An experimental comparison of cross-validation techniques for estimating the area "
+    "under the ROC curve. Computational Statistics & Data Analysis 55, 1828-1844.",
     "Akaike 1974": "Akaike, H. (1974). A new look at the statistical model identification. IEEE "
     "Transactions on Automatic Control 19, 716-723.",
     "Bolin and Wallin 2023": "Bolin, D. and Wallin, J. (2023). Local scale invariance and "
@@ -9,11 +12,21 @@ REFERENCES = {
     "Bürkner et al. 2020": "Bürkner, P.-C., Gabry, J. and Vehtari, A. (2020). Approximate "
     "leave-future-out cross-validation for Bayesian time series models. Journal of Statistical "
     "Computation and Simulation 90, 2499-2523.",
+    "Cox 1958": "Cox, D. R. (1958). Two further applications of a model for binary regression. "
+    "Biometrika 45, 562-565.",
+    "DeLong et al. 1988": "DeLong, E. R., DeLong, D. M. and Clarke-Pearson, D. L. (1988). "
+    "Comparing the areas under two or more correlated receiver operating characteristic curves: a "
+    "nonparametric approach. Biometrics 44, 837-845.",
     "Gelman et al. 2014": "Gelman, A., Hwang, J. and Vehtari, A. (2014). Understanding predictive "
     "information criteria for Bayesian models. Statistics and Computing 24, 997-1016.",
     "Gneiting and Raftery 2007": "Gneiting, T. and Raftery, A. E. (2007). Strictly proper scoring "
     "rules, prediction, and estimation. Journal of the American Statistical Association 102, "
     "359-378.",
+    "Graf et al. 1999": "Graf, E., Schmoor, C., Sauerbrei, W. and Schumacher, M. (1999). "
+    "Assessment and comparison of prognostic classification schemes for survival data. Statistics "
+    "in Medicine 18, 2529-2545.",
+    "Harrell et al. 1982": "Harrell, F. E., Califf, R. M., Pryor, D. B., Lee, K. L. and Rosati, "
+    "R. A. (1982). Evaluating the yield of medical tests. JAMA 247, 2543-2546.",
     "Hurvich and Tsai 1989": "Hurvich, C. M. and Tsai, C.-L. (1989). Regression and time series "
     "model selection in small samples. Biometrika 76, 297-307.",
     "Kallioinen et al. 2023": "Kallioinen, N., Paananen, T., Bürkner, P.-C. and Vehtari, A. "

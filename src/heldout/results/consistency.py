@@ -175,7 +175,7 @@ def _check_path(path: SearchPath, place: str) -> None:
 
 
 def _check_predictions(result: Predictions, place: str) -> None:
-    require_choice(result.criterion, ("loo", "kfold"), f"{place}.criterion")
+    require_choice(result.criterion, ("loo", "kfold", "test"), f"{place}.criterion")
     require(np.isin(_USUAL_LEVELS, result.levels).all(), f"{place}.levels", "lacks a usual level")
     complete = all(part.shape == (*result.levels.shape, result.n_obs) for part in result.quantiles)
     require(complete, f"{place}.quantiles", "must have a list for each level")
@@ -183,5 +183,10 @@ def _check_predictions(result: Predictions, place: str) -> None:
         values, table = result.probabilities
         complete = table.shape == (*values.shape, result.n_obs)
         require(complete, f"{place}.probabilities", "must have a list for each value")
+    if (validation := result.validation) is not None:
+        terms = {name: one.terms for name, one in validation.measured.items()}
+        _check_columns(terms | {"risks": validation.risks}, result.n_obs, f"{place}.validation")
+        paired = (validation.time is None) == (validation.risks is None)
+        require(paired, f"{place}.validation", "must have both a time and risks, or neither")
     require(result.trends != (), f"{place}.trends", "is empty")
     require(not result.binary or np.isin(result.y, (0, 1)).all(), f"{place}.y", "must be 0 or 1")

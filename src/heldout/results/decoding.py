@@ -35,7 +35,15 @@ _SINCE_FORMAT_2 = (
     "sensitivity",
     "clusters",
 )
-_SINCE_FORMAT_3 = ("fitted", "n_masses", "doubtful", "trends", "probabilities", "loss_bound")
+_SINCE_FORMAT_3 = (
+    "fitted",
+    "n_masses",
+    "doubtful",
+    "trends",
+    "probabilities",
+    "loss_bound",
+    "validation",
+)
 _NOT_FINITE = {"inf": math.inf, "-inf": -math.inf}
 _SCALARS = {str: "text", bool: "true or false", int: "a whole number"}
 _ARRAYS: dict[Any, tuple[type, set[type], str]] = {

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from heldout.core.forecasts.metrics import LOWER_IS_BETTER, Measured, measure
+from heldout.core.forecasts.metrics import (
+    BEST_AT,
+    LOWER_IS_BETTER,
+    POSITIVE,
+    PROPORTIONS,
+    Measured,
+    measure,
+)
 from heldout.core.forecasts.trends import pooled
 from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.labels.layout import Layout
@@ -25,13 +32,56 @@ if TYPE_CHECKING:
 PREDICTION_COLUMNS = ("y", "mean", "sd", "pit", "crps", "scrps", "pareto_k", "mean_k")
 PREDICTION_FLAGS = ("weights_reliable", "mean_reliable")
 CALIBRATION_LEVEL = 0.05
+_Z_95 = 1.959964
 
 
 class Metric(NamedTuple):
+    """An estimate and its SE. `low` and `high` are the ends of its 95% interval."""
+
     value: float
     se: float
     higher_is_better: bool
     reliable: bool
+
+    @property
+    def low(self) -> float:
+        return self._moved(-_Z_95 * self.se)
+
+    @property
+    def high(self) -> float:
+        return self._moved(_Z_95 * self.se)
+
+    def _moved(self, step: float) -> float:
+        return self.value + step
+
+
+class PositiveMetric(Metric):
+    """A metric whose interval is normal in its logarithm."""
+
+    def _moved(self, step: float) -> float:
+        return self.value * math.exp(step / self.value) if self.value > 0 else math.nan
+
+
+class ProportionMetric(Metric):
+    """A metric whose interval is normal in its log odds. At 0 or 1 it has none."""
+
+    def _moved(self, step: float) -> float:
+        from scipy.special import expit, logit
+
+        variance = self.value * (1 - self.value)
+        return float(expit(logit(self.value) + step / variance)) if variance > 1e-12 else math.nan
+
+
+class Validation(NamedTuple):
+    """The metrics of predicted risks, for a binary outcome or a time to an event."""
+
+    measured: dict[str, Measured]
+    pairs_reliable: bool
+    """Whether the draws sufficed to leave out two observations at a time."""
+    time: float | None
+    """The horizon."""
+    risks: Floats | None
+    """Each observation's predicted probability of an event by the horizon."""
 
 
 class Quantiles(NamedTuple):
@@ -73,7 +123,7 @@ class Predictions(Result):
     """As in R's loo, this and `scrps` are signed so that higher is better."""
     scrps: Floats
     pareto_k: Floats
-    """This is the k of the importance ratios before any repair. It is NaN for K-fold."""
+    """This is the k of the importance ratios before any repair. It is NaN except for LOO."""
     mean_k: Floats
     """The Pareto k of prediction x importance ratio, which says whether `mean` is reliable."""
     weights_reliable: Flags
@@ -90,9 +140,11 @@ class Predictions(Result):
     """The test along the prediction comes first. Formats 1 and 2 stored none."""
     probabilities: Probabilities | None = None
     """They are kept where a few values make up much of an outcome that is not binary."""
+    validation: Validation | None = None
+    """Read it through `metrics`, `horizon` and `risk`. Formats 1 and 2 stored none."""
     binary: bool
     criterion: str
-    """It is 'loo' or 'kfold'."""
+    """It is 'loo', 'kfold', or 'test' for new data."""
     n_draws: int
     seed: int
     assumptions: tuple[str, ...] = ()
@@ -109,6 +161,7 @@ class Predictions(Result):
             *(getattr(self, one.name) for one in fields(self)),
             *self.quantiles,
             *(self.probabilities or ()),
+            *(self.validation or ()),
         ):
             if isinstance(values, np.ndarray):
                 values.flags.writeable = False
@@ -151,20 +204,39 @@ class Predictions(Result):
         return np.isin(np.arange(self.n_obs), rows)
 
     @property
+    def horizon(self) -> float | None:
+        return None if self.validation is None else self.validation.time
+
+    @property
+    def risk(self) -> Floats | None:
+        """Each observation's probability of an event by the `horizon`, if one was given."""
+        return None if self.validation is None else self.validation.risks
+
+    @property
     def metrics(self) -> dict[str, Metric]:
-        """Return mse, rmse, mae, r2, crps, scrps; if binary, accuracy, balanced_accuracy, brier."""
-        return _metrics(self._measured(slice(None)), self.clusters, self.reliable)
+        """Return mse, rmse, mae, r2, crps, scrps, and those of risks where the outcome has them.
+
+        A binary outcome has accuracy, balanced_accuracy, brier, auc, calibration_intercept and
+        calibration_slope. A time to an event has c_index, and with a `horizon` the last four too.
+        """
+        metrics = _metrics(self._measured(slice(None)), self.clusters, self.reliable, self._rough)
+        kinds = dict.fromkeys(POSITIVE, PositiveMetric) | dict.fromkeys(
+            PROPORTIONS, ProportionMetric
+        )
+        return {name: kinds.get(name, Metric)(*one) for name, one in metrics.items()}
 
     def difference(self, other: "Predictions") -> dict[str, Metric]:
         """Return each metric less that of another model, with the SE of the paired difference."""
         if not isinstance(other, Predictions):
             raise InputError("Pass the other model's heldout.predictions.")
+        if self.horizon != other.horizon:
+            raise InputError("These predictions have different horizons. Give both the same one.")
         ours, theirs = self._measured(slice(None)), other._measured(self._pairing(other))
         reliable = self.reliable and other.reliable
         if not reliable:
             warn("These differences are not reliable; the findings of the predictions say why.")
         differences = {name: ours[name].minus(theirs[name]) for name in ours if name in theirs}
-        return _metrics(differences, self.clusters, reliable)
+        return _metrics(differences, self.clusters, reliable, self._rough or other._rough)
 
     def quantile(self, q: float) -> Floats:
         """Return each observation's predictive quantile, and warn of any that is not reliable."""
@@ -203,11 +275,21 @@ class Predictions(Result):
         columns |= dict(zip(("q5", "q50", "q95"), values, strict=True))
         columns |= {name: getattr(self, name) for name in (*PREDICTION_FLAGS, "method")}
         columns["quantiles_reliable"] = sound.all(axis=0)
+        if self.risk is not None:
+            columns["risk"] = self.risk
         return pd.DataFrame(columns, index=pd.Index(self.labels, name="label", tupleize_cols=False))
 
     def _measured(self, order: Indices | slice) -> dict[str, Measured]:
         parts = (values[order] for values in (self.y, self.mean, self.crps, self.scrps))
-        return measure(*parts, binary=self.binary)
+        of_risks = {} if self.validation is None else self.validation.measured
+        ordered = {name: Measured(one.value, one.terms[order]) for name, one in of_risks.items()}
+        return ordered | measure(*parts, binary=self.binary)
+
+    @property
+    def _rough(self) -> tuple[str, ...]:
+        """The metrics that rest on pairs, if those could not be left out reliably."""
+        is_sound = self.validation is None or self.validation.pairs_reliable
+        return () if is_sound else ("auc", "c_index", "calibration_slope")
 
     def _checked(self, levels: list[float], what: str) -> Floats:
         values, sound = self.at_levels(levels)
@@ -254,9 +336,14 @@ def _fraction(value: float, name: str) -> float:
 
 
 def _metrics(
-    measured: dict[str, Measured], clusters: Indices | None, reliable: bool
+    measured: dict[str, Measured], clusters: Indices | None, reliable: bool, rough: tuple[str, ...]
 ) -> dict[str, Metric]:
     return {
-        name: Metric(one.value, one.se(clusters), name not in LOWER_IS_BETTER, reliable)
+        name: Metric(
+            one.value,
+            one.se(clusters),
+            name not in (*LOWER_IS_BETTER, *BEST_AT),
+            reliable and name not in rough,
+        )
         for name, one in measured.items()
     }

@@ -9,6 +9,10 @@ from heldout.core.totals import SamplingDesign, standard_error
 from heldout.core.types import Floats, Indices
 
 LOWER_IS_BETTER = frozenset({"mse", "rmse", "mae", "brier"})
+BEST_AT = {"calibration_intercept": 0, "calibration_slope": 1}
+"""These metrics are best at one value, and neither high nor low."""
+PROPORTIONS = frozenset({"accuracy", "balanced_accuracy", "brier", "auc", "c_index"})
+POSITIVE = frozenset({"mse", "rmse", "mae"})
 
 
 class Measured(NamedTuple):

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from heldout.core.forecasts.metrics import BEST_AT
 from heldout.report.kinds.calibration import calibration_verdict, checking_calibration
 from heldout.report.kinds.parts import ResultOutline
 from heldout.report.kinds.score import (
     CRITERION_NAMES,
     repairing,
 )
+from heldout.report.kinds.validation import validating, validation_notes
 from heldout.report.references import CITED_CRITERIA
 from heldout.report.tables import (
     PrintedTable,
@@ -21,14 +23,19 @@ from heldout.support.wording import counted
 
 
 def outline(predictions: Predictions) -> ResultOutline:
-    title = (
-        f"Predictions by {CRITERION_NAMES[predictions.criterion]} of "
-        f"{counted(predictions.n_obs, 'observation')}, from {counted(predictions.n_draws, 'draw')}"
-    )
-    notes = [
-        "Errors are those of the predictive mean. The CRPS has the sign that it has in R's loo.",
-        *predictions.assumptions,
-    ]
+    if predictions.criterion == "test":
+        subject = f"of {counted(predictions.n_obs, 'new observation')}"
+    else:
+        size = counted(predictions.n_obs, "observation")
+        subject = f"by {CRITERION_NAMES[predictions.criterion]} of {size}"
+    title = f"Predictions {subject}, from {counted(predictions.n_draws, 'draw')}"
+    notes = [*predictions.assumptions, *validation_notes(predictions)]
+    if _has_means(predictions):
+        notes.insert(
+            0,
+            "Errors are those of the predictive mean. "
+            "The CRPS has the sign that it has in R's loo.",
+        )
     has_coverage = not (predictions.binary or predictions.censored.any())
     quantiles = predictions.quantiles.values
     if has_coverage and (quantiles == np.round(quantiles)).all():
@@ -46,23 +53,40 @@ def outline(predictions: Predictions) -> ResultOutline:
 
 
 def methods(result: Predictions) -> list[str]:
-    size, method = counted(result.n_obs, "observation"), CITED_CRITERIA[result.criterion]
+    size = counted(result.n_obs, "observation")
+    how = (
+        "of a test set" if result.criterion == "test" else f"by {CITED_CRITERIA[result.criterion]}"
+    )
+    accuracy = (
+        "Accuracy was measured by the errors of the predictive means, the CRPS (Gneiting and "
+        "Raftery 2007) and the scaled CRPS (Bolin and Wallin 2023)."
+    )
     return [
-        f"We predicted {size} by {method}, from {counted(result.n_draws, 'draw')}.",
+        f"We predicted {size} {how}, from {counted(result.n_draws, 'draw')}.",
         *result.assumptions,
         *repairing([one for one in result.method[result.weights_reliable] if one in REPAIRS]),
-        "Accuracy was measured by the errors of the predictive means, the CRPS (Gneiting and "
-        "Raftery 2007) and the scaled CRPS (Bolin and Wallin 2023).",
+        *([accuracy] if _has_means(result) else []),
+        *validating(result),
         *checking_calibration(result),
     ]
 
 
 def metrics_table(predictions: Predictions) -> PrintedTable:
-    rows = [
-        [name, *_to_its_error(one.value, one.se), "higher" if one.higher_is_better else "lower"]
-        for name, one in predictions.metrics.items()
-    ]
-    return PrintedTable(["metric", "estimate", "SE", "better"], rows, (0, 3))
+    """Tabulate the metrics. Of an outcome with no mean, only those of risks have a value."""
+    rows, shows_all = [], _has_means(predictions) or predictions.validation is None
+    for name, one in predictions.metrics.items():
+        if shows_all or not math.isnan(one.value):
+            value, se = _to_its_error(one.value, one.se)
+            ends = (_to_its_error(end, one.se)[0] for end in (one.low, one.high))
+            interval = "" if math.isnan(one.low) else " to ".join(ends)
+            direction = "higher" if one.higher_is_better else "lower"
+            better = f"near {BEST_AT[name]}" if name in BEST_AT else direction
+            rows.append([name, value, se, interval, better])
+    return PrintedTable(["metric", "estimate", "SE", "95% interval", "better"], rows, (0, 4))
+
+
+def _has_means(predictions: Predictions) -> bool:
+    return not np.isnan(predictions.mean).all()
 
 
 def coverage_table(predictions: Predictions) -> PrintedTable:

@@ -116,6 +116,12 @@ def _prediction_panels(result: Predictions) -> list[Panel]:
         "predictions are too narrow, and the reverse that they are too wide. The band is for each "
         "point alone; the p-value weighs the whole curve and the far tails.",
     )
+    if result.horizon is not None:
+        caption = (
+            f"The Kaplan-Meier risk of an event by time {result.horizon:g}, in ranges of the "
+            "predicted risk. A calibrated model follows the diagonal. The p-value is for all times."
+        )
+        return [Panel(partial(reliability, result), caption), of_shape]
     # An interval says little where the outcome takes one of a few values.
     if (
         result.probabilities is not None

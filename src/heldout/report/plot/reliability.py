@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from heldout.core.types import Floats
+from heldout.core.forecasts.survival import observed_risk
+from heldout.core.types import Floats, Indices
 from heldout.report.plot import canvas
 from heldout.report.plot.calibration import set_title
 from heldout.report.plot.canvas import axes_for, expect, legend_above
@@ -17,6 +18,8 @@ from heldout.support.errors import InputError
 # The band comes from 200 sets of outcomes, which leaves five beyond each edge. A curve is drawn at
 # 200 points, and x is cut into tenths.
 _N_RESAMPLES, _N_POINTS, _N_RANGES = 200, 200, 10
+# A Kaplan-Meier estimate from 50 observations has an interval of about 0.15 each way.
+_SMALLEST_RANGE = 50
 _COLOURS = (canvas.BLUE, canvas.VERMILION, canvas.GREEN, canvas.PURPLE, canvas.ORANGE)
 _LINES = ("-", "--", "-.", ":")
 
@@ -27,15 +30,21 @@ def reliability(predictions: Predictions, *, x: Any = None, ax: Axes | None = No
     The curve is the isotonic regression of Dimitriadis, Gneiting and Jordan (2021), and follows the
     diagonal for a calibrated model. An outcome with a few values gets a curve for each. Any other
     is set against its predicted mean. With `x`, as for `pareto_k`, the observed and the predicted
-    means are drawn in ranges of x.
+    means are drawn in ranges of x. With a horizon, the Kaplan-Meier risk by then is drawn for
+    ranges of the predicted risk, or of x.
     """
     result = expect(predictions, Predictions, "heldout.predictions")
     by_value = x is None and result.probabilities is not None
-    if not (by_value or np.isfinite(result.mean).all()):
-        raise InputError("These predictions have no mean to draw. Use heldout.plot.pit.")
+    if not (by_value or result.risk is not None or np.isfinite(result.mean).all()):
+        raise InputError(
+            "These predictions have no mean to draw. Use heldout.plot.pit, or for a time to an "
+            "event give heldout.predictions a horizon."
+        )
     across = None if x is None else abscissa(x, result.layout, result.y, "observation")
     ax = axes_for(ax)
-    if across is not None:
+    if result.risk is not None:
+        _at_horizon(ax, result, across)
+    elif across is not None:
         _by_ranges(ax, result, across)
     elif by_value:
         _by_value(ax, result)
@@ -81,6 +90,51 @@ def _by_value(ax: Axes, result: Predictions) -> None:
     _diagonal(ax)
 
 
+def _at_horizon(ax: Axes, result: Predictions, across: Abscissa | None) -> None:
+    from scipy.special import betaincinv
+
+    risk, horizon, censored = result.risk, result.horizon, result.censored
+    assert risk is not None
+    assert horizon is not None
+    along = Abscissa(risk, f"predicted risk by time {horizon:g}") if across is None else across
+    ranges = _ranges(along, int(np.clip(result.n_obs // _SMALLEST_RANGE, 2, _N_RANGES)))
+    members = [ranges == one for one in range(ranges.max() + 1)]
+    at, due = (np.array([values[own].mean() for own in members]) for values in (along.at, risk))
+    at = at if along.groups is None else np.round(at)
+    seen, size = np.transpose(
+        [observed_risk(result.y[own], censored[own], horizon) for own in members]
+    )
+    # Jeffreys's interval for a proportion, which has a width even where there is no event.
+    low, high = (betaincinv(seen * size + 0.5, (1 - seen) * size + 0.5, q) for q in (0.025, 0.975))
+    ax.vlines(at, np.minimum(low, seen), np.maximum(high, seen), canvas.BLUE, label="95% interval")
+    ax.plot(at, seen, "o", color=canvas.BLUE, ms=4, label="observed")
+    ax.set_ylabel(f"Kaplan-Meier risk by time {horizon:g}")
+    if across is None:
+        ticks = np.quantile(risk, np.linspace(0, 1, _N_POINTS), method="nearest")
+        ax.plot(
+            ticks,
+            np.full(len(ticks), 0.015),
+            "|",
+            color=canvas.GREY,
+            transform=ax.get_xaxis_transform(),
+        )
+        ax.set_xlabel(f"predicted risk by time {horizon:g}")
+        _diagonal(ax)
+    else:
+        ax.plot(at, due, "_", color=canvas.INK, ms=10, label="predicted")
+        across.draw(ax)
+
+
+def _ranges(across: Abscissa, n_ranges: int) -> Indices:
+    """Number each observation's level, or its range among ranges of about equal counts."""
+    if across.groups is None:
+        levels = np.arange(1, n_ranges) / n_ranges
+        ranges = np.searchsorted(np.quantile(across.at, levels, method="lower"), across.at)
+    else:
+        ranges = np.round(across.at)
+    return np.unique(ranges, return_inverse=True)[1]
+
+
 def _isotonic(ascending: Floats, y: Any, at: Floats) -> Floats:
     """Return the rising curve that fits y best. Equal predictions get one value."""
     from scipy.optimize import isotonic_regression
@@ -98,12 +152,7 @@ def _diagonal(ax: Axes) -> None:
 
 
 def _by_ranges(ax: Axes, result: Predictions, across: Abscissa) -> None:
-    if across.groups is None:
-        levels = np.arange(1, _N_RANGES) / _N_RANGES
-        ranges = np.searchsorted(np.quantile(across.at, levels, method="lower"), across.at)
-    else:
-        ranges = np.round(across.at)
-    _, ranges, sizes = np.unique(ranges, return_inverse=True, return_counts=True)
+    sizes = np.bincount(ranges := _ranges(across, _N_RANGES))
     at, seen, due, variance = (
         np.bincount(ranges, values) / sizes
         for values in (across.at, result.y, result.mean, result.sd**2)

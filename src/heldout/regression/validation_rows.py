@@ -1,0 +1,85 @@
+"""A fitted regression's predictive distribution for the rows of another table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from heldout.core.types import Floats
+from heldout.models.capabilities import Censoring, NewRows
+from heldout.regression.new_rows import rows_to_score
+from heldout.regression.parameters import Values
+from heldout.regression.predictive import PredictiveDistribution
+from heldout.regression.regression import Regression
+from heldout.results.finding import Finding
+from heldout.sources.loglik import LogLik
+from heldout.sources.tables.rows import Rows
+from heldout.support.wording import counted, listing
+
+
+def new_rows_of(
+    regression: Regression, fitted: LogLik, points: Floats, seed: int, new_data: Any
+) -> NewRows:
+    """Read a table that has the response, and return its rows with their predictions at `points`.
+
+    `fitted` is the log-likelihood of the fitted rows, whose doubts hold for the new ones too.
+    """
+    rows, findings = rows_to_score(regression, regression.read(new_data, observed=True))
+    data, y = regression.observations_of(rows)
+    posterior, events = regression.posterior, data.given.get("event")
+    own = PredictiveDistribution(posterior, regression.response, seed)
+    predictors = tuple(regression.specification.columns(regression.rows, response=False))
+    is_censored = np.zeros(len(y), dtype=bool) if events is None else events == 0
+    predictive = _AtFixedPoints(
+        replace(posterior, likelihood=replace(posterior.likelihood, data=data)),
+        regression.response,
+        seed,
+        values=own.with_new_groups(points, data, np.random.default_rng([seed, 3])),
+        bounded=bool(regression.family.categories),
+        censoring=Censoring(np.zeros_like(is_censored), is_censored) if is_censored.any() else None,
+        predictors=predictors,
+    )
+    doubts = (one for one in fitted.findings if one.casts_doubt)
+    loglik = replace(
+        own.log_lik_of(fitted, points, data),
+        layout=rows.layout(),
+        y=y,
+        trials=data.given.get("trials"),
+        column=rows.values,
+        log_correction=None,
+        findings=(*doubts, *findings, *_extrapolation(regression, rows, predictors)),
+    )
+    return NewRows(loglik, points, predictive, None if events is None else predictive.event_risk)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _AtFixedPoints(PredictiveDistribution):
+    """A `Predictive` for one set of points, at which new groups' effects have been drawn."""
+
+    values: Values
+    bounded: bool
+    censoring: Censoring | None
+    predictors: tuple[str, ...]
+
+    def _values(self, points: Floats) -> Values:
+        return self.values
+
+
+def _extrapolation(regression: Regression, rows: Rows, names: tuple[str, ...]) -> Iterator[Finding]:
+    groupings = {term.groups.label for term in regression.group_terms}
+    outside, ranges = np.zeros(len(rows), dtype=bool), []
+    for name in names:
+        old, new = regression.rows.values(name), rows.values(name)
+        if name in groupings or not {old.dtype.kind, new.dtype.kind} <= set("iuf"):
+            continue
+        if (beyond := (new < old.min()) | (new > old.max())).any():
+            outside |= beyond
+            ranges.append(f"{name!r} ({old.min():g} to {old.max():g})")
+    if ranges:
+        yield Finding(
+            "outside_range",
+            f"The model extrapolates for {outside.sum():,} of {counted(len(rows), 'new row')}, "
+            f"beyond the fitted range of {listing(ranges, 'or')}. Check that the units agree.",
+            tuple(np.flatnonzero(outside).tolist()),
+        )
