@@ -57,7 +57,7 @@ def test_the_coefficients_are_those_of_the_best_models_draws(fits, page):
     assert numbers(ratio) == pytest.approx(np.exp(expected), abs=0.06)
     assert float(sd) == pytest.approx(draws.std(), abs=0.006)
     assert cells(page, "Intercept")[2] == "-"
-    assert "ill ~ x," in section(page, "other_coefficients")
+    assert ">ill ~ x<" in section(page, "other_coefficients")
 
 
 def test_it_says_what_the_coefficients_are_against_and_that_stays_text(page):
@@ -119,3 +119,27 @@ def test_an_included_result_has_a_section_its_methods_and_its_doubts_at_the_top(
     assert "Watanabe, S." in section(page, "methods")
     with pytest.raises(ho.InputError, match="include= takes a list of results"):
         score.to_html(include=[fits["dose"]])
+
+
+def test_only_default_priors_are_called_so(fits, page):
+    assert "weakly informative defaults" in section(page, "methods")
+    table = fits["dose"].regression.rows.table
+    for own in ({"prior_sd": 1}, {"prior_scale": 2}):
+        fit = ho.fit("ill ~ x", table, family="bernoulli", seed=1, **own)
+        assert not fit.description.fitted.default_priors
+
+
+def test_an_interaction_is_drawn_and_contrasted_under_the_users_own_name(fits):
+    table = fits["dose"].regression.rows.table.rename(columns={"arm": "p"})
+    fit = ho.fit("ill ~ x * p", table, family="bernoulli", seed=1)
+    page = ho.waic(fit).to_html(fits={"mine": fit}, include=[ho.contrast(fit, "x", by="p")])
+    assert "along x for each value of p" in section(page, "effects")
+    assert "A variable in an interaction" in section(page, "coefficients")
+    assert ">p</th>" in section(page, "included1")
+    assert "<script" not in page
+
+
+def test_the_pit_plot_does_not_reject_what_the_text_accepts(hump_fits):
+    result = replace(ho.predictions(hump_fits[2]), pit_p_value=0.04)
+    assert result.calibrated
+    assert "borderline" in ho.plot.pit(result).get_title("left")

@@ -94,6 +94,15 @@ def coefficients(scores: Mapping[str, Score]) -> list[Coefficients]:
     ][:_MOST_MODELS]
 
 
+def on_priors(scores: Mapping[str, Score]) -> list[str]:
+    """Say which models have the default priors."""
+    sentence = "The priors were heldout's weakly informative defaults, scaled to the data."
+    fits = {name: score.description and score.description.fitted for name, score in scores.items()}
+    return with_owners(
+        {n: [sentence] if one and one.default_priors else [] for n, one in fits.items()}
+    )
+
+
 def priors(scores: Mapping[str, Score]) -> dict[str, list[str]]:
     """List the priors that all the models share, and then each model's own, under headings."""
     known = {name: s.description.priors if s.description else () for name, s in scores.items()}
@@ -132,7 +141,7 @@ def _coefficients(name: str, description: Description, fitted: Fitted) -> Coeffi
     notes.append("An R-hat near 1 says that the chains agree; ESS is the effective sample size.")
     if hidden := len(fitted.coefficients) - len(shown):
         notes.append(f"The fit's summary() has {counted(hidden, 'more parameter')}.")
-    summary = f"{description.formula}, with {description.likelihood}."
+    summary = "" if description.formula in name else description.formula
     return Coefficients(name, summary, PrintedTable([*header, "R-hat", "ESS"], rows), notes)
 
 

@@ -1,6 +1,6 @@
 """What readers call the columns and rows that the code names, for the page and for exports."""
 
-from heldout.report.tables import PrintedTable
+from heldout.report.tables import PrintedTable, Verbatim
 
 _CRITERIA = ("aic", "bic", "dic", "waic", "loo", "lfo")
 HEADINGS = {
@@ -42,6 +42,8 @@ HEADINGS = {
 
 
 def heading(name: str) -> str:
+    if isinstance(name, Verbatim):
+        return name
     return HEADINGS.get(name, name[:1].upper() + name[1:])
 
 

@@ -37,7 +37,8 @@ def methods(
     include: Sequence[Result] = (),
 ) -> Methods:
     """Write the methods. The other arguments are what is shown beside the result."""
-    main = [*fitted.on_data(fitted.scores_of(result)), *kind_of(result).methods(result)]
+    scores = fitted.scores_of(result)
+    main = [*fitted.on_data(scores), *fitted.on_priors(scores), *kind_of(result).methods(result)]
     main += _doubts(result)
     if (check := sensitivity_beside(result)) is not None:
         main += sensitivity.methods(check)

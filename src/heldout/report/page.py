@@ -22,7 +22,7 @@ from heldout.report.plot import observations
 from heldout.report.plot.files import Panel, main_panels, pareto_panels, picture
 from heldout.report.tables import MISSING, PrintedTable
 from heldout.results.comparison import Comparison
-from heldout.results.criteria import Criteria
+from heldout.results.criteria import WITH_ERRORS, Criteria
 from heldout.results.finding import Finding
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
@@ -35,6 +35,7 @@ from heldout.support.wording import plain
 _MOST_PLOTS_OF_A_KIND = 3
 _MOST_DRIVERS = 50
 _MOST_NAMES = 8
+_LEADING = ("verdict", "elpd_diff", "interval")
 _SVG = "data:image/svg+xml;base64,"
 
 _GLOSSARY = {
@@ -116,7 +117,7 @@ def render_page(
             remark = sensitivity.conclusion(check)
             parts = parts._replace(conclusion=f"{parts.conclusion} {remark}")
     if criteria is not None:
-        appendices.append(_section("criteria", "Other criteria", set_beside(criteria, short)))
+        appendices.append(_criteria_section(set_beside(criteria, short)))
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("heldout.report"),
@@ -139,6 +140,7 @@ def render_page(
         names_fit=len(aliases.key) <= _MOST_NAMES,
         coefficients=fitted.coefficients(scores),
         priors=fitted.priors(scores),
+        on_priors=fitted.on_priors(scores),
         effects=_figures(_effect_panels(result, fits)),
         included=included,
         diagnostics=_figures(diagnostics),
@@ -181,15 +183,24 @@ def _effect_panels(result: Result, fits: Mapping[str, Any] | None) -> list[Panel
         return []
     # A rival with other predictors holds other things fixed, so its curve means something else.
     shown = {name: fit for name, fit in fits.items() if columns[name] == first}
-    whose = f"Model {next(iter(shown))!r}. " if len(shown) == 1 < len(fits) else ""
-    return [panel._replace(caption=whose + panel.caption) for panel in effect_panels(shown)]
+    return effect_panels(shown)
 
 
 def _section(name: str, title: str, result: Result) -> Section:
     parts = outline(result)
-    tables = list(map(_without_empty_columns, parts.tables))
+    tables = [_without_empty_columns(_verdict_first(table)) for table in parts.tables]
     parts = parts._replace(tables=tables, findings=_warnings_first(parts.findings))
     return Section(name, title, parts, _figures(main_panels(result)), result.reliable)
+
+
+def _criteria_section(criteria: Criteria) -> Section:
+    """Part the criteria from the numbers behind them, as one table is wider than a page."""
+    section = _section("criteria", "Other criteria", criteria)
+    (table,) = section.parts.tables
+    totals = [j for j, name in enumerate(table.header) if name in ("n_params", *WITH_ERRORS)]
+    rest = [j for j in range(1, len(table.header)) if j not in totals]
+    tables = [table.only([0, *columns]) for columns in (totals, rest) if columns]
+    return section._replace(parts=section.parts._replace(tables=tables))
 
 
 def _warnings_first(findings: Iterable[Finding]) -> list[Finding]:
@@ -198,7 +209,9 @@ def _warnings_first(findings: Iterable[Finding]) -> list[Finding]:
 
 def _verdict_first(table: PrintedTable) -> PrintedTable:
     """Move the verdict and the difference forward, as a phone shows only the first columns."""
-    first = [table.header.index(name) for name in ("model", "verdict", "elpd_diff", "interval")]
+    if not set(_LEADING) <= set(table.header):
+        return table
+    first = [0, *map(table.header.index, _LEADING)]
     return table.only([*first, *(j for j in range(len(table.header)) if j not in first)])
 
 

@@ -7,6 +7,12 @@ from typing import NamedTuple
 MISSING = "-"
 
 
+class Verbatim(str):
+    """A heading that is the user's own word, such as a column's name, and is never reworded."""
+
+    __slots__ = ()
+
+
 class PrintedTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]

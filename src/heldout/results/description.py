@@ -28,6 +28,8 @@ class Fitted:
     data: tuple[str, ...]
     """These sentences count the rows, the groups and the events."""
     coefficients: tuple[Coefficient, ...]
+    default_priors: bool
+    """Whether every prior is the one that `heldout.fit` chooses when it is given none."""
     ratio: str
     """It is 'odds ratio', 'rate ratio' or empty."""
     notes: tuple[str, ...]

@@ -61,6 +61,17 @@ def curve_columns(regression: Regression) -> list[str]:
     return columns_of(terms, regression.rows)
 
 
+def interacting_columns(regression: Regression, name: str) -> list[str]:
+    """Return the other columns that share a term with this one."""
+    terms = [
+        columns_of(tuple(formula.variables[place] for place in term), regression.rows)
+        for formula in regression.specification.formulas.values()
+        for term in formula.terms
+    ]
+    together = (other for columns in terms if name in columns for other in columns)
+    return [other for other in dict.fromkeys(together) if other != name]
+
+
 def is_factor(regression: Regression, name: str) -> bool:
     """Say whether the formulas use this column as labels, and not as a number."""
     uses = uses_in_all(regression.specification.formulas.values())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from heldout.core.types import Floats
+from heldout.regression.priors import WIDTH
 from heldout.regression.regression import Regression
 from heldout.regression.terms import ETA
 from heldout.results.description import Coefficient, Description, Fitted
@@ -17,6 +18,15 @@ _RATIOS = {
     ("poisson", "log"): "rate ratio",
     ("negbin", "log"): "rate ratio",
 }
+_IN_FULL = {
+    "negbin": "negative binomial",
+    "zip": "zero-inflated Poisson",
+    "zinb": "zero-inflated negative binomial",
+    "hurdle_poisson": "hurdle Poisson",
+    "hurdle_negbin": "hurdle negative binomial",
+    "betabinomial": "beta-binomial",
+    "student": "Student t",
+}
 
 
 def described(regression: Regression, sampler: str, fitted: Fitted) -> Description:
@@ -28,9 +38,10 @@ def described(regression: Regression, sampler: str, fitted: Fitted) -> Descripti
         priors.append(f"{text} with the predictors at their means" if one.name in centred else text)
     if regression.sigma is not None:
         priors.append(f"sigma fixed at {regression.sigma}")
+    name = _IN_FULL.get(family.name, family.name)
     return Description(
         formula=regression.formula,
-        likelihood=f"the {family.name} family with the {family.link} link",
+        likelihood=f"the {name} family with the {family.link} link",
         # These come first, since a long list is cut short.
         priors=(*joint_priors(regression), *priors),
         sampler=sampler,
@@ -59,8 +70,13 @@ def fitted_by(
     notes = list(_on_coefficients(regression))
     if approximate:
         notes.append("These are from a normal approximation, and not from the posterior itself.")
+    chosen = regression.prior_sd is not None or regression.priors or regression.shrinkage
     return Fitted(
-        data=tuple(_on_data(regression)), coefficients=coefficients, ratio=ratio, notes=tuple(notes)
+        data=tuple(_on_data(regression)),
+        coefficients=coefficients,
+        default_priors=not chosen and regression.default_priors.width == WIDTH,
+        ratio=ratio,
+        notes=tuple(notes),
     )
 
 
@@ -107,8 +123,13 @@ def _on_coefficients(regression: Regression) -> Iterator[str]:
         pairs = [f"{level} for {name}" for name, level in baselines.items()]
         verb = "level is" if len(pairs) == 1 else "levels are"
         yield f"The reference {verb} {listing(pairs, most=len(pairs))}."
+    if any(len(term) > 1 for design in regression.designs for term in design.formula.terms):
+        yield (
+            "A variable in an interaction has its own coefficient where the others in it are at "
+            "their reference level or 0; the interaction's coefficient is the change from there."
+        )
     if regression.group_terms:
-        yield "Coefficients are within groups; the groups' own effects are not listed."
+        yield "Coefficients are conditional on the group effects, which are not listed."
 
 
 def joint_priors(regression: Regression) -> Iterator[str]:

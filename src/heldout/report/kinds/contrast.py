@@ -3,7 +3,7 @@
 import math
 
 from heldout.report.kinds.parts import ResultOutline
-from heldout.report.tables import MISSING, PrintedTable, number, probability
+from heldout.report.tables import MISSING, PrintedTable, Verbatim, number, probability
 from heldout.results.contrast import Contrast, Effect
 from heldout.support.wording import counted, listing
 
@@ -21,6 +21,7 @@ def outline(result: Contrast) -> ResultOutline:
         [*label, *_written(one, result), _probability(one)]
         for label, one in zip(labels, result.effects, strict=True)
     ]
+    names = [Verbatim(name) if name in result.by else name for name in names]
     header = [*names, _kind(result), "interval", "p_positive"]
     table = PrintedTable(header, rows, range(len(names)))
     title = f"The effect of {result.x} on the {result.quantity}"

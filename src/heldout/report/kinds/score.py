@@ -165,13 +165,15 @@ def scoring(models: Mapping[str, Score]) -> list[str]:
             f"{(sampled.pointwise.method != 'surrogate').sum():,} (Magnusson et al. 2020), to "
             "which the diagnostics refer."
         )
-    steps = {name: [*score.assumptions, *_computing(score)] for name, score in models.items()}
+    # The details of each model's integration would crowd out the rest; the findings have them.
+    codes = ("integrated", "resampled") if len(models) == 1 else ("resampled",)
+    steps = {name: [*one.assumptions, *_computing(one, codes)] for name, one in models.items()}
     return [*sentences, *with_owners(steps), *_diagnosing(scores)]
 
 
-def _computing(score: Score) -> list[str]:
-    """Say what was integrated out, sampled anew or repaired."""
-    done = [one.message for one in score.findings if one.code in ("integrated", "resampled")]
+def _computing(score: Score, codes: Sequence[str]) -> list[str]:
+    """Quote the findings with these codes, and say what was repaired."""
+    done = [one.message for one in score.findings if one.code in codes]
     return [*done, *repairing(score.pointwise.method[repaired(score)].tolist())]
 
 

@@ -47,6 +47,8 @@ def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> A
         ax.hlines([0.05, 0.95], across.at.min(), across.at.max(), canvas.GREY, ":", label="5%, 95%")
         ax.set(ylabel="PIT value", ylim=(-0.03, 1.03))
         across.draw(ax)
+    if result.calibrated and not is_uniform:
+        verdict = "borderline, as one of several checks"
     set_title(ax, result, f"PIT {p_value(result.pit_p_value)}: {verdict}")
     legend_above(ax)
     return ax

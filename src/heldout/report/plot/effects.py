@@ -18,6 +18,7 @@ from heldout.regression.outputs.curves import (
     curve_quantity,
     curves,
     grid_of,
+    interacting_columns,
     is_factor,
 )
 from heldout.report.names import name_labels, shortened, tick_labels
@@ -106,7 +107,8 @@ def effects(
 def effect_panels(fits: Mapping[str, Fit]) -> list[Panel]:
     """Return a report's plots of the first few fits, along their first few predictors.
 
-    Fits whose curves measure something else than the first one's are left out.
+    Fits whose curves measure something else than the first one's are left out. Where the first
+    fit has an interaction with a column of few values, it is drawn alone, with a curve for each.
     """
     quantities = {name: curve_quantity(fit.regression) for name, fit in fits.items()}
     alike = [name for name in fits if quantities[name] == next(iter(quantities.values()))]
@@ -123,7 +125,23 @@ def effect_panels(fits: Mapping[str, Fit]) -> list[Panel]:
     )
     if not all(fit.regression.response.linear for fit in shown.values()):
         caption += " A back-transformed mean is not the response's mean, and is often its median."
-    return [Panel(partial(effects, shown, x), caption.format(x)) for x in columns][:_MOST_PANELS]
+    (name, first), *_ = shown.items()
+    panels = []
+    for x in list(columns)[:_MOST_PANELS]:
+        by = _splitting_column(first, x)
+        drawn = shown if by is None else {name: first}
+        whose = f"Model {name!r}. " if len(drawn) == 1 else ""
+        along = x if by is None else f"{x} for each value of {by}"
+        panels.append(Panel(partial(effects, drawn, x, by=by), whose + caption.format(along)))
+    return panels
+
+
+def _splitting_column(fit: Fit, x: str) -> str | None:
+    """Return the first column that interacts with `x` and has few enough values for `by`."""
+    regression = fit.regression
+    others = interacting_columns(regression, x) * (regression.family.categories != "unordered")
+    few = (name for name in others if regression.rows.column(name).nunique() <= len(_COLOURS))
+    return next(few, None)
 
 
 def _named(fits: Any) -> dict[str, Fit]:
