@@ -143,3 +143,17 @@ def test_the_pit_plot_does_not_reject_what_the_text_accepts(hump_fits):
     result = replace(ho.predictions(hump_fits[2]), pit_p_value=0.04)
     assert result.calibrated
     assert "borderline" in ho.plot.pit(result).get_title("left")
+
+
+def test_a_test_set_and_the_terms_are_reported_without_repeats(fits):
+    fit = fits["dose"]
+    table = fit.regression.rows.table
+    tested = ho.predictions(fit, new_data=table.assign(x=2 * table.x))
+    page = ho.loo(fit).to_html(include={HOSTILE: tested, "Terms": ho.drop1(fit)})
+    assert f"AUC: {tested.metrics['auc'].value:.2f} (95%" in section(page, "conclusion")
+    assert f"<h2>{html.escape(HOSTILE)}</h2>" in page
+    assert "<script" not in page
+    assert 'href="#included1"' in section(page, "findings")
+    assert "No check found" not in page
+    assert "Left out" not in section(page, "included2")
+    assert section(page, "methods").count("bernoulli") == 1

@@ -77,9 +77,7 @@ def models(scores: Mapping[str, Score]) -> dict[str, str]:
     """Give each model's formula, unless that is its name, and its likelihood."""
     known = {name: one for name, score in scores.items() if (one := score.description)}
     stated = {
-        name: ", with ".join(
-            filter(None, [one.formula * (one.formula not in name), one.likelihood])
-        )
+        name: "; ".join(filter(None, [one.formula * (one.formula not in name), one.likelihood]))
         for name, one in known.items()
     }
     return {name: text for name, text in stated.items() if text}

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -12,10 +13,13 @@ from heldout.report.kinds import sensitivity
 from heldout.report.kinds.calibration import checking_calibration
 from heldout.report.kinds.criteria import tabulating
 from heldout.report.kinds.parts import doubt_codes
+from heldout.report.kinds.validation import validating
 from heldout.report.outline import kind_of, sensitivity_beside
 from heldout.report.references import REFERENCES
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
+from heldout.results.description import Description
+from heldout.results.drop1 import Drop1
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
 from heldout.results.score import Score
@@ -43,14 +47,24 @@ def methods(
     if (check := sensitivity_beside(result)) is not None:
         main += sensitivity.methods(check)
     if predictions is not None:
-        main += checking_calibration(predictions)
+        main += [*validating(predictions), *checking_calibration(predictions)]
     if criteria is not None:
         main += tabulating(criteria)
-    further = [[*kind_of(other).methods(other), *_doubts(other)] for other in include]
+    described = [score.description for score in scores.values()]
+    briefer = [_without_repeats(other, described) for other in include]
+    further = [[*kind_of(other).methods(other), *_doubts(other)] for other in briefer]
     seeds = [seed for one in (result, *include) for seed in _seeds(one)]
     texts = (plain(" ".join(sentences)) for sentences in (main, *further, [_software(seeds)]))
     paragraph = "\n".join(dict.fromkeys(texts))
     return Methods(paragraph, [text for key, text in REFERENCES.items() if key in paragraph])
+
+
+def _without_repeats(result: Result, described: Sequence[Description | None]) -> Result:
+    """Leave only the formula of a model that the main paragraph has described."""
+    if isinstance(result, Drop1) and result.score.description in filter(None, described):
+        brief = Description(formula=result.formula)
+        return replace(result, score=replace(result.score, description=brief))
+    return result
 
 
 def _doubts(result: Result) -> list[str]:

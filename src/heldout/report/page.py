@@ -1,7 +1,7 @@
 """A result as one self-contained HTML page."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from heldout.report import drivers, fitted
 from heldout.report.headings import for_readers, heading
+from heldout.report.included import headline, with_headings
 from heldout.report.kinds import sensitivity
 from heldout.report.kinds.criteria import set_beside
 from heldout.report.kinds.parts import ResultOutline
@@ -28,7 +29,6 @@ from heldout.results.predictions import Predictions
 from heldout.results.result import Result
 from heldout.results.score import Score
 from heldout.results.search import SearchPath
-from heldout.support.errors import InputError
 from heldout.support.wording import plain
 
 # The page stays small and readable however many models there are.
@@ -69,14 +69,14 @@ def render_page(
     criteria: Criteria | None = None,
     predictions: Predictions | None = None,
     fits: Mapping[str, Any] | None = None,
-    include: Sequence[Result] = (),
+    include: Sequence[Result] | Mapping[str, Result] = (),
 ) -> str:
     """Return a result as a page of HTML, with the fitted curves of `fits`.
 
     `criteria` and `predictions` are shown beside a score. A comparison has its own.
     Each result in `include` gets a section, and its conclusion joins the main one.
     """
-    include = _checked(include)
+    further = with_headings(include)
     short, aliases = with_short_names(result)
     parts, panels = abridged(result), main_panels(short)
     diagnostics: list[Panel] = []
@@ -101,9 +101,10 @@ def render_page(
     scores = fitted.scores_of(short)
     findings = _warnings_first(fitted.other_findings(parts.findings, scores))
 
+    said = {finding for score in scores.values() for finding in score.findings}
     included = [
-        _section(f"included{place}", outline(one).title, one)
-        for place, one in enumerate(include, start=1)
+        _section(f"included{place}", title, one, said)
+        for place, (title, one) in enumerate(further, start=1)
     ]
     checks, appendices = [], []
     if predictions is not None:
@@ -151,19 +152,8 @@ def render_page(
         numbering=numbering,
         findings=findings,
         n_doubts=sum(finding.casts_doubt for finding in findings),
-        methods=methods(short, criteria, predictions, include),
+        methods=methods(short, criteria, predictions, [one for _, one in further]),
     )
-
-
-def _checked(include: Any) -> list[Result]:
-    results = list(include) if isinstance(include, list | tuple) else [include]
-    for one in results:
-        if not isinstance(one, Result):
-            raise InputError(
-                f"include= takes a list of results, not an object of type {type(one).__name__}. "
-                "Pass what heldout.contrast or heldout.predictions returns; fits go in fits=."
-            )
-    return results
 
 
 def _effect_panels(result: Result, fits: Mapping[str, Any] | None) -> list[Panel]:
@@ -186,10 +176,13 @@ def _effect_panels(result: Result, fits: Mapping[str, Any] | None) -> list[Panel
     return effect_panels(shown)
 
 
-def _section(name: str, title: str, result: Result) -> Section:
+def _section(name: str, title: str, result: Result, said: Container[Finding] = ()) -> Section:
+    """Lay a result out, without the notes that the page has `said` already. Warnings all stay."""
     parts = outline(result)
+    findings = _warnings_first(one for one in parts.findings if one.casts_doubt or one not in said)
+    conclusion = f"{headline(result)} {parts.conclusion}".strip()
     tables = [_without_empty_columns(_verdict_first(table)) for table in parts.tables]
-    parts = parts._replace(tables=tables, findings=_warnings_first(parts.findings))
+    parts = parts._replace(tables=tables, findings=findings, conclusion=conclusion)
     return Section(name, title, parts, _figures(main_panels(result)), result.reliable)
 
 

@@ -48,7 +48,7 @@ class Result(ABC):
         path: PathLike | None = None,
         *,
         fits: Mapping[str, Any] | None = None,
-        include: "Sequence[Result]" = (),
+        include: "Sequence[Result] | Mapping[str, Result]" = (),
     ) -> str:
         """Return a report with plots and a methods paragraph, as one page that needs no network.
 
@@ -57,6 +57,7 @@ class Result(ABC):
             fits: results of `heldout.fit` by name, whose curves are drawn. A comparison that was
                 made from fits draws theirs without this, unless it has been stored since.
             include: further results to report, such as contrasts or predictions of a test set.
+                The keys of a dict become their headings.
         """
         return _saved(rendering.render(self, "page", fits=fits, include=include), path)
 
