@@ -1,7 +1,7 @@
 """`drop1` against fitting each smaller model by hand and comparing them all: error and CPU time.
 
-The refits by hand have another seed, so the gap is the Monte Carlo error of both. Each time is the
-least of three runs, which leaves out any compiling.
+The gap is from refits under another seed, and so is the Monte Carlo error of both. The times are
+under the same seed, since the draws decide how much is repaired. Each is the least of three runs.
 
     python benchmarks/drop1.py FOLDER_OF_DATA_SETS
 """
@@ -24,8 +24,8 @@ CASES = {
 }
 
 
-def by_hand(fit, rows, formulas):
-    fits = {term: ho.fit(one, rows, family=fit.family, seed=2) for term, one in formulas.items()}
+def by_hand(fit, rows, formulas, seed):
+    fits = {term: ho.fit(one, rows, family=fit.family, seed=seed) for term, one in formulas.items()}
     ranking = ho.compare({"full": fit, **fits}, weights=None)
     return {term: ranking[term].elpd - ranking["full"].elpd for term in fits}
 
@@ -48,7 +48,8 @@ if __name__ == "__main__":
         fit = ho.fit(formula, rows, family=family, seed=1)
         worth, ours = timed(partial(ho.drop1, fit))
         table = worth.to_pandas()
-        differences, theirs = timed(partial(by_hand, fit, rows, table.formula))
+        _, theirs = timed(partial(by_hand, fit, rows, table.formula, fit.seed))
+        differences = by_hand(fit, rows, table.formula, fit.seed + 1)
         gap = max(abs(table.elpd_diff[term] - value) for term, value in differences.items())
         print(
             f"{name}: {len(table)} terms, largest gap {gap:.2f}; drop1 {ours:.2f} s, by hand "

@@ -3,8 +3,11 @@
 import gzip
 import json
 import shutil
+from pathlib import Path
 from unittest import mock
 
+import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -33,6 +36,8 @@ def test_one_formula_is_cross_validated_once(examples):
     ("arguments", "message"),
     [
         (["y", "/home/me", "x"], "in quotes"),
+        (["y ~ x", "--contrast", "z"], "--contrast z: 'z' is not a column"),
+        (["y ~ x", "--test", "absent.csv"], "no such file"),
         (["=y ~ x"], "no name"),
         (["a=y ~ x", "a=y ~ 1"], "a is given twice"),
         (["y ~ x", "--save", __file__], "not a folder"),
@@ -94,6 +99,94 @@ def test_saving_overwrites_neither_the_table_nor_a_links_target(examples, tmp_pa
         result = CliRunner().invoke(fit, [str(table), f"{name}=y ~ x", "--save", str(tmp_path)])
         assert (result.exit_code, "would be lost" in result.stderr) == (2, True)
     assert table.read_bytes() == (examples / "hump.csv").read_bytes()
+
+
+@pytest.fixture
+def patients(tmp_path, monkeypatch):
+    """Write 150 rows to fit.csv, and return 150 more."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"x": rng.normal(size=300), "arm": rng.choice(["a", "b"], 300)})
+    table = table.assign(y=1 * (rng.logistic(2 * table.x) > 0), ward=np.arange(300) % 30)
+    table[:150].to_csv("fit.csv", index=False)
+    return table[150:].reset_index(drop=True)
+
+
+def on_patients(*options, formulas=("arm=y ~ arm", "x=y ~ x")):
+    arguments = ["fit.csv", *formulas, "--family", "bernoulli", "--seed", "1", *options]
+    return CliRunner().invoke(fit, arguments, catch_exceptions=False)
+
+
+def fits_of_patients():
+    return {x: ho.fit(f"y ~ {x}", "fit.csv", family="bernoulli", seed=1) for x in ("arm", "x")}
+
+
+def further(result):
+    Path("all.json").write_text(result.stdout)
+    for one in json.loads(result.stdout)["further"]:
+        Path("one.json").write_text(json.dumps(one))
+        yield ho.load("one.json")
+
+
+@pytest.mark.parametrize("design", [{}, {"cluster": "ward"}, {"by": "ward"}])
+def test_a_test_table_is_scored_on_the_rows_that_all_models_have(patients, design):
+    patients.assign(x=patients.x.mask(patients.index < 9)).to_csv("new.csv", index=False)
+    options = [f"--{option}={column}" for option, column in design.items()]
+    ranking, predictions = further(on_patients("--test", "new.csv", "--json", *options))
+    fits, complete = fits_of_patients(), patients[9:]
+    scores = {x: ho.lppd(one, data=complete, by=design.get("by")) for x, one in fits.items()}
+    expected = ho.compare(scores, cluster=complete.ward if "cluster" in design else None)
+    assert ranking["arm"].interval == pytest.approx(expected["arm"].interval)
+    assert "9 rows of 150" in ranking.findings[0].message
+    by_hand = ho.predictions(fits["x"], complete, by="ward" if design else None)
+    assert predictions.metrics["auc"] == by_hand.metrics["auc"]
+    assert ho.load("all.json").criterion == "loo"
+
+
+def test_contrasts_and_validation_follow_the_ranking_in_every_output(patients):
+    patients.to_csv("new.csv", index=False)
+    (effect,) = further(on_patients("--contrast", "x", "--json"))
+    assert str(effect) == str(ho.contrast(fits_of_patients(), "x"))
+    text = on_patients("--contrast", "x", "--test", "new.csv", "--report", "r.html").stdout
+    assert text.startswith("'x' predicts best.")
+    for expected in ("The effect of x", "On the test set,", "These are the predictions of"):
+        assert expected in " ".join(text.split())
+        assert expected in Path("r.html").read_text()
+
+
+def test_a_test_table_takes_the_readers_options(patients):
+    for name, table in {"fit.csv": pd.read_csv("fit.csv"), "new.csv": patients}.items():
+        table.to_csv(name, sep=":", index=False)
+    result = on_patients("--test", "new.csv", "--separator", ":", formulas=["y ~ x"])
+    assert "150 new observations" in result.stdout
+
+
+def test_a_bad_test_table_is_refused_with_its_place(patients):
+    patients.drop(columns="x").to_csv("short.csv", index=False)
+    patients.loc[0, "x"], patients.loc[20, "arm"] = np.nan, "c"
+    patients.to_csv("level.csv", index=False)
+    for file, message in {"short.csv": "'x'", "level.csv": "21", "fit.csv": "flatter"}.items():
+        result = on_patients("--test", file)
+        assert (result.exit_code, result.stdout) == (2, "")
+        assert f"--test {file}" in result.stderr
+        assert message in result.stderr
+
+
+def test_an_unreliable_validation_fails_under_strict(patients):
+    patients.loc[0, ["x", "y"]] = 1e4, 0
+    patients.to_csv("new.csv", index=False)
+    assert on_patients("--strict", formulas=["y ~ x"]).exit_code == 0
+    assert on_patients("--strict", "--test", "new.csv", formulas=["y ~ x"]).exit_code == 3
+
+
+def test_routine_findings_are_said_once_or_on_request(patients):
+    table = pd.read_csv("fit.csv")
+    table.assign(x=table.x.mask(table.index < 9)).to_csv("fit.csv", index=False)
+    formulas = ("a=y ~ x", "b=y ~ x + (1|ward)")
+    brief = on_patients("--by", "ward", formulas=formulas).stdout
+    full = on_patients("--by", "ward", "--verbose", formulas=formulas).stdout
+    assert brief.count("dropped_rows") == full.count("dropped_rows") == 1
+    assert ("* integrated" in brief, "* integrated" in full) == (False, True)
 
 
 def piped(content, *arguments):

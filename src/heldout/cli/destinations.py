@@ -43,10 +43,12 @@ def _files_named(arguments: dict[str, Any]) -> Iterator[str]:
                 yield from filter(os.path.exists, names)
 
 
-def save_report(result: Any, criteria: Any, predictions: Any, fits: Any, path: str) -> None:
+def save_report(
+    result: Any, criteria: Any, predictions: Any, fits: Any, include: list[Any], path: str
+) -> None:
     from heldout.report.page import render_page
 
-    write_atomically(path, render_page(result, criteria, predictions, fits))
+    write_atomically(path, render_page(result, criteria, predictions, fits, include))
 
 
 def save_plot(result: Any, path: str) -> None:

@@ -10,10 +10,12 @@ import click
 
 import heldout
 from heldout.cli import options as shared
+from heldout.cli.brevity import condensed
 from heldout.cli.named_formulas import check_distinct, model_names, split_name
 from heldout.cli.output import Printout, predictor, presents_result, with_sensitivity
 from heldout.cli.saving import check_folder, save_fits
-from heldout.support.errors import HeldoutWarning, InputError
+from heldout.cli.validation import check_test_table, on_test_table
+from heldout.support.errors import HeldoutWarning, InputError, concerning
 
 _FAMILIES = (
     "gaussian, student, poisson, negbin, zip, zinb, hurdle_poisson, hurdle_negbin, bernoulli, "
@@ -60,7 +62,14 @@ _FAMILIES = (
 @click.option("--draws", type=int, default=1000, show_default=True, help="Kept from each chain.")
 @click.option("--warmup", type=int, help="Steps of each chain that are not kept.")
 @click.option("--summary", is_flag=True, help="Also print each fit's estimates and priors.")
-@click.option("--verbose", is_flag=True, help="Also print the table of AIC, BIC, DIC and WAIC.")
+@click.option(
+    "--contrast",
+    multiple=True,
+    metavar="COLUMN",
+    help="Also estimate this predictor's effect, averaged over the models. It may be repeated.",
+)
+@click.option("--test", metavar="TABLE", help="Also validate the models on these other rows.")
+@click.option("--verbose", is_flag=True, help="Also print AIC, BIC, DIC, WAIC and details.")
 @click.option("--save", metavar="FOLDER", help="Save each fit there, as NAME.fit.")
 @shared.table_options
 @shared.criterion_option("loo", "waic", "dic", "aic", "aicc", "bic", "kfold", "lfo")
@@ -89,6 +98,8 @@ def fit(
     summary: bool,
     verbose: bool,
     save: str | None,
+    contrast: tuple[str, ...],
+    test: str | None,
     sensitivity: bool,
     **given: Any,
 ) -> Printout:
@@ -105,12 +116,15 @@ def fit(
         raise InputError("--cluster is for the differences between models. Give two formulas.")
     if save is not None:
         check_folder(save)
+    if test is not None:
+        check_test_table(test, table)
     design = _design_options(given)
     # A saved fit keeps the columns that it would need to be scored in the same way again.
     labels = [given["by"], given["cluster"], design.get("stratify"), design.get("folds")]
     keep = [column for column in labels if column is not None]
 
-    models = _fitted(table, formulas, shared.table_hints(given), given)
+    hints = shared.table_hints(given)
+    models = _fitted(table, formulas, hints, given)
     first = next(iter(models.values()))
     ranking = {name: given.pop(name) for name in ("criterion", "weights", "cluster")}
     given["seed"] = first.seed
@@ -118,6 +132,13 @@ def fit(
     if sensitivity:
         checked = models if len(models) > 1 else first
         result = with_sensitivity(result, checked, given | {"cluster": ranking["cluster"]})
+
+    further = [_contrast(models, x, result) for x in dict.fromkeys(contrast)]
+    if test is not None:
+        chosen = result.best if len(models) > 1 else next(iter(models))
+        further += on_test_table(
+            models, chosen, test, hints, by=given["by"], cluster=ranking["cluster"]
+        )
 
     appendix = [str(one.summary()) for one in models.values() if summary or len(models) == 1]
     if verbose:
@@ -128,6 +149,8 @@ def fit(
         predict=predictor(first, result, given),
         fits=models,
         conclusion_first=True,
+        condensed=condensed(result, verbose=verbose) if len(models) > 1 else None,
+        further=further,
         appendix=appendix,
         save=lambda: () if save is None else save_fits(models, save, table, keep),
     )
@@ -176,6 +199,12 @@ def _scored(
     scores = scores_by(ranking["criterion"], only, Options(**options, **design))
     from_loo = cache(partial(criteria_table, dict.fromkeys(models, scores), []))
     return warn_if_unreliable(scores.main), from_loo if by_loo else afresh
+
+
+def _contrast(models: dict[str, Any], x: str, ranking: Any) -> Any:
+    """Return the effect of x, averaged over several models by their weights in the ranking."""
+    with concerning(f"--contrast {x}"):
+        return heldout.contrast(models, x, weights=ranking if len(models) > 1 else None)
 
 
 def _criteria(models: dict[str, Any], options: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """What every command does with its result, or with a refusal."""
 
 import functools
+import json
 import os
 import sys
 import warnings
@@ -40,6 +41,10 @@ class Printout(NamedTuple):
     fits: dict[str, Any] | None = None
     """The report draws the curves of these fits."""
     conclusion_first: bool = False
+    condensed: Any = None
+    """If this is given, it stands for the result in the text."""
+    further: Sequence[Any] = ()
+    """These results follow the main one in the text, the JSON and the report."""
     appendix: Sequence[str] = ()
     """This text is printed last."""
     save: Callable[[], Sequence[Path]] = lambda: ()
@@ -81,20 +86,21 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
             shown = compute(**arguments)
 
         result = shown.result
-        lost = _echo(result.to_json() if as_json else _text(shown))
+        lost = _echo(_json(shown) if as_json else _text(shown))
         _echo_warnings(caught, findings_shown=not as_json)
         # The result is printed first, so that neither a full disk nor a closed pipe costs it.
         with warnings.catch_warnings(record=True) as caught:
             if saved := shown.save():
                 _echo(plain(f"heldout: saved {listing(saved, most=len(saved))}"), err=True)
             if report is not None:
-                save_report(result, shown.criteria(), shown.predict(), shown.fits, report)
+                criteria, predictions = shown.criteria(), shown.predict()
+                save_report(result, criteria, predictions, shown.fits, [*shown.further], report)
             if plot is not None:
                 save_plot(result, plot)
         _echo_warnings(caught, findings_shown=False)
         if lost is not None:
             _fail_for_output(lost)
-        if strict and not result.reliable:
+        if strict and not all(one.reliable for one in (result, *shown.further)):
             sys.exit(UNRELIABLE)
 
     return _output_options(command)
@@ -103,8 +109,18 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
 def _text(shown: Printout) -> str:
     from heldout.report.text import render_text
 
-    main = render_text(shown.result, conclusion_first=shown.conclusion_first)
-    return "\n\n".join([*shown.preamble, main, *shown.appendix])
+    results = (shown.result if shown.condensed is None else shown.condensed, *shown.further)
+    texts = [render_text(one, conclusion_first=shown.conclusion_first) for one in results]
+    return "\n\n".join([*shown.preamble, *texts, *shown.appendix])
+
+
+def _json(shown: Printout) -> str:
+    """Write one document, which loads as the main result."""
+    text: str = shown.result.to_json()
+    if not shown.further:
+        return text
+    further = [json.loads(one.to_json()) for one in shown.further]
+    return json.dumps(json.loads(text) | {"further": further})
 
 
 @contextmanager

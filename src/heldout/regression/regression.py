@@ -220,18 +220,18 @@ class Regression:
         source: Any,
         *,
         observed: bool,
-        sheet: str | None = None,
         ignored: Collection[str] = (),
+        **hints: Any,
     ) -> pd.DataFrame:
         """Read new rows, and give their labels the types and spellings of the fitted ones.
 
-        They need a response only if they are to be `observed`.
+        They need a response only if they are to be `observed`. `hints` are as for `read_table`.
         """
         formulas = self.specification.formulas.values()
         needed = [name for name in self.columns(response=observed) if name not in ignored]
         uses = uses_like(self.rows, needed, formulas)
         counts = {name: Use.QUANTITY} if (name := self.rows.counts_column) and observed else {}
-        table = read_table(source, {**uses, **counts}, sheet=sheet, keep_totals=not observed)
+        table = read_table(source, {**uses, **counts}, **{"keep_totals": not observed, **hints})
         if not observed:
             self.response.require_trials(Rows.of(table))
         return in_terms_of(self.rows, table, uses)

@@ -26,7 +26,9 @@ def formulas_without_one(regression: Regression) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for name in formulas:
         for term, smaller in _without_each(regression.predictors[name]):
-            text = smaller and "; ".join(map(written, {**formulas, name: smaller}.values()))
+            text = None
+            if smaller is not None:
+                text = "; ".join(map(written, {**formulas, name: smaller}.values()))
             found[term if name == ETA else f"{name} ~ {term}"] = text
     return found
 

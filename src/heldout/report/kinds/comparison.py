@@ -117,6 +117,8 @@ def conclusion(comparison: Comparison) -> str:
         sentences = [f"{best.name!r} predicts best."]
     else:
         sentences = [f"{best.name!r} has the highest elpd."]
+    if comparison.criterion == "lppd":
+        sentences.insert(0, "On the test set,")
     if rows := by_verdict["unreliable"]:
         sentences.append(
             f"Its comparison with {_named(rows, gaps=False)} is NOT reliable; the findings say why."

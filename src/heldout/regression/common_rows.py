@@ -1,0 +1,37 @@
+"""The rows of a test table on which several regressions can all be scored."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from heldout.regression.formula.gaps import Gaps
+from heldout.regression.reading import complete_rows
+from heldout.regression.regression import Regression
+from heldout.results.finding import Finding
+from heldout.sources.tables.rows import Rows
+
+
+def common_new_rows(
+    regressions: Sequence[Regression], source: Any, labels: Sequence[str], hints: Mapping[str, Any]
+) -> tuple[list[pd.DataFrame], tuple[Finding, ...]]:
+    """Return the table as each regression reads it, less the rows that any of them cannot use.
+
+    Each table also keeps the columns in `labels`. A finding lists the rows that were left out.
+    """
+    tables = [one.read(source, observed=True, **hints) for one in regressions]
+    gaps: Gaps = {}
+    for regression, table in zip(regressions, tables, strict=True):
+        for name, lost in regression.gaps(Rows.of(table), observed=True).items():
+            gaps[name] = lost | gaps.get(name, False)
+    complete, findings = complete_rows(tables[0], gaps, "The others are scored.")
+
+    kept = []
+    for regression, table in zip(regressions, tables, strict=True):
+        rows = Rows(table, complete.used)
+        # A bad value is refused here, while its row still has the number that it has in the file.
+        regression.observations_of(rows)
+        counts = [name for name in rows.names if name == regression.rows.counts_column]
+        columns = [*regression.columns(), *counts, *labels]
+        kept.append(pd.DataFrame({name: rows.column(name) for name in columns}))
+    return kept, findings
