@@ -77,7 +77,7 @@ def test_no_ratio_or_reference_level_is_given_where_there_is_none(fits):
 def test_it_counts_the_rows_and_names_the_dropped_ones_once(fits, page):
     data, n_ill = html.unescape(section(page, "data")), int(fits["both"].y.sum())
     assert "200 rows, 198 were used, and 2 with a missing value left out" in data
-    assert f"no in {198 - n_ill} and yes in {n_ill}" in data
+    assert f"no in {198 - n_ill} observations and yes in {n_ill}" in data
     assert "ill ~ x + arm" in data
     assert page.count("counting from 1: 5 and 10") == data.count("counting from 1") == 1
 
@@ -157,3 +157,10 @@ def test_a_test_set_and_the_terms_are_reported_without_repeats(fits):
     assert "No check found" not in page
     assert "Left out" not in section(page, "included2")
     assert section(page, "methods").count("bernoulli") == 1
+
+
+def test_each_formula_of_a_model_has_its_own_scale(hump_table):
+    fit = ho.fit("y ~ x; zi ~ x", hump_table, family="zip", method="laplace", seed=1)
+    notes = " ".join(fit.description.fitted.notes)
+    assert "zi_ are for the logit of zi" in notes
+    assert "normal approximation" in notes

@@ -6,6 +6,7 @@ from typing import Any
 from heldout.report.headings import heading
 from heldout.report.outline import outline
 from heldout.report.tables import number
+from heldout.results.comparison import Comparison
 from heldout.results.drop1 import Drop1
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
@@ -49,4 +50,6 @@ def _heading_of(result: Result) -> str:
         return "What each term adds"
     if isinstance(result, Predictions) and result.criterion == "test":
         return "Predictions of the test set"
+    if isinstance(result, Comparison) and result.models[0].score.variant == "held-out":
+        return "Ranking on the test set"
     return outline(result).title

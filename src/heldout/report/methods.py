@@ -60,11 +60,19 @@ def methods(
 
 
 def _without_repeats(result: Result, described: Sequence[Description | None]) -> Result:
-    """Leave only the formula of a model that the main paragraph has described."""
-    if isinstance(result, Drop1) and result.score.description in filter(None, described):
-        brief = Description(formula=result.formula)
-        return replace(result, score=replace(result.score, description=brief))
-    return result
+    """Leave only the formula of each model that the main paragraph has described."""
+
+    def brief(score: Score) -> Score:
+        if (own := score.description) is None or own not in described:
+            return score
+        return replace(score, description=Description(formula=own.formula))
+
+    if isinstance(result, Comparison):
+        rows = tuple(replace(row, score=brief(row.score)) for row in result.models)
+        return replace(result, models=rows)
+    if isinstance(result, Drop1):
+        return replace(result, score=brief(result.score))
+    return brief(result) if isinstance(result, Score) else result
 
 
 def _doubts(result: Result) -> list[str]:

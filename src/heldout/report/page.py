@@ -35,7 +35,7 @@ from heldout.support.wording import plain
 _MOST_PLOTS_OF_A_KIND = 3
 _MOST_DRIVERS = 50
 _MOST_NAMES = 8
-_LEADING = ("verdict", "elpd_diff", "interval")
+_LEADING = (("verdict", "elpd_diff", "interval"), ("estimate", "95% interval"))
 _SVG = "data:image/svg+xml;base64,"
 
 _GLOSSARY = {
@@ -201,10 +201,9 @@ def _warnings_first(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _verdict_first(table: PrintedTable) -> PrintedTable:
-    """Move the verdict and the difference forward, as a phone shows only the first columns."""
-    if not set(_LEADING) <= set(table.header):
-        return table
-    first = [0, *map(table.header.index, _LEADING)]
+    """Move the verdict, estimate and interval forward, as a phone shows only the first columns."""
+    leading = next((names for names in _LEADING if set(names) <= set(table.header[1:])), ())
+    first = [0, *(table.header.index(name, 1) for name in leading)]
     return table.only([*first, *(j for j in range(len(table.header)) if j not in first)])
 
 

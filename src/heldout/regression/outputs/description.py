@@ -101,7 +101,7 @@ def _on_data(regression: Regression) -> Iterator[str]:
         yield f"There were {counted(n_events, 'event')} and {len(rows) - n_events:,} censored."
     if (levels := response.levels) is not None:
         sizes = [
-            f"{label} in {int((regression.data.y == code).sum()):,}"
+            f"{label} in {counted(int((regression.data.y == code).sum()), 'observation')}"
             for code, label in enumerate(levels.labels)
         ]
         yield f"The outcome, {response.label}, was {listing(sizes, most=12)}."
@@ -116,8 +116,7 @@ def _on_coefficients(regression: Regression) -> Iterator[str]:
             yield f"The coefficients are log odds against {label} being {levels.labels[0]}."
         else:
             yield f"The model is for the probability that {label} is {levels.labels[1]}."
-    if family.link != "identity":
-        yield f"Coefficients are on the {family.link} scale."
+    yield from _on_scales(regression)
     baselines = dict(pair for design in regression.designs for pair in design.baselines.items())
     if baselines:
         pairs = [f"{level} for {name}" for name, level in baselines.items()]
@@ -130,6 +129,22 @@ def _on_coefficients(regression: Regression) -> Iterator[str]:
         )
     if regression.group_terms:
         yield "Coefficients are conditional on the group effects, which are not listed."
+
+
+def _on_scales(regression: Regression) -> Iterator[str]:
+    family = regression.family
+    if family.categories == "unordered":
+        return
+    kinds = {one.name: one.kind for one in family.extras if one.name in regression.predictors}
+    if family.link != "identity":
+        yield f"Coefficients are on the {family.link} scale{', unless stated' * bool(kinds)}."
+    for name, kind in kinds.items():
+        scale = {"probability": f"logit of {name}", "degrees": f"log of ({name} - 1)"}
+        yield f"Those that start with {name}_ are for the {scale.get(kind, f'log of {name}')}."
+    if family.name == "weibull":
+        yield "A positive one lengthens the time; a hazard ratio is exp(-shape x coefficient)."
+    if len(regression.effects) > len(regression.group_terms):
+        yield "A smooth's coefficient is only its straight part; its curve shows the whole effect."
 
 
 def joint_priors(regression: Regression) -> Iterator[str]:
