@@ -56,8 +56,8 @@ def trial(name, seed, k):
     response, family = ("Surv(time, seen)", "weibull") if is_time else ("y", "bernoulli")
     fit = ho.fit(f"{response} ~ {' + '.join(terms)}", table, family=family, draws=500, seed=seed)
     result, draws = ho.predictions(fit, k=k), fit.draws
-    eta = draws["Intercept"].ravel()[::10, None] + sum(
-        np.outer(draws[term].ravel()[::10], fresh[term]) for term in terms
+    eta = draws["Intercept"].ravel()[::20, None] + sum(
+        np.outer(draws[term].ravel()[::20], fresh[term]) for term in terms
     )
     if is_time:
         mean, (i, j) = eta.mean(axis=0), rng.integers(N_FRESH, size=(2, 10 * N_FRESH))

@@ -163,6 +163,18 @@ def test_the_slope_does_not_lean_with_the_intercept():
     assert plain.value < true - 0.15
 
 
+def test_cross_validation_doubles_the_variance_where_there_is_no_signal(binary):
+    def widening(result):
+        ordering = Ordering.of_classes(result.y, np.ones(result.n_obs))
+        return (
+            result.metrics["auc"].se / tally_of_ranks(ordering, ranks_of(result.mean)).mean().se()
+        )
+
+    assert widening(ho.predictions(fitted("y ~ x + z + g", patients(120, 1, slope=0)))) > 1.2
+    assert widening(ho.predictions(binary)) < 1.1
+    assert widening(ho.predictions(binary, patients(120, 2, slope=0))) == pytest.approx(1)
+
+
 def test_blocks_of_pairs_give_what_all_pairs_do(monkeypatch):
     fit = fitted("y ~ factor(g)", patients(600, 6))
     whole = ho.predictions(fit)

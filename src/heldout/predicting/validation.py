@@ -96,6 +96,7 @@ def validated(
     validation = Validation(
         measured,
         pairs_reliable=weights_sound,
+        widening=_widening(result, plan, measured[next(iter(orderings))]),
         time=None if horizon is None else float(horizon),
         risks=None if horizon is None else risks,
     )
@@ -121,6 +122,22 @@ def _compared(
         log_odds, orderings, shared, units, floor=floor, n_draws=plan.n_draws, seed=result.seed
     )
     return compared, is_sound
+
+
+def _widening(result: Predictions, plan: PredictionPlan, concordance: Measured) -> float:
+    """Return the factor on an SE that allows for rows having helped to predict each other.
+
+    Take p slopes whose likelihood ratio statistic is chi^2. The cross-validated association then
+    has a z-score of (chi^2 - p) / chi, and a variance that is 1 + p / chi^2 times that of
+    independent rows. It is at most doubled, where there is no signal.
+    """
+    n_units = result.n_obs if result.clusters is None else int(result.clusters.max()) + 1
+    n_slopes, se = plan.leverage * n_units - 1, concordance.se(result.clusters)
+    if not (n_slopes > 0 and se > 0):
+        return 1.0
+    z = max(concordance.value - 0.5, 0) / se
+    chi = (z + math.sqrt(z**2 + 4 * n_slopes)) / 2
+    return math.sqrt(1 + n_slopes / chi**2)
 
 
 def _require_both_classes(events: Floats, *, is_time: bool) -> None:

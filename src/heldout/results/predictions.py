@@ -33,6 +33,7 @@ PREDICTION_COLUMNS = ("y", "mean", "sd", "pit", "crps", "scrps", "pareto_k", "me
 PREDICTION_FLAGS = ("weights_reliable", "mean_reliable")
 CALIBRATION_LEVEL = 0.05
 _Z_95 = 1.959964
+_OF_PAIRS = ("auc", "c_index", "calibration_slope")
 
 
 class Metric(NamedTuple):
@@ -78,6 +79,8 @@ class Validation(NamedTuple):
     measured: dict[str, Measured]
     pairs_reliable: bool
     """Whether the draws sufficed to leave out two observations at a time."""
+    widening: float
+    """The factor on the SEs of metrics that compare rows. It is 1 for a test set."""
     time: float | None
     """The horizon."""
     risks: Floats | None
@@ -220,6 +223,10 @@ class Predictions(Result):
         calibration_slope. A time to an event has c_index, and with a `horizon` the last four too.
         """
         metrics = _metrics(self._measured(slice(None)), self.clusters, self.reliable, self._rough)
+        if self.validation is not None:
+            for name in metrics.keys() & _OF_PAIRS:
+                se = metrics[name].se * self.validation.widening
+                metrics[name] = metrics[name]._replace(se=se)
         kinds = dict.fromkeys(POSITIVE, PositiveMetric) | dict.fromkeys(
             PROPORTIONS, ProportionMetric
         )
@@ -289,7 +296,7 @@ class Predictions(Result):
     def _rough(self) -> tuple[str, ...]:
         """The metrics that rest on pairs, if those could not be left out reliably."""
         is_sound = self.validation is None or self.validation.pairs_reliable
-        return () if is_sound else ("auc", "c_index", "calibration_slope")
+        return () if is_sound else _OF_PAIRS
 
     def _checked(self, levels: list[float], what: str) -> Floats:
         values, sound = self.at_levels(levels)
