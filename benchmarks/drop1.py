@@ -12,6 +12,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import heldout as ho
@@ -30,13 +31,10 @@ def by_hand(fit, rows, formulas, seed):
     return {term: ranking[term].elpd - ranking["full"].elpd for term in fits}
 
 
-def timed(job):
-    seconds = []
-    for _ in range(3):
-        start = time.process_time()
-        result = job()
-        seconds.append(time.process_time() - start)
-    return result, min(seconds)
+def seconds(job):
+    start = time.process_time()
+    job()
+    return time.process_time() - start
 
 
 if __name__ == "__main__":
@@ -46,9 +44,10 @@ if __name__ == "__main__":
     for name, (formula, family) in CASES.items():
         rows = pd.read_csv(Path(sys.argv[1], name)).dropna()
         fit = ho.fit(formula, rows, family=family, seed=1)
-        worth, ours = timed(partial(ho.drop1, fit))
-        table = worth.to_pandas()
-        _, theirs = timed(partial(by_hand, fit, rows, table.formula, fit.seed))
+        table = ho.drop1(fit).to_pandas()
+        jobs = partial(ho.drop1, fit), partial(by_hand, fit, rows, table.formula, fit.seed)
+        # Taking turns shares out any drift in the machine's speed.
+        ours, theirs = np.min([[seconds(job) for job in jobs] for _ in range(3)], axis=0)
         differences = by_hand(fit, rows, table.formula, fit.seed + 1)
         gap = max(abs(table.elpd_diff[term] - value) for term, value in differences.items())
         print(

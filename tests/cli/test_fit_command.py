@@ -154,6 +154,13 @@ def test_contrasts_and_validation_follow_the_ranking_in_every_output(patients):
         assert expected in Path("r.html").read_text()
 
 
+def test_a_test_set_does_not_say_which_model_is_simplest(patients):
+    patients.to_csv("new.csv", index=False)
+    result = on_patients("--test", "new.csv", "--json", formulas=("y ~ x", "y ~ x + arm"))
+    text = " ".join(str(next(further(result))).split())
+    assert ("about as well" in text, "fewest" in text) == (True, False)
+
+
 def test_a_test_table_takes_the_readers_options(patients):
     for name, table in {"fit.csv": pd.read_csv("fit.csv"), "new.csv": patients}.items():
         table.to_csv(name, sep=":", index=False)

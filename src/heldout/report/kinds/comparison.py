@@ -128,8 +128,9 @@ def conclusion(comparison: Comparison) -> str:
             f"{_named(rows)} {'predicts' if len(rows) == 1 else 'predict'} about as well."
         )
         simplest = min([best, *rows], key=lambda row: row.score.p)
-        # A subsample's p may be too rough to order the models.
-        if not any(math.isnan(r.score.p) or is_subsampled(r.score) for r in (best, *rows)):
+        # A subsample's p may be too rough to order the models, and a test set gives each a p of 0.
+        rough = any(math.isnan(r.score.p) or is_subsampled(r.score) for r in (best, *rows))
+        if not rough and comparison.criterion != "lppd":
             sentences.append(f"Of these, {simplest.name!r} has the fewest effective parameters.")
     if rows := by_verdict["unclear"]:
         sentences.append(f"The data cannot tell the best from {_named(rows)}.")
