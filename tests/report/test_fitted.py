@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import heldout as ho
+from heldout.report.fitted import on_task
 
 HOSTILE = "<script>$\\x{$"
 
@@ -135,6 +136,7 @@ def test_an_interaction_is_drawn_and_contrasted_under_the_users_own_name(fits):
     page = ho.waic(fit).to_html(fits={"mine": fit}, include=[ho.contrast(fit, "x", by="p")])
     assert "along x for each value of p" in section(page, "effects")
     assert "A variable in an interaction" in section(page, "coefficients")
+    assert "The differences run from" in section(page, "conclusion")
     assert ">p</th>" in section(page, "included1")
     assert "<script" not in page
 
@@ -164,3 +166,12 @@ def test_each_formula_of_a_model_has_its_own_scale(hump_table):
     notes = " ".join(fit.description.fitted.notes)
     assert "zi_ are for the logit of zi" in notes
     assert "normal approximation" in notes
+
+
+def test_it_says_when_the_scores_are_for_the_same_groups(page):
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(8), 5)
+    table = {"site": site, "y": rng.normal(size=8)[site] + rng.normal(size=40)}
+    fit = ho.fit("y ~ 1 + (1|site)", table, seed=1)
+    assert "the same groups of site" in section(ho.loo(fit).to_html(), "conclusion")
+    assert not on_task({"": ho.loo(fit, by="site")})
+    assert "the same groups" not in page

@@ -17,7 +17,7 @@ from heldout.results.description import Coefficient, Description, Fitted
 from heldout.results.finding import Finding
 from heldout.results.result import Result
 from heldout.results.score import Score
-from heldout.support.wording import counted
+from heldout.support.wording import counted, listing
 
 # A table of this many rows fills a printed page, and nobody reads more than a few such tables.
 _MOST_ROWS, _MOST_MODELS = 60, 8
@@ -45,6 +45,24 @@ def on_data(scores: Mapping[str, Score]) -> list[str]:
             for name, score in scores.items()
             if score.description and score.description.fitted
         }
+    )
+
+
+def on_task(scores: Mapping[str, Score]) -> str:
+    """Say what leaving out single rows means where there are group effects, if that was done."""
+    groupings = dict.fromkeys(
+        grouping
+        for score in scores.values()
+        if score.criterion in ("loo", "waic") and score.pointwise.sizes is None
+        if score.description and score.description.fitted
+        for grouping in score.description.fitted.groupings
+    )
+    if not groupings:
+        return ""
+    return (
+        f"The scores are for new rows in the same groups of {listing(list(groupings))}. Group "
+        "effects can stand in for a predictor that is constant within groups, so it may have a "
+        "large effect and yet add little to the score. Leaving out whole groups would test it."
     )
 
 

@@ -1,5 +1,6 @@
 """The further results that a page includes, and how it introduces each."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ from heldout.report.headings import heading
 from heldout.report.outline import outline
 from heldout.report.tables import number
 from heldout.results.comparison import Comparison
+from heldout.results.contrast import Contrast
 from heldout.results.drop1 import Drop1
 from heldout.results.predictions import Predictions
 from heldout.results.result import Result
@@ -25,7 +27,11 @@ def with_headings(include: Any) -> list[tuple[str, Result]]:
 
 
 def headline(result: Result) -> str:
-    """Give the main numbers of predicted risks in a sentence. Other results have none."""
+    """Give the main numbers of predicted risks, or the range of several contrasts."""
+    if isinstance(result, Contrast):
+        known = [one.estimate for one in result.effects if not math.isnan(one.estimate)]
+        kind = "ratios" if result.ratio else "differences"
+        return f"The {kind} run from {min(known):.3g} to {max(known):.3g}." if known[1:] else ""
     metrics = result.metrics if isinstance(result, Predictions) else {}
     stated = [
         f"{heading(name)}: {number(one.value)} (95% interval {number(one.low)} to "

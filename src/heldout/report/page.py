@@ -136,6 +136,7 @@ def render_page(
         glossary={heading(term): meaning for term, meaning in _GLOSSARY.items() if term in terms},
         figures=_figures(panels),
         data=fitted.on_data(scores),
+        task=fitted.on_task(scores),
         dropped=fitted.on_dropped_rows(scores),
         models={} if len(aliases.key) > _MOST_NAMES else fitted.models(scores),
         names_fit=len(aliases.key) <= _MOST_NAMES,

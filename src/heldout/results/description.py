@@ -27,6 +27,8 @@ class Fitted:
 
     data: tuple[str, ...]
     """These sentences count the rows, the groups and the events."""
+    groupings: tuple[str, ...]
+    """These are the factors whose groups have effects."""
     coefficients: tuple[Coefficient, ...]
     default_priors: bool
     """Whether every prior is the one that `heldout.fit` chooses when it is given none."""

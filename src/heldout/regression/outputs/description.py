@@ -73,6 +73,7 @@ def fitted_by(
     chosen = regression.prior_sd is not None or regression.priors or regression.shrinkage
     return Fitted(
         data=tuple(_on_data(regression)),
+        groupings=tuple(dict.fromkeys(term.groups.label for term in regression.group_terms)),
         coefficients=coefficients,
         default_priors=not chosen and regression.default_priors.width == WIDTH,
         ratio=ratio,
