@@ -27,6 +27,12 @@ TABLE["y"] = TABLE.x + rng.normal(size=12)[TABLE.g] + rng.normal(size=120)
         ("0 + x + z", {"x": "0 + z", "z": "0 + x"}),
         ("s(x, k=5) + z", {"s(x, k = 5)": "z", "z": "s(x, k = 5)"}),
         ("s(x) + z + x:z", {"s(x)": "x + z + x:z", "x": None, "z": None, "x:z": "s(x) + z"}),
+        ("poly(x, 2) + z", {"poly(x, 2)": "z", "z": "poly(x, 2)"}),
+        ("poly(x, 2) + z + x:z", {"poly(x, 2)": None, "z": None, "x:z": "poly(x, 2) + z"}),
+        (
+            "ns(x, 3) + (x|g)",
+            {"ns(x, 3)": None, "(x|g)": "ns(x, 3)", "x in (x|g)": "ns(x, 3) + (1|g)"},
+        ),
         ("s(x) - x + z", {"z": "s(x) - x", "s(x)": "z"}),
         ("x + (x||g)", {"x": None, "(x||g)": "x", "x in (x||g)": "x + (1||g)"}),
         ("(1|g) + (0 + x|g)", {"(1|g)": None, "(0 + x|g)": "(1|g)"}),

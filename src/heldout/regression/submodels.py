@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heldout.regression.formula.marginality import Powers, powers_of
+from heldout.regression.formula.marginality import Powers, powers_of, straight_part
 from heldout.regression.formula.parsing import Formula, GroupFormula, Term
 from heldout.regression.formula.writing import written
 from heldout.regression.refitting import widened
@@ -76,7 +76,9 @@ def _without_each(predictor: LinearPredictor) -> Iterator[tuple[str, Formula | N
             terms=_less(formula.terms, term),
             intercept=formula.intercept or _holds_the_constant(predictor, label),
         )
-        stays = any(map(effect.is_within, every)) or not (smaller.terms or smaller.intercept)
+        parts = (effect, _Effect(straight_part(formula, term)))
+        is_needed = any(part.is_within(other) for part in parts for other in every)
+        stays = is_needed or not (smaller.terms or smaller.intercept)
         key = ast.dump(formula.variables[term[0]].tree)
         if len(term) == 1 and (smooth := smooths.pop(key, None)):
             # A smooth takes its straight part with it, unless that must stay.

@@ -76,6 +76,19 @@ def powers_of(formula: Formula, term: Term) -> Powers:
     return sum((_leading_powers(formula.variables[place].tree) for place in term), Counter())
 
 
+def straight_part(formula: Formula, term: Term) -> Powers:
+    """Return a term's powers, with x for poly(x), ns(x) or bs(x), which each include that line."""
+    trees = (formula.variables[place].tree for place in term)
+    return sum((_leading_powers(_without_basis(tree)) for tree in trees), Counter())
+
+
+def _without_basis(node: ast.expr) -> ast.expr:
+    match node:
+        case ast.Call(_, [inner, *_]) if function_of(node) in ("poly", "ns", "bs"):
+            return inner
+    return node
+
+
 def _leading_powers(node: ast.expr) -> Powers:
     """Return the highest-order product in an expression, ignoring its origin and unit.
 
