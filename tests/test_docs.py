@@ -37,6 +37,16 @@ def test_examples(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
+def test_the_readme_shows_what_the_demo_prints():
+    (shown,) = re.findall(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    formulas = ["y ~ 1", "y ~ x", "y ~ x + I(x^2)", "y ~ x + I(x^2) + I(x^3)"]
+    table = str(ROOT / "examples" / "hump.csv")
+    result = CliRunner().invoke(main, ["fit", table, *formulas, "--family=poisson", "--seed=1"])
+    # The draws, and so the digits, may differ between machines.
+    words = re.compile(r"[a-z_]{2,}")
+    assert words.findall(shown) == words.findall(result.stdout.partition("A higher elpd")[0])
+
+
 def test_every_finding_is_explained_under_the_right_heading():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     codes = set(re.findall(r'(?:Finding|about_units)\(\s*"(\w+)"', source)) | set(weights._DOUBTS)
