@@ -103,7 +103,8 @@ def test_a_slope_and_a_ratio_per_unit():
 
 def test_the_slope_of_a_smooth():
     fit = small("height ~ s(x, k = 4)")
-    below, above = (fit.predict_mean({"x": SMALL.x + step}) for step in (-1e-3, 1e-3))
+    with pytest.warns(ho.HeldoutWarning, match="extrapolates for 1 of 150 new rows.* of 'x'"):
+        below, above = (fit.predict_mean({"x": SMALL.x + step}) for step in (-1e-3, 1e-3))
     assert_summarises(ho.contrast(fit, "x"), (above - below).mean(axis=2) / 2e-3)
 
 

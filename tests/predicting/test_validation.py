@@ -274,7 +274,7 @@ def test_few_events_are_said(binary):
 def test_bad_input_is_named(binary, survival):
     table = patients(30, 10)
     for fit, options, problem in [
-        (binary, {"new_data": table.drop(columns="x")}, "'x'"),
+        (binary, {"new_data": table.drop(columns="x")}, "'x'.*Add the column"),
         (binary, {"new_data": table.drop(columns="y")}, "'y'"),
         (binary, {"new_data": table.assign(y=1)}, "single class"),
         (binary, {"new_data": table, "k": 3}, "without refits"),

@@ -194,13 +194,13 @@ class Fit(Model):
 
         Args:
             new_data: as for `predict`. The effects of a group that was not fitted are averaged
-                over their distribution.
+                over their distribution. A predictor beyond its fitted range gives a warning.
             category: a category of the response, to get its probability instead.
             sheet: as for `heldout.fit`.
         """
         regression = self.regression
         quantity = Quantity.mean(regression.family, regression.response, category)
-        data = rows_to_predict(regression, new_data, sheet)
+        data = rows_to_predict(regression, new_data, sheet, check_range=True)
         means = RowMeans(regression, quantity, self.true_points()).of_all(data)
         return means.reshape(*self.points.shape[:2], -1)
 

@@ -1,5 +1,6 @@
 """What to do and say about a table that a fitted regression has not seen."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -46,13 +47,18 @@ def _is_written_out(rows: Rows, columns: list[str], counts: str) -> bool:
     return bool(stated.min() >= 1 and stated.max() > 1 and (copies % stated == 0).all())
 
 
-def rows_to_predict(regression: Regression, new_data: Any, sheet: str | None) -> Data:
+def rows_to_predict(
+    regression: Regression, new_data: Any, sheet: str | None, *, check_range: bool = False
+) -> Data:
     """Return the predictors of a new table, or of the fitted rows if there is none."""
     if new_data is None:
         return regression.data
     rows = Rows.of(regression.read(new_data, observed=False, sheet=sheet))
     data = regression.predictors_of(rows)
     warn_of_new_groups(regression, rows)
+    if check_range:
+        for finding in extrapolation(regression, rows):
+            warn(finding.message)
     return data
 
 
@@ -88,3 +94,23 @@ def _hint(new: list[str], fitted: list[str]) -> str:
         if (ours := sorted(unseen.intersection(same))) and (theirs := sorted({*same} - unseen)):
             return f"If {ours[0]!r} is the fitted group {theirs[0]!r}, spell them alike."
     return f"The fitted groups are {listing(fitted, most=3)}."
+
+
+def extrapolation(regression: Regression, rows: Rows) -> Iterator[Finding]:
+    """Yield a finding if a numeric predictor of these rows is beyond its fitted range."""
+    groupings = {term.groups.label for term in regression.group_terms}
+    outside, ranges = np.zeros(len(rows), dtype=bool), []
+    for name in regression.specification.columns(regression.rows, response=False):
+        old, new = regression.rows.values(name), rows.values(name)
+        if name in groupings or not {old.dtype.kind, new.dtype.kind} <= set("iuf"):
+            continue
+        if (beyond := (new < old.min()) | (new > old.max())).any():
+            outside |= beyond
+            ranges.append(f"{name!r} ({old.min():g} to {old.max():g})")
+    if ranges:
+        yield Finding(
+            "outside_range",
+            f"The model extrapolates for {outside.sum():,} of {counted(len(rows), 'new row')}, "
+            f"beyond the fitted range of {listing(ranges, 'or')}. Check that the units agree.",
+            tuple(np.flatnonzero(outside).tolist()),
+        )

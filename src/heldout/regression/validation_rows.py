@@ -1,6 +1,5 @@
 """A fitted regression's predictive distribution for the rows of another table."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,14 +7,11 @@ import numpy as np
 
 from heldout.core.types import Floats
 from heldout.models.capabilities import Censoring, NewRows
-from heldout.regression.new_rows import rows_to_score
+from heldout.regression.new_rows import extrapolation, rows_to_score
 from heldout.regression.parameters import Values
 from heldout.regression.predictive import PredictiveDistribution
 from heldout.regression.regression import Regression
-from heldout.results.finding import Finding
 from heldout.sources.loglik import LogLik
-from heldout.sources.tables.rows import Rows
-from heldout.support.wording import counted, listing
 
 
 def new_rows_of(
@@ -48,7 +44,7 @@ def new_rows_of(
         trials=data.given.get("trials"),
         column=rows.values,
         log_correction=None,
-        findings=(*doubts, *findings, *_extrapolation(regression, rows, predictors)),
+        findings=(*doubts, *findings, *extrapolation(regression, rows)),
     )
     return NewRows(loglik, points, predictive, None if events is None else predictive.event_risk)
 
@@ -64,22 +60,3 @@ class _AtFixedPoints(PredictiveDistribution):
 
     def _values(self, points: Floats) -> Values:
         return self.values
-
-
-def _extrapolation(regression: Regression, rows: Rows, names: tuple[str, ...]) -> Iterator[Finding]:
-    groupings = {term.groups.label for term in regression.group_terms}
-    outside, ranges = np.zeros(len(rows), dtype=bool), []
-    for name in names:
-        old, new = regression.rows.values(name), rows.values(name)
-        if name in groupings or not {old.dtype.kind, new.dtype.kind} <= set("iuf"):
-            continue
-        if (beyond := (new < old.min()) | (new > old.max())).any():
-            outside |= beyond
-            ranges.append(f"{name!r} ({old.min():g} to {old.max():g})")
-    if ranges:
-        yield Finding(
-            "outside_range",
-            f"The model extrapolates for {outside.sum():,} of {counted(len(rows), 'new row')}, "
-            f"beyond the fitted range of {listing(ranges, 'or')}. Check that the units agree.",
-            tuple(np.flatnonzero(outside).tolist()),
-        )

@@ -67,7 +67,10 @@ class Rows:
                     "is saved with the columns that it uses. To add this one, save the original "
                     f"fit with save(path, keep={name!r})."
                 )
-            raise InputError(f"There is no column {name!r} in {self.origin}. {hint}It has {known}.")
+            raise InputError(
+                f"There is no column {name!r} in {self.origin}. {hint}It has {known}. Add the "
+                "column, or correct its name."
+            )
         values = column_of(self.table, name)
         return values if len(self) == len(values) and not self.repeats else values.iloc[self.used]
 
