@@ -74,8 +74,8 @@ def _how(result: Contrast) -> list[str]:
         shares = sorted(result.models.items(), key=lambda item: -item[1])
         weights = listing([f"{name!r} {share:.2f}" for name, share in shares])
         sentences.append(
-            f"The models are averaged with the weights {weights}; one without {result.x} gives it "
-            "no effect, which is neither an increase nor a decrease."
+            f"The models are averaged with the weights {weights}. If one lacks {result.x}, it "
+            "counts as no effect, which is neither an increase nor a decrease."
         )
     return sentences
 

@@ -121,7 +121,8 @@ def effect_panels(fits: Mapping[str, Fit]) -> list[Panel]:
     )
     caption = (
         "The mean response along {}, with its 95% interval. Any other predictors are at their "
-        "median or commonest value, and group effects at 0; the points are not adjusted for them."
+        "median or commonest value, and any group effects at 0; the points are not adjusted for "
+        "them."
     )
     if not all(fit.regression.response.linear for fit in shown.values()):
         caption += " A back-transformed mean is not the response's mean, and is often its median."
