@@ -179,6 +179,15 @@ def test_a_bad_test_table_is_refused_with_its_place(patients):
         assert message in result.stderr
 
 
+@pytest.mark.parametrize("options", [("--test", "short.csv"), ("--contrast", "typo")])
+def test_a_bad_request_is_refused_before_any_sampling(patients, monkeypatch, options):
+    patients.drop(columns="x").to_csv("short.csv", index=False)
+    monkeypatch.setattr("heldout.regression.fitting.Fit", lambda *_: pytest.fail("it sampled"))
+    result = on_patients(*options)
+    assert result.exit_code == 2
+    assert " ".join(options) in result.stderr
+
+
 def test_an_unreliable_validation_fails_under_strict(patients):
     patients.loc[0, ["x", "y"]] = 1e4, 0
     patients.to_csv("new.csv", index=False)

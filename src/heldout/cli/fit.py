@@ -14,8 +14,9 @@ from heldout.cli.brevity import condensed
 from heldout.cli.named_formulas import check_distinct, model_names, split_name
 from heldout.cli.output import Printout, predictor, presents_result, with_sensitivity
 from heldout.cli.saving import check_folder, save_fits
-from heldout.cli.validation import check_test_table, on_test_table
+from heldout.cli.validation import check_test_table, on_test_table, read_test_table
 from heldout.support.errors import HeldoutWarning, InputError, concerning
+from heldout.support.wording import listing
 
 _FAMILIES = (
     "gaussian, student, poisson, negbin, zip, zinb, hurdle_poisson, hurdle_negbin, bernoulli, "
@@ -124,7 +125,13 @@ def fit(
     keep = [column for column in labels if column is not None]
 
     hints = shared.table_hints(given)
-    models = _fitted(table, formulas, hints, given)
+
+    def check_requests(regressions: list[Any]) -> None:
+        _check_contrasts(regressions, contrast)
+        if test is not None:
+            read_test_table(regressions, test, hints, given["by"], given["cluster"])
+
+    models = _fitted(table, formulas, hints, given, check_requests)
     first = next(iter(models.values()))
     ranking = {name: given.pop(name) for name in ("criterion", "weights", "cluster")}
     given["seed"] = first.seed
@@ -157,7 +164,11 @@ def fit(
 
 
 def _fitted(
-    table: str, arguments: tuple[str, ...], hints: dict[str, Any], given: dict[str, Any]
+    table: str,
+    arguments: tuple[str, ...],
+    hints: dict[str, Any],
+    given: dict[str, Any],
+    before_sampling: Callable[[list[Any]], None],
 ) -> dict[str, Any]:
     """Take the options of the models and the sampler out of `given`, and return fits by name."""
     from heldout.regression.fitting import fit_all
@@ -172,6 +183,7 @@ def _fitted(
         links=given.pop("link"),
         sigma=_number_or_column(given.pop("sigma")),
         hints=hints,
+        before_sampling=before_sampling,
         seed=given["seed"],
         **{name: given.pop(name) for name in own},
     )
@@ -199,6 +211,19 @@ def _scored(
     scores = scores_by(ranking["criterion"], only, Options(**options, **design))
     from_loo = cache(partial(criteria_table, dict.fromkeys(models, scores), []))
     return warn_if_unreliable(scores.main), from_loo if by_loo else afresh
+
+
+def _check_contrasts(regressions: list[Any], columns: tuple[str, ...]) -> None:
+    from heldout.comparison.contrasts.predictor import predictors_in
+
+    known = dict.fromkeys(name for one in regressions for name in predictors_in(one))
+    for x in columns:
+        if x not in known:
+            choices = listing([repr(name) for name in known], "or")
+            raise InputError(
+                f"--contrast {x}: {x!r} is not a column that any formula has as a predictor. "
+                + (f"Choose {choices}." if known else "Add it to one.")
+            )
 
 
 def _contrast(models: dict[str, Any], x: str, ranking: Any) -> Any:

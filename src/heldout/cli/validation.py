@@ -1,6 +1,6 @@
 """What --test gives: the ranking on another table, and the chosen model's accuracy there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,18 @@ def check_test_table(test: str, table: str) -> None:
         )
 
 
+def read_test_table(
+    regressions: Sequence[Any], test: str, hints: Mapping[str, Any], *labels: str | None
+) -> tuple[list[Any], tuple[Any, ...]]:
+    """Return the test table as each model reads it, with the `labels`, and a finding of gaps."""
+    from heldout.regression.common_rows import common_new_rows
+
+    columns = [column for column in labels if column is not None]
+    with concerning(f"--test {test}"):
+        # --sheet names a sheet of the fitted workbook.
+        return common_new_rows(regressions, test, columns, {**hints, "sheet": None})
+
+
 def on_test_table(
     models: Mapping[str, Any],
     chosen: str,
@@ -34,13 +46,9 @@ def on_test_table(
 
     `hints` are those of the fitted table, and `by` and `cluster` name columns of the test table.
     """
-    from heldout.regression.common_rows import common_new_rows
-
     regressions = [fit.regression for fit in models.values()]
-    labels = [column for column in (by, cluster) if column is not None]
+    found, dropped = read_test_table(regressions, test, hints, by, cluster)
     with concerning(f"--test {test}"):
-        # --sheet names a sheet of the fitted workbook.
-        found, dropped = common_new_rows(regressions, test, labels, {**hints, "sheet": None})
         tables = dict(zip(models, found, strict=True))
         fit, table = models[chosen], tables[chosen]
         predictions = heldout.predictions(fit, new_data=table, by=by or cluster)

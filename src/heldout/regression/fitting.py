@@ -1,6 +1,6 @@
 """Fitting formulas to a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import cycle
 from typing import Any
@@ -99,13 +99,15 @@ def fit_all(
     prior_sd: float | None = None,
     shrinkage: bool = False,
     hints: Mapping[str, Any] | None = None,
+    before_sampling: Callable[[list[Regression]], None] | None = None,
     **options: Any,
 ) -> list[Fit]:
     """Fit each formula to the rows that are complete for all of them.
 
     `families` and `links` are one for all, or one per formula. The options are those of the
     sampler, and all fits record the same seed. It issues no warning: each fit's findings say what
-    there is to say. `hints` override the guesses of the table's reader.
+    there is to say. `hints` override the guesses of the table's reader. `before_sampling` lets a
+    caller refuse the models without waiting for their draws.
     """
     settings = Settings.of(**options)
     families = [families] if isinstance(families, str) else list(families)
@@ -122,6 +124,8 @@ def fit_all(
     learnt = learn_all(
         data, models, sigma, counts, f"{whose} other rows.", shrinkage, **(hints or {})
     )
+    if before_sampling is not None:
+        before_sampling(learnt)
     fits = []
     for regression in [_scaled(one, prior_scale).with_priors(prior_sd) for one in learnt]:
         with concerning(regression.formula):
