@@ -181,8 +181,9 @@ def test_survival_to_a_horizon():
         for x in (0, 1)
     )
     assert_summarises(ho.contrast(fit, "x", at=(0, 1), horizon=3), after - before)
-    with pytest.warns(ho.HeldoutWarning, match="beyond the longest time"):
-        ho.contrast(fit, "x", horizon=30)
+    for horizon in (30, SMALL.time.min() / 2):
+        with pytest.warns(ho.HeldoutWarning, match="outside the times in the data"):
+            ho.contrast(fit, "x", horizon=horizon)
     with pytest.raises(ho.InputError, match="above 0"):
         ho.contrast(fit, "x", horizon=-1)
 
@@ -213,6 +214,16 @@ def test_a_new_group_has_the_mean_of_the_population():
         ho.contrast(fit, "site")
     with pytest.raises(ho.InputError, match="'random' uses site, but not as a predictor"):
         ho.contrast({"fixed": small("height ~ site"), "random": fit}, "site")
+
+
+@pytest.mark.parametrize("share", [0.01, 0.03])
+def test_an_interval_that_reaches_no_effect_through_a_model_without_x_says_so(share):
+    fits = {"with": small("height ~ x"), "without": small("height ~ arm")}
+    result = ho.contrast(fits, "x", weights={"with": 1 - share, "without": share})
+    reaches, text = result.effects[0].low == 0, " ".join(str(result).split())
+    assert reaches == (share > 0.025)
+    assert "an average of 2 models" in text
+    assert ("those without x pull it" in text) == ("('without') have 3%" in text) == reaches
 
 
 def test_models_are_averaged_as_a_mixture():

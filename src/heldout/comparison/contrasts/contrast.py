@@ -71,6 +71,7 @@ def contrast(
     quantities = _quantities(named, horizon)
     subsets, memberships = subsets_of({n: named[n].regression for n in predictors}, columns)
     shares, findings = _weights(named, weights)
+    findings += _of_models_without(x, {n: shares[n] for n in shares if n not in predictors})
     groups = groups or _usual_groups(list(predictors.values()), columns)
 
     averagers = {
@@ -201,6 +202,18 @@ def _weights(fits: Mapping[str, Fit], weights: Any) -> tuple[dict[str, float], l
     return {name: float(shares[name] / total) for name in fits}, doubts
 
 
+def _of_models_without(x: str, shares: Mapping[str, float]) -> Iterator[Finding]:
+    """Say when the models without x have enough weight to put no effect in the interval."""
+    if (total := sum(shares.values())) >= _TAILS[0]:
+        names = listing([repr(name) for name, share in shares.items() if share > 0], most=4)
+        yield Finding(
+            "averaged_with_none",
+            f"Models without {x} ({names}) have {total:.0%} of the weight, which pulls the "
+            "estimate towards no effect and can stretch the interval to it. For the size of the "
+            f"effect, average only models that have {x}.",
+        )
+
+
 def _usual_groups(predictors: list[Predictor], by: tuple[str, ...]) -> str:
     """Average over groups whose effects of x differ.
 
@@ -247,12 +260,13 @@ def _of_change(predictor: Predictor, change: Change, n_left_out: int) -> Iterato
 
 def _of_fit(fit: Fit, horizon: float | None) -> Iterator[Finding]:
     yield from (Finding(one.code, one.message) for one in fit.findings if one.casts_doubt)
-    longest = fit.regression.y.max()
-    if horizon is not None and horizon > longest:
+    shortest, longest = fit.regression.y.min(), fit.regression.y.max()
+    if horizon is not None and not shortest <= horizon <= longest:
         yield Finding(
             "extrapolation",
-            f"The horizon {horizon:g} is beyond the longest time in the data, {longest:g}, so "
-            "this contrast is an extrapolation. Choose an earlier horizon.",
+            f"The horizon {horizon:g} is outside the times in the data, {shortest:g} to "
+            f"{longest:g}, so this contrast is an extrapolation. Choose a horizon between those, "
+            "in the same unit.",
         )
     if horizon is None and fit.censoring is not None:
         yield Finding(

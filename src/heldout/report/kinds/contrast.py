@@ -43,6 +43,10 @@ def conclusion(result: Contrast) -> str:
             f"The 95% interval excludes {null} for {n_clear or 'none'} of the "
             f"{len(result.effects)} {_kind(result)}s."
         )
+    if len(result.models) > 1:
+        text += f" This is an average of {len(result.models)} models"
+        is_pulled = any(one.code == "averaged_with_none" for one in result.findings)
+        text += f", and those without {result.x} pull it towards no effect." if is_pulled else "."
     return text if result.reliable else f"{text} This is not reliable; the findings say why."
 
 
