@@ -257,3 +257,15 @@ def test_a_plot_along_an_unchecked_variable_gives_no_assurance():
     )
     assert "no sign" in plain.get_title("left")
     assert not along.get_title("left")
+
+
+def test_a_miss_at_one_end_of_a_predictor_is_named():
+    rng = np.random.default_rng(1)
+    age = np.tile(np.arange(100), 6)
+    table = pd.DataFrame({"age": age, "y": rng.random(600) < expit((age - 50) / 20)})
+    fit = ho.fit("y ~ age", table, family="bernoulli", seed=1)
+    other = rng.permutation(age)
+    new = table.assign(y=(rng.random(600) < expit((age - 50) / 20)) & (other < 95), z=other)
+    text = said(ho.predictions(fit, new_data=new, predictors="z"))
+    assert "NOT calibrated along 'z'" in text
+    assert "Where 'z' is from 95 to 99 (30 observations), 0.0% of the outcomes are 1" in text

@@ -14,7 +14,7 @@ import numpy as np
 from heldout.core.forecasts import trends
 from heldout.core.forecasts.trends import Forecast, Residuals, pooled
 from heldout.core.forecasts.uniformity import far_out, uniformity_by_groups, uniformity_p_value
-from heldout.core.types import Array, Floats
+from heldout.core.types import Array, Floats, Indices
 from heldout.labels.groups import Groups
 from heldout.predicting.predictors import Predictor
 from heldout.results.finding import Finding
@@ -28,8 +28,8 @@ _MOST_VALUES, _LEAST_SHARE, _FEWEST_SEEN = 8, 0.05, 5
 _SD_PER_IQR, _SPREAD_PER_IQR = 0.741, 0.836
 # Where the observed value has this probability on average, the PIT says little of the tails.
 _LIKELY = 1 / 3
-# A message names the worst fifth of the observations.
-_N_RANGES = 5
+# A message names the worst fifth of the observations, or an end, where a bend shows most.
+_N_RANGES, _END_SHARES = 5, (0.02, 0.05, 0.1)
 
 
 class Target(NamedTuple):
@@ -146,16 +146,11 @@ def miscalibration(
 def _widest_miss(result: Predictions, target: Target, predictor: Predictor | None) -> str:
     """Set what was seen against what was predicted, where the residuals are furthest from 0."""
     along = target.forecast.centre if predictor is None else predictor.codes
-    known = np.flatnonzero(~np.isnan(along))
-    ranges = along[known].astype(np.intp) if predictor and not predictor.is_ordered else None
-    if ranges is None:
-        edges = np.quantile(along[known], np.arange(1, _N_RANGES) / _N_RANGES, method="lower")
-        ranges = np.searchsorted(edges, along[known])
-    residuals = target.residuals
-    sums, variances = (
-        np.bincount(ranges, v[known]) for v in (residuals.values, residuals.variances)
+    residuals, tiny = target.residuals, np.finfo(float).tiny
+    rows = max(
+        _stretches(along, is_ordered=predictor is None or predictor.is_ordered),
+        key=lambda own: residuals.values[own].sum() ** 2 / (residuals.variances[own].sum() + tiny),
     )
-    rows = known[ranges == np.argmax(sums**2 / np.maximum(variances, np.finfo(float).tiny))]
 
     ends = rows[[along[rows].argmin(), along[rows].argmax()]]
     low, high = map(_shown, (along if predictor is None else predictor.values)[ends])
@@ -173,6 +168,20 @@ def _widest_miss(result: Predictions, target: Target, predictor: Predictor | Non
     else:
         miss = f"the PIT values average {residuals.values[rows].mean() + 0.5:.2f}, against 0.5"
     return f"Where {subject} is {span} ({counted(len(rows), 'observation')}), {miss}."
+
+
+def _stretches(along: Floats, *, is_ordered: bool) -> list[Indices]:
+    """Return the rows of each level, or of each fifth and of the ends of ordered values."""
+    known = np.flatnonzero(~np.isnan(along))
+    values, ends = along[known], []
+    if is_ordered:
+        for share in _END_SHARES:
+            low, high = np.quantile(values, [share, 1 - share])
+            ends += [known[values <= low], known[values >= high]]
+        edges = np.quantile(values, np.arange(1, _N_RANGES) / _N_RANGES, method="lower")
+        values = np.searchsorted(edges, values).astype(np.float64)
+    parts = Groups(*np.unique(values, return_inverse=True)).members()
+    return [known[part] for part in parts] + [end for end in ends if len(end) >= _FEWEST_SEEN]
 
 
 def _advice(result: Predictions, target: Target, predictor: Predictor | None) -> str:

@@ -3,17 +3,25 @@
 import numpy as np
 
 from heldout.report.tables import p_value
-from heldout.results.predictions import Predictions
+from heldout.results.predictions import CALIBRATION_LEVEL, Predictions
 from heldout.support.wording import counted, listing
 
 # A validation needs about 100 events (Vergouwe et al. 2005); with half as many it shows little.
 _FEW_OBSERVATIONS, _FEW_EVENTS = 100, 50
 
 
+def _along_worst(result: Predictions) -> str:
+    """Name a predictor that is at fault, since the calibration slope may then look right."""
+    if not (result.trends and result.trend_p_value < CALIBRATION_LEVEL):
+        return ""
+    worst = min(result.trends, key=lambda trend: trend.p_value).predictor
+    return "" if worst is None else f" along {worst!r}"
+
+
 def calibration_verdict(result: Predictions) -> str:
     check = p_value(result.p_value)
     if not result.calibrated:
-        return f"These predictions are NOT calibrated ({check})."
+        return f"These predictions are NOT calibrated{_along_worst(result)} ({check})."
     if result.trends is None:
         return (
             f"The PIT values seem uniform ({check}). An earlier version stored them, without "
