@@ -175,3 +175,10 @@ def test_it_says_when_the_scores_are_for_the_same_groups(page):
     assert "the same groups of site" in section(ho.loo(fit).to_html(), "conclusion")
     assert not on_task({"": ho.loo(fit, by="site")})
     assert "the same groups" not in page
+
+
+def test_the_findings_of_included_results_are_counted(fits, ranking):
+    with pytest.warns(ho.HeldoutWarning, match="extrapolation"):
+        far = ho.contrast(fits["both"], "x", at=(0, 50))
+    assert "puts a number in doubt" not in ranking.to_html()
+    assert "before you publish: 1 puts a number in doubt" in ranking.to_html(include=[far])

@@ -119,6 +119,7 @@ def render_page(
             parts = parts._replace(conclusion=f"{parts.conclusion} {remark}")
     if criteria is not None:
         appendices.append(_criteria_section(set_beside(criteria, short)))
+    every_finding = {*findings, *(f for one in included + checks for f in one.parts.findings)}
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("heldout.report"),
@@ -152,7 +153,8 @@ def render_page(
         n_more_drivers=max(len(driving) - _MOST_DRIVERS, 0),
         numbering=numbering,
         findings=findings,
-        n_doubts=sum(finding.casts_doubt for finding in findings),
+        n_findings=len(every_finding),
+        n_doubts=sum(finding.casts_doubt for finding in every_finding),
         methods=methods(short, criteria, predictions, [one for _, one in further]),
     )
 

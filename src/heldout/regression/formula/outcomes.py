@@ -52,7 +52,7 @@ class Levels:
         codes = pd.Index(self.labels).get_indexer(pd.Index(values))
         if (bad := codes < 0).any():
             rule = f"The response {response.label} must be {listing(self.labels, 'or')}"
-            evaluator.rows.refuse(bad, rule, values, "Correct that row.")
+            evaluator.rows.refuse(bad, rule, values, "Write it as in the fitted table.")
         return codes.astype(np.float64)
 
 
