@@ -52,7 +52,9 @@ _FAMILIES = (
     help="N(0, S^2) on every raw coefficient. [default: weak, scaled to the data]",
 )
 @click.option("--shrinkage", is_flag=True, help="A horseshoe prior, for many predictors.")
-@click.option("--sigma", metavar="NUMBER|COLUMN", help="A known residual SD.")
+@click.option(
+    "--sigma", metavar="NUMBER|COLUMN", callback=shared.number_or_text, help="A known residual SD."
+)
 @click.option(
     "--method",
     type=click.Choice(["auto", "metropolis", "laplace"]),
@@ -125,11 +127,13 @@ def fit(
     keep = [column for column in labels if column is not None]
 
     hints = shared.table_hints(given)
+    new_rows = None
 
     def check_requests(regressions: list[Any]) -> None:
+        nonlocal new_rows
         _check_contrasts(regressions, contrast)
         if test is not None:
-            read_test_table(regressions, test, hints, given["by"], given["cluster"])
+            new_rows = read_test_table(regressions, test, hints, given["by"], given["cluster"])
 
     models = _fitted(table, formulas, hints, given, check_requests)
     first = next(iter(models.values()))
@@ -141,11 +145,12 @@ def fit(
         result = with_sensitivity(result, checked, given | {"cluster": ranking["cluster"]})
 
     further = [_contrast(models, x, result) for x in dict.fromkeys(contrast)]
-    if test is not None:
+    if new_rows is not None:
         chosen = result.best if len(models) > 1 else next(iter(models))
-        further += on_test_table(
-            models, chosen, test, hints, by=given["by"], cluster=ranking["cluster"]
-        )
+        with concerning(f"--test {test}"):
+            further += on_test_table(
+                models, chosen, *new_rows, by=given["by"], cluster=ranking["cluster"]
+            )
 
     appendix = [str(one.summary()) for one in models.values() if summary or len(models) == 1]
     if verbose:
@@ -181,7 +186,7 @@ def _fitted(
         formulas,
         given.pop("family"),
         links=given.pop("link"),
-        sigma=_number_or_column(given.pop("sigma")),
+        sigma=given.pop("sigma"),
         hints=hints,
         before_sampling=before_sampling,
         seed=given["seed"],
@@ -249,10 +254,3 @@ def _design_options(given: dict[str, Any]) -> dict[str, Any]:
     if given["criterion"] == "lfo" and "start" not in design:
         raise InputError("--criterion lfo needs --start, the number of rows in the first fit.")
     return design
-
-
-def _number_or_column(text: str | None) -> float | str | None:
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        return text

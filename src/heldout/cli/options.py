@@ -41,7 +41,8 @@ sensitivity_option = click.option(
 )
 
 
-def _number_or_text(context: click.Context, parameter: click.Parameter, given: str | None) -> Any:
+def number_or_text(context: click.Context, parameter: click.Parameter, given: str | None) -> Any:
+    """Parse an option that is a number, or else names a column."""
     try:
         return given and float(given)
     except ValueError:
@@ -59,7 +60,7 @@ draws_options = bundle(
     click.option(
         "--r-eff",
         metavar=f"NUMBER|{_COLUMN}",
-        callback=_number_or_text,
+        callback=number_or_text,
         help="The draws' relative efficiency, or a table of them. [default: from the chains]",
     ),
     click.option(

@@ -36,28 +36,25 @@ def read_test_table(
 def on_test_table(
     models: Mapping[str, Any],
     chosen: str,
-    test: str,
-    hints: Mapping[str, Any],
+    found: Sequence[Any],
+    dropped: Sequence[Any],
     *,
     by: str | None,
     cluster: str | None,
 ) -> tuple[Any, Any]:
     """Return the ranking on a test table, or one model's score, and `chosen`'s predictions.
 
-    `hints` are those of the fitted table, and `by` and `cluster` name columns of the test table.
+    `found` and `dropped` are from `read_test_table`. `by` and `cluster` name its columns.
     """
-    regressions = [fit.regression for fit in models.values()]
-    found, dropped = read_test_table(regressions, test, hints, by, cluster)
-    with concerning(f"--test {test}"):
-        tables = dict(zip(models, found, strict=True))
-        fit, table = models[chosen], tables[chosen]
-        predictions = heldout.predictions(fit, new_data=table, by=by or cluster)
-        scores = {name: heldout.lppd(models[name], data=tables[name], by=by) for name in models}
-        result: Any = scores[chosen]
-        if len(scores) > 1:
-            clusters = None if cluster is None else table[cluster]
-            ranking = heldout.compare(scores, weights=None, cluster=clusters)
-            result = condensed(ranking, verbose=True)
-            whose = f"These are the predictions of {chosen!r}, which led on the fitted table."
-            predictions = replace(predictions, assumptions=(whose, *predictions.assumptions))
+    tables = dict(zip(models, found, strict=True))
+    fit, table = models[chosen], tables[chosen]
+    predictions = heldout.predictions(fit, new_data=table, by=by or cluster)
+    scores = {name: heldout.lppd(models[name], data=tables[name], by=by) for name in models}
+    result: Any = scores[chosen]
+    if len(scores) > 1:
+        clusters = None if cluster is None else table[cluster]
+        ranking = heldout.compare(scores, weights=None, cluster=clusters)
+        result = condensed(ranking, verbose=True)
+        whose = f"These are the predictions of {chosen!r}, which led on the fitted table."
+        predictions = replace(predictions, assumptions=(whose, *predictions.assumptions))
     return replace(result, findings=(*dropped, *result.findings)), predictions
