@@ -23,9 +23,6 @@ from heldout.core.types import Array, Flags, Indices
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
 
-# A double holds every whole number below this, and only some of those above it.
-EXACT_WHOLE_NUMBERS = 2**53
-
 _WHOLE_WITH_POINT = re.compile(r"(-?[1-9]\d*|0)\.0+")
 _NUMBER = re.compile(r"[-+]?(\d{1,99}\.?\d*|\.\d+)([eE][-+]?\d\d?)?")
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
