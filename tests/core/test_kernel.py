@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import heldout as ho
 from heldout.core.block import Estimator
 from heldout.core.kernel import block as kernel
+from heldout.core.kernel.compiling import sources_of
 from heldout.core.kernel.elementary import exp_both_ways, expm1, log, reduced
 from heldout.core.kernel.simd import load, pointer_to, store
 
@@ -93,6 +94,17 @@ def test_a_processor_without_vector_extensions_and_the_first_call(tmp_path):
     environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert "compiling" in run(CHECK, **environment).stderr
     assert run(CHECK, **environment).stderr == ""
+
+
+def test_the_cache_is_renewed_by_every_file_that_the_kernel_reads():
+    script = """
+import sys, heldout.core.kernel.block, heldout.core.kernel.forecasts
+for name, module in list(sys.modules.items()):
+    if name.startswith("heldout.core.") and not hasattr(module, "__path__"):
+        print(module.__file__)
+"""
+    watched = [sources_of(f"heldout.core.kernel.{name}") for name in ("block", "forecasts")]
+    assert set().union(*watched) == set(map(Path, run(script).stdout.splitlines()))
 
 
 def test_an_install_with_nowhere_to_keep_the_kernel(tmp_path):

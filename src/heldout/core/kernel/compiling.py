@@ -1,6 +1,7 @@
 """Compiling a kernel when it is first called, and keeping it on disk."""
 
 import contextlib
+import re
 import threading
 import zlib
 from collections.abc import Callable
@@ -17,6 +18,7 @@ FLOATS, FLAGS = numba.float64[::1], numba.boolean[::1]
 # A kernel's inputs are read-only, so that a user's read-only array needs no copy.
 VECTOR, MATRIX = (numba.types.Array(numba.float64, n, "C", readonly=True) for n in (1, 2))
 
+_IMPORT = re.compile(r"^from (heldout\.core\S*) import (\([^)]*|.*)", re.MULTILINE)
 _loading = threading.Lock()
 
 
@@ -40,8 +42,7 @@ def kernel(purpose: str, *signature: Any) -> Callable[[Callable[..., None]], Cal
 def _compiled(function: Callable[..., None], signature: tuple[Any, ...]) -> Any:
     # Numba renews its cache when the function's own file or its name changes, but it does not
     # watch the files that the function calls into.
-    sources = Path(__file__).parents[1].rglob("*.py")
-    revision = zlib.crc32(b"".join(path.read_bytes() for path in sorted(sources)))
+    revision = zlib.crc32(b"".join(path.read_bytes() for path in sources_of(function.__module__)))
     function.__qualname__ = f"{function.__name__}_{revision:x}"
 
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
@@ -51,6 +52,18 @@ def _compiled(function: Callable[..., None], signature: tuple[Any, ...]) -> Any:
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
+
+
+def sources_of(module: str) -> list[Path]:
+    """Return a module's file, and those in `core` that it imports, directly or not."""
+    root, found, pending = Path(__file__).parents[3], set(), [module]
+    while pending:
+        path = root / f"{pending.pop().replace('.', '/')}.py"
+        if path not in found and path.is_file():
+            found.add(path)
+            for origin, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
+                pending += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
+    return sorted(found)
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
