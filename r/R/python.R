@@ -96,8 +96,8 @@ refuse <- function(..., cause = "input") {
 
 warn <- function(message, ...) warning(warningCondition(message, ..., class = "heldout_warning"))
 
-show_progress <- function(what, share) {
-  line <- sprintf("%s: %d%%", reticulate::py_to_r(what), floor(100 * reticulate::py_to_r(share)))
+show_progress <- function(line) {
+  line <- reticulate::py_to_r(line)
   if (!identical(line, state$line)) {
     clear_progress()
     message(state$line <- line, appendLF = FALSE)

@@ -127,11 +127,14 @@ _rendering.render = _render
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return import_module("heldout.report.plot")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'heldout' has no attribute {name!r}")
-    value = getattr(import_module(f"heldout.{_HOMES[name]}"), name)
+    from heldout.support.progress import waiting
+
+    with waiting("Loading heldout"):
+        if name == "plot":
+            return import_module("heldout.report.plot")
+        value = getattr(import_module(f"heldout.{_HOMES[name]}"), name)
     globals()[name] = value
     return value
 

@@ -168,7 +168,7 @@ def test_small_inputs_load_nothing_heavy():
     script = (
         "import sys; from heldout.cli.main import main\n"
         "main(['compare', 'a.npy', 'b.npy'], standalone_mode=False)\n"
-        "print({'numba', 'pandas', 'scipy', 'matplotlib', 'rich'} & set(sys.modules))"
+        "print({'numba', 'pandas', 'scipy', 'matplotlib'} & set(sys.modules))"
     )
     output = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True

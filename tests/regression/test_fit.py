@@ -234,7 +234,7 @@ def test_a_predictor_may_share_a_parameter_s_name(table):
 
 def test_progress_is_shown_on_request(table, capsys):
     ho.fit("count ~ x", table, family="poisson", progress=True, seed=1)
-    assert "100/100" in capsys.readouterr().err
+    assert "100%" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("formula", ["y ~ I(x/2)", "y ~ x + (1|f)"])

@@ -18,6 +18,7 @@ from heldout.cli.destinations import check_destination, save_plot, save_report
 from heldout.cli.options import Command, bundle
 from heldout.support.errors import HeldoutWarning, InputError
 from heldout.support.extras import MissingExtraError
+from heldout.support.progress import waiting, working
 from heldout.support.wording import listing, plain
 
 BAD_INPUT, UNRELIABLE, INTERRUPTED = 2, 3, 130
@@ -84,7 +85,7 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
     ) -> None:
         check_destination("--report", report, arguments)
         check_destination("--plot", plot, arguments)
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, waiting(f"heldout {compute.__name__}"):
             warnings.simplefilter("always", HeldoutWarning)
             shown = compute(**arguments)
 
@@ -93,13 +94,16 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
         _echo_warnings(caught, findings_shown=not as_json)
         # The result is printed first, so that neither a full disk nor a closed pipe costs it.
         with warnings.catch_warnings(record=True) as caught:
-            if saved := shown.save():
+            with waiting("Saving"):
+                saved = shown.save()
+            if saved:
                 _echo(plain(f"heldout: saved {listing(saved, most=len(saved))}"), err=True)
-            if report is not None:
-                criteria, predictions = shown.criteria(), shown.predict()
-                save_report(result, criteria, predictions, shown.fits, [*shown.further], report)
-            if plot is not None:
-                save_plot(result, shown.further, plot)
+            with waiting("Saving"):
+                if report is not None:
+                    criteria, predicted = shown.criteria(), shown.predict()
+                    save_report(result, criteria, predicted, shown.fits, [*shown.further], report)
+                if plot is not None:
+                    save_plot(result, shown.further, plot)
         _echo_warnings(caught, findings_shown=False)
         if lost is not None:
             _fail_for_output(lost)
@@ -109,6 +113,7 @@ def presents_result(compute: Callable[..., Printout]) -> Command:
     return _output_options(command)
 
 
+@working("Writing the result")
 def _text(shown: Printout) -> str:
     from heldout.report.text import render_text
 
@@ -117,6 +122,7 @@ def _text(shown: Printout) -> str:
     return "\n\n".join([*shown.preamble, *texts, *shown.appendix])
 
 
+@working("Writing the result")
 def _json(shown: Printout) -> str:
     """Write one document, which loads as the main result."""
     text: str = shown.result.to_json()

@@ -18,6 +18,7 @@ from heldout.scoring.prepare import blocks_of
 from heldout.sources.loglik import LogLik, as_indices
 from heldout.sources.read import Var, read
 from heldout.support.errors import InputError, concerning, warn
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import listing
 
@@ -25,6 +26,7 @@ from heldout.support.wording import listing
 _NEGLIGIBLE_WEIGHT = 1e-6
 
 
+@working("Averaging the models")
 def average(
     weights: Comparison | Mapping[str, float],
     models: Any,

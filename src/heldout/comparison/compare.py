@@ -27,6 +27,7 @@ from heldout.scoring.assembly import LEAVING_OUT
 from heldout.scoring.criteria.every import CRITERIA, FROM_ONE_FIT, scores_by
 from heldout.scoring.options import COMMON, OF_SOME_CRITERIA, Options
 from heldout.support.errors import InputError, check_choice, warn_quoting
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import listing
 
@@ -39,6 +40,7 @@ _IN_SAMPLE = (
 )
 
 
+@working("Comparing")
 def compare(
     models: Any,
     *,

@@ -16,6 +16,7 @@ from heldout.results.score import Score
 from heldout.scoring.assembly import warn_of_doubts
 from heldout.scoring.criteria.every import Scores, scores_by
 from heldout.scoring.options import Options
+from heldout.support.progress import working
 from heldout.support.wording import listing
 
 _COLUMN = {"loo": "looic"} | {
@@ -23,6 +24,7 @@ _COLUMN = {"loo": "looic"} | {
 }
 
 
+@working("Computing the criteria")
 def criteria(models: Any, **options: Any) -> Criteria:
     """Tabulate deviance, AIC, BIC, DIC, WAIC and LOO, from one pass over each model's draws.
 

@@ -14,11 +14,13 @@ from heldout.results.drop1 import Drop1, DroppedTerm
 from heldout.scoring.assembly import warn_of_doubts
 from heldout.scoring.criteria.loo import loo
 from heldout.support.errors import HeldoutWarning, InputError, concerning
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 
 _FULL = "full"
 
 
+@working("Dropping each term")
 def drop1(fit: Fit, seed: int | None = None, *, cluster: Any = None, **options: Any) -> Drop1:
     """Say what each term adds to prediction, by the LOO of the model without it.
 

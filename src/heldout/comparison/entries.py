@@ -23,6 +23,7 @@ from heldout.scoring.survey.totals import design_of
 from heldout.sources.read import read
 from heldout.sources.saved import saved_result
 from heldout.support.errors import InputError, concerning
+from heldout.support.progress import waiting
 from heldout.support.wording import listing
 
 # This catches a list of draws or of observations that was passed as a list of models.
@@ -70,7 +71,7 @@ def score_all(
     scores: dict[str, Scores] = {}
     lineup, n_scored = Lineup(), 0
     for name, source in sources.items():
-        with concerning(f"Model {name!r}"):
+        with concerning(f"Model {name!r}"), waiting(f"Model {name!r}", options.progress):
             if ready := _ready_score(source, options.var):
                 scores[name] = Scores(ready)
                 continue

@@ -24,6 +24,7 @@ from heldout.labels.observations import Observations
 from heldout.labels.options import per_observation
 from heldout.sources.loglik import LogLik, dependent_block_size, joint_block_size
 from heldout.support.errors import InputError, check_choice
+from heldout.support.progress import working
 
 # The relative error of each integral over an intercept alone, as the manual promises.
 _TOLERANCE = 1e-6
@@ -31,6 +32,7 @@ _TOLERANCE = 1e-6
 _IntegralsOf = Callable[[TermsOf], GroupIntegrals]
 
 
+@working("Preparing the integrals")
 def integrate(
     y: ArrayLike,
     eta: ArrayLike,

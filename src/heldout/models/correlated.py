@@ -11,10 +11,12 @@ from heldout.core.types import Floats, Indices
 from heldout.labels.layout import Layout
 from heldout.sources.loglik import Columns, LogLik
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 
 Matrices = ArrayLike | Callable[[int], ArrayLike]
 
 
+@working("Preparing the covariance")
 def correlated(
     y: ArrayLike,
     mean: ArrayLike,

@@ -41,6 +41,7 @@ from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.survey.folds import survey_folds
 from heldout.scoring.survey.totals import Surveyed
 from heldout.support.errors import InputError, warn_quoting
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
@@ -53,6 +54,7 @@ _CONDITIONAL = (
 )
 
 
+@working("Predicting")
 def predictions(
     source: Any,
     new_data: Any = None,

@@ -21,7 +21,7 @@ def call(
     name: str,
     arguments: Sequence[Any],
     options: Mapping[str, Any] | None,
-    on_progress: Callable[[str, float], None] | None = None,
+    on_progress: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
     """Call a function of `sources`, of `answers` or of heldout itself.
 

@@ -48,6 +48,7 @@ from heldout.sources.loglik import LogLik
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
 from heldout.support.files import PathLike
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import plain
 
@@ -170,6 +171,7 @@ class Fit(Model):
         shown = self._shown.values(self._rescaled(self.points))
         return {name: shown[..., j] for j, name in enumerate(self._shown.names)}
 
+    @working("Summarising the fit")
     def summary(self) -> FitSummary:
         """Return each parameter's posterior, diagnostics and prior, and any group effects."""
         regression, priors = self.regression, self._shown.priors
@@ -189,6 +191,7 @@ class Fit(Model):
             findings=self.findings,
         )
 
+    @working("Predicting")
     def predict(
         self, new_data: Any = None, *, sheet: str | None = None, seed: int | None = None
     ) -> Floats:
@@ -208,6 +211,7 @@ class Fit(Model):
         draws = self._predictive.predict(self.true_points(), data, rng)
         return draws.reshape(*self.points.shape[:2], -1)
 
+    @working("Predicting")
     def predict_mean(
         self, new_data: Any = None, *, category: Any = None, sheet: str | None = None
     ) -> Floats:
@@ -243,6 +247,7 @@ class Fit(Model):
             )
         return self._rescaled(draws.reshape(self.flat_points.shape))
 
+    @working("Reading the new rows")
     def log_lik_of(self, new_data: Any, *, sheet: str | None = None) -> LogLik:
         """Return a separate table's log-likelihood given the fitted rows, for `heldout.lppd`.
 
@@ -275,6 +280,7 @@ class Fit(Model):
         """Return P(Y < y) and P(Y <= y) for these rows at each point."""
         return self._predictive.cdf(points, np.asarray(indices))
 
+    @working("Collecting the effects")
     def group_effects(self) -> dict[str, Floats]:
         """Return each group's effects as (chain, draw).
 
@@ -290,6 +296,7 @@ class Fit(Model):
             for slot, level, draws in self._effects()
         }
 
+    @working("Saving the fit")
     def save(self, path: PathLike, *, keep: str | Sequence[str] = ()) -> None:
         """Write the fit to a file for `heldout.load` or the command.
 
@@ -303,6 +310,7 @@ class Fit(Model):
         names = [keep] if isinstance(keep, str) else list(keep)
         write_fit(path, Sampled(self.regression, self._settings, chains), names)
 
+    @working("Exporting the fit")
     def to_arviz(self) -> Any:
         """Return the draws, the data and the whole log-likelihood as ArviZ's own object."""
         effects = self.group_effects() if self.regression.group_terms else {}

@@ -32,9 +32,11 @@ from heldout.regression.specification import (
 )
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError, check_choice, concerning, warn
+from heldout.support.progress import working
 from heldout.support.wording import counted
 
 
+@working("Fitting")
 def fit(
     formula: str,
     data: Any,
@@ -123,6 +125,7 @@ def fit(
     return fitted
 
 
+@working("Fitting")
 def fit_all(
     data: Any,
     formulas: Sequence[str],

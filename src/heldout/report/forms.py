@@ -6,9 +6,11 @@ from heldout.report.exports import render_csv, render_latex, render_markdown
 from heldout.report.notebook import render_notebook
 from heldout.report.text import render_text
 from heldout.results.result import Result
+from heldout.support.progress import working
 from heldout.support.rendering import Form
 
 
+@working("Writing the report")
 def render(result: Result, form: Form, **on_page: Any) -> str:
     match form:
         case "text":

@@ -1,7 +1,6 @@
 """Results as plain text, the same on a terminal and in a log."""
 
 import textwrap
-import unicodedata
 
 from heldout.report.kinds.parts import ResultOutline
 from heldout.report.kinds.score import estimate
@@ -10,7 +9,7 @@ from heldout.report.outline import abridged, outline, sensitivity_beside
 from heldout.report.tables import PrintedTable
 from heldout.results.result import Result
 from heldout.results.score import Score
-from heldout.support.wording import plain
+from heldout.support.wording import display_width, plain
 
 _WIDTH = 100
 
@@ -51,10 +50,10 @@ def _joined(texts: list[str], separator: str) -> str:
 def table_text(table: PrintedTable) -> str:
     """Write every column in full, however narrow the terminal."""
     lines = [[plain(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(_display_width, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(display_width, column)) for column in zip(*lines, strict=True)]
 
     def padded(cell: str, column: int) -> str:
-        padding = " " * (widths[column] - _display_width(cell))
+        padding = " " * (widths[column] - display_width(cell))
         return cell + padding if column in table.text_columns else padding + cell
 
     return "\n".join(
@@ -70,11 +69,4 @@ def _wrapped(text: str, indent: str = "") -> str:
         subsequent_indent=indent,
         break_long_words=False,
         break_on_hyphens=False,
-    )
-
-
-def _display_width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
-        for letter in text
     )

@@ -27,6 +27,7 @@ from heldout.labels.pairing import pair
 from heldout.results.finding import Finding
 from heldout.results.result import Result
 from heldout.support.errors import InputError, concerning, warn
+from heldout.support.progress import working
 from heldout.support.wording import counted
 
 if TYPE_CHECKING:
@@ -241,6 +242,7 @@ class Predictions(Result):
         return None if self.validation is None else self.validation.risks
 
     @property
+    @working("Computing the metrics")
     def metrics(self) -> dict[str, Metric]:
         """Return mse, rmse, mae, r2, crps, scrps, and those of risks where the outcome has them.
 
@@ -257,6 +259,7 @@ class Predictions(Result):
         )
         return {name: kinds.get(name, Metric)(*one) for name, one in metrics.items()}
 
+    @working("Computing the metrics")
     def difference(self, other: "Predictions") -> dict[str, Metric]:
         """Return each metric less that of another model, with the SE of the paired difference."""
         if not isinstance(other, Predictions):
@@ -291,6 +294,7 @@ class Predictions(Result):
     def interval_reliable(self, p: float = 0.9) -> Flags:
         return np.logical_and(*self.at_levels(interval_levels(p)).reliable)
 
+    @working("Computing quantiles")
     def at_levels(self, levels: list[float]) -> Quantiles:
         """Return the quantiles at these levels, with their flags of reliability and no warning."""
         matches = np.isclose(np.array(levels)[:, None], self.levels, rtol=0, atol=1e-12)

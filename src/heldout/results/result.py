@@ -8,6 +8,7 @@ from heldout.results.encoding import encode
 from heldout.results.finding import Finding
 from heldout.support import rendering
 from heldout.support.files import PathLike, write_atomically
+from heldout.support.progress import working
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +38,7 @@ class Result(ABC):
     @abstractmethod
     def to_pandas(self) -> "pd.DataFrame": ...
 
+    @working("Writing JSON")
     def to_json(self, path: PathLike | None = None) -> str:
         """Return the whole result as JSON that `heldout.load` reads back."""
         text = encode(self)

@@ -11,6 +11,7 @@ from heldout.core.verdicts import interval_around
 from heldout.results.finding import Finding
 from heldout.results.result import Result
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,6 +131,7 @@ class SearchPath(Result):
     def share_of_folds(self, term: str, size: int) -> float:
         return sum(term in order[:size] for order in self.fold_orders) / len(self.fold_orders)
 
+    @working("Predicting")
     def predict(
         self,
         new_data: Any = None,
@@ -148,6 +150,7 @@ class SearchPath(Result):
         """
         return self._projecting().predict(self._terms_at(size), new_data, sheet, seed)
 
+    @working("Scoring the new rows")
     def log_density(
         self, new_data: Any, size: int | None = None, *, sheet: str | None = None
     ) -> Floats:

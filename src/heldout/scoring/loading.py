@@ -8,11 +8,13 @@ from heldout.sources.paths import find_files, names_files
 from heldout.sources.saved import saved_result
 from heldout.support.errors import InputError
 from heldout.support.files import PathLike
+from heldout.support.progress import working
 
 if TYPE_CHECKING:
     from heldout.regression.fit import Fit
 
 
+@working("Loading")
 def load(path: PathLike, var: str | None = None) -> "Result | Fit":
     """Open a result saved by `to_json`, a fit saved by `save`, or R's loo or waic object.
 

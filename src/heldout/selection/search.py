@@ -30,6 +30,7 @@ from heldout.selection.submodel import Submodels
 from heldout.selection.suggestion import suggested_size
 from heldout.selection.validation import SearchTask, Validation
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.running import Running
 from heldout.support.seeds import settled_seed
 
@@ -43,6 +44,7 @@ _SEARCHED_DRAWS = 500
 _FEWEST_ROWS = _USUAL_FOLDS
 
 
+@working("Searching")
 def search(
     reference: str | Fit,
     data: Any = None,

@@ -15,11 +15,13 @@ from heldout.sources.readers.unmarked import confirmed
 from heldout.sources.sampler_findings import flags_in, with_flags
 from heldout.support.errors import InputError
 from heldout.support.libraries import ArrayConvertible, comes_from, is_instance
+from heldout.support.progress import working
 
 Var = str | Sequence[str] | None
 _DICT = "the dict"
 
 
+@working("Reading the draws")
 def read(source: Any, var: Var = None) -> LogLik:
     """Open pointwise log-likelihood draws, without loading more of them than is needed.
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+from heldout.support.progress import make_way
 from heldout.support.wording import listing, plain
 
 
@@ -43,6 +44,7 @@ def _issue(warning: Warning) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("heldout."):
         frame, level = frame.f_back, level + 1
+    make_way()
     warnings.warn(warning, stacklevel=level)
 
 

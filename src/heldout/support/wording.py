@@ -1,6 +1,7 @@
 """Small pieces of the sentences that users read."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 # Control characters, line separators and the marks that reverse the direction of text.
@@ -10,6 +11,14 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 def plain(text: object) -> str:
     """Return a user's text with control characters written as escapes, so it is safe to print."""
     return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], str(text))
+
+
+def display_width(text: str) -> int:
+    """Return the number of a terminal's columns that a text takes."""
+    return sum(
+        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
+        for letter in text
+    )
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

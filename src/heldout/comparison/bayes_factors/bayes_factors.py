@@ -24,11 +24,12 @@ from heldout.scoring.assembly import assemble
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare
 from heldout.support.errors import InputError, check_choice, concerning, warn_quoting
-from heldout.support.progress import tracking
+from heldout.support.progress import tracking, working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import listing
 
 
+@working("Computing Bayes factors")
 def bayes_factors(
     models: Any, seed: int | None = None, *, log_jacobian: Mapping[str, ArrayLike] | None = None
 ) -> BayesFactors:

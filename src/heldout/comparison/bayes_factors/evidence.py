@@ -29,6 +29,7 @@ from heldout.scoring.loading import saved_fit
 from heldout.scoring.units import numbers
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted, listing
 
@@ -38,6 +39,7 @@ _OF_SCORES = ("lagged_outcome", "whole_weights", "switched_labels")
 _LEAST_ERROR = 0.001
 
 
+@working("Computing the marginal likelihood")
 def evidence(
     model: Any, seed: int | None = None, *, log_jacobian: ArrayLike | None = None
 ) -> Evidence:

@@ -19,11 +19,13 @@ from heldout.results.comparison import Comparison
 from heldout.results.contrast import GROUPS, Contrast, Effect
 from heldout.results.finding import Finding
 from heldout.support.errors import InputError, check_choice, concerning, warn_quoting
+from heldout.support.progress import working
 from heldout.support.wording import counted, listing
 
 _TAILS = (0.025, 0.975)
 
 
+@working("Computing the contrast")
 def contrast(
     fits: Any,
     x: str,

@@ -22,8 +22,10 @@ from heldout.scoring.one_pass import summarise_draws
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare
 from heldout.support.errors import InputError, concerning
+from heldout.support.progress import working
 
 
+@working("Checking the priors")
 def sensitivity(models: Any, *, cluster: Any = None, **options: Any) -> Sensitivity:
     """Find what depends on the priors, by raising them to a power (Kallioinen et al. 2023).
 

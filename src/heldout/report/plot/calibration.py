@@ -14,6 +14,7 @@ from heldout.report.plot.canvas import axes_for, expect, legend_above
 from heldout.report.plot.scatter import Abscissa, abscissa, label_points, mark, scatter_or_density
 from heldout.report.tables import p_value
 from heldout.results.predictions import CALIBRATION_LEVEL, Predictions, interval_levels
+from heldout.support.progress import working
 
 # More intervals would run together, and are summarised in this many ranges.
 _MOST_BARS, _RANGES = 500, 60
@@ -21,6 +22,7 @@ _MOST_BARS, _RANGES = 500, 60
 _VISIBLE_SHARE = 0.02
 
 
+@working("Plotting")
 def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> Axes:
     """Draw the ECDF of the PIT values less the uniform one, which is flat for a calibrated model.
 
@@ -54,6 +56,7 @@ def pit(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> A
     return ax
 
 
+@working("Plotting")
 def intervals(
     predictions: Predictions, *, p: float = 0.9, x: Any = None, ax: Axes | None = None
 ) -> Axes:

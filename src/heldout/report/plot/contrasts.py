@@ -11,8 +11,10 @@ from heldout.report.names import shortened
 from heldout.report.plot import canvas
 from heldout.report.plot.canvas import LITERAL, Size, axes_for, expect, mark_if_unreliable
 from heldout.results.contrast import Contrast
+from heldout.support.progress import working
 
 
+@working("Plotting")
 def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
     """Draw each difference or ratio of `heldout.contrast`, with its 95% interval.
 

@@ -26,6 +26,7 @@ from heldout.report.plot import canvas
 from heldout.report.plot.canvas import LITERAL, axes_for, expect
 from heldout.report.plot.files import Panel
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.wording import listing
 
 _COLOURS = (canvas.BLUE, canvas.VERMILION, canvas.GREEN, canvas.PURPLE, canvas.ORANGE)
@@ -36,6 +37,7 @@ _MOST_POINTS = 3000
 _MOST_PANELS, _MOST_FITS = 6, 4
 
 
+@working("Plotting")
 def effects(
     fits: Any,
     x: str | None = None,

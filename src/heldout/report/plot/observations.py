@@ -29,9 +29,11 @@ from heldout.results.comparison import Comparison, Entry
 from heldout.results.lineup import lined_up
 from heldout.results.score import Score
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.wording import listing
 
 
+@working("Plotting")
 def pareto_k(
     result: Score | Comparison, model: str | None = None, *, x: Any = None, ax: Axes | None = None
 ) -> Axes:
@@ -77,6 +79,7 @@ def pareto_k(
     return ax
 
 
+@working("Plotting")
 def pointwise(
     result: Score | Comparison,
     model: Score | str | None = None,

@@ -11,6 +11,7 @@ from heldout.report.plot.canvas import Size, axes_for, expect, legend_above, mar
 from heldout.report.plot.ranking import explain, names_down
 from heldout.results.sensitivity import ModelSensitivity, Sensitivity
 from heldout.support.errors import check_choice
+from heldout.support.progress import working
 
 # More labels would not fit a page.
 _MOST_ROWS = 20
@@ -21,6 +22,7 @@ _STYLES = (
 )
 
 
+@working("Plotting")
 def sensitivity(result: Sensitivity, model: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the most sensitive parameters, or for several models each difference at each power.
 

@@ -14,12 +14,14 @@ from heldout.results.comparison import Comparison
 from heldout.results.score import Score
 from heldout.results.separation import AtRadius
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.wording import plain
 
 _COLOURS = canvas.INK, canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PURPLE, canvas.GREY
 _MARKERS, _LINES = "Dos^vP", ("-", "--", ":", "-.")
 
 
+@working("Plotting")
 def radius(result: Score | Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw elpd against the radius, for `loo` or `compare` with a list of radii.
 

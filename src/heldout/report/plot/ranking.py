@@ -15,6 +15,7 @@ from heldout.report.plot.canvas import LITERAL, Size, axes_for, expect, legend_a
 from heldout.results.comparison import Comparison
 from heldout.results.criteria import Criteria
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 
 # More labels would not fit a page.
 MOST_MODELS = 50
@@ -42,6 +43,7 @@ _CRITERIA: dict[str, dict[str, Any]] = {
 }
 
 
+@working("Plotting")
 def compare(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw each model's elpd less the best one's, with its 95% interval and the verdict.
 
@@ -80,6 +82,7 @@ def draw_difference(
     )
 
 
+@working("Plotting")
 def criteria(result: Criteria | Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw each criterion across the models, on the deviance scale, with its lowest value ringed.
 

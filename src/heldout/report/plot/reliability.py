@@ -14,6 +14,7 @@ from heldout.report.plot.scatter import Abscissa, abscissa
 from heldout.report.tables import p_value
 from heldout.results.predictions import Predictions
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 
 # The band comes from 200 sets of outcomes, which leaves five beyond each edge. A curve is drawn at
 # 200 points, and x is cut into tenths.
@@ -24,6 +25,7 @@ _COLOURS = (canvas.BLUE, canvas.VERMILION, canvas.GREEN, canvas.PURPLE, canvas.O
 _LINES = ("-", "--", "-.", ":")
 
 
+@working("Plotting")
 def reliability(predictions: Predictions, *, x: Any = None, ax: Axes | None = None) -> Axes:
     """Draw how often an outcome happened against its predicted probability.
 

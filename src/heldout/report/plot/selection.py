@@ -16,6 +16,7 @@ from heldout.report.plot.canvas import (
     mark_if_unreliable,
 )
 from heldout.results.search import SearchPath
+from heldout.support.progress import working
 
 # So many terms, in labels of so many letters, can be read in one plot.
 _MOST_TERMS = 25
@@ -24,6 +25,7 @@ _LABEL_WIDTH = 22
 _LINEAR_RANGE, _LINEAR_PART = 60, 10
 
 
+@working("Plotting")
 def search(path: SearchPath, *, ax: Axes | None = None) -> Axes:
     """Draw each size's elpd less the reference's, with its 95% interval and the term that enters.
 
@@ -56,6 +58,7 @@ def search(path: SearchPath, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@working("Plotting")
 def stability(path: SearchPath, *, ax: Axes | None = None) -> Axes:
     """Shade the share of folds in which each term had entered, by size.
 

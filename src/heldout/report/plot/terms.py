@@ -7,8 +7,10 @@ from heldout.report.plot import canvas
 from heldout.report.plot.canvas import Size, axes_for, expect
 from heldout.report.plot.ranking import MOST_MODELS, draw_difference, names_down
 from heldout.results.drop1 import Drop1
+from heldout.support.progress import working
 
 
+@working("Plotting")
 def drop1(result: Drop1, *, ax: Axes | None = None) -> Axes:
     """Draw the change in elpd from dropping each term, with its 95% interval and the verdict.
 

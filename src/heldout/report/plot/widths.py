@@ -10,12 +10,14 @@ from heldout.report.plot import canvas
 from heldout.report.plot.canvas import axes_for, expect, mark_if_unreliable
 from heldout.report.plot.ranking import explain
 from heldout.results.evidence import STRONG, BayesFactors
+from heldout.support.progress import working
 
 # Each rival has a colour and a marker of its own.
 _COLOURS = canvas.BLUE, canvas.VERMILION, canvas.GREEN, canvas.ORANGE, canvas.PURPLE, canvas.INK
 _MARKERS = "osD^vP"
 
 
+@working("Plotting")
 def bayes_factors(result: BayesFactors, *, ax: Axes | None = None) -> Axes:
     """Draw each model's log Bayes factor against the best, as the priors' width changes.
 

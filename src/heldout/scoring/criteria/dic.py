@@ -22,6 +22,7 @@ from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.validity import refusal
 from heldout.support.errors import InputError, check_choice
+from heldout.support.progress import working
 
 _ASSUMPTIONS = {
     "classic": "Classic DIC: pD is the mean deviance less the deviance at the posterior mean.",
@@ -29,6 +30,7 @@ _ASSUMPTIONS = {
 }
 
 
+@working("DIC")
 def dic(
     source: Any,
     *,

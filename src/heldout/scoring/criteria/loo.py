@@ -32,10 +32,11 @@ from heldout.scoring.smoothing import PsisEstimate, psis_loo
 from heldout.scoring.survey.clusters import leaving_units_out
 from heldout.scoring.survey.totals import Surveyed
 from heldout.scoring.tails import doubt_missed_tails
-from heldout.support.progress import waiting
+from heldout.support.progress import waiting, working
 from heldout.support.seeds import settled_seed
 
 
+@working("LOO")
 def loo(source: Any, **options: Any) -> Score:
     """Estimate how well a model predicts new data, by PSIS-LOO (Vehtari et al. 2017, 2024).
 
@@ -93,12 +94,11 @@ def loo_score(source: Any, options: Options) -> Score:
         return _of_survey(survey)
     if options.near is not None and not isinstance(options.radius, float):
         return _over_radii(source, options)
-    with waiting("Computing LOO", options.progress):
-        data = prepare(source, options)
-        estimate = psis_loo(data)
-        estimate = integrate_local_effects(estimate)
-        estimate = repair_from_model(estimate)
-        return to_score(estimate)
+    data = prepare(source, options)
+    estimate = psis_loo(data)
+    estimate = integrate_local_effects(estimate)
+    estimate = repair_from_model(estimate)
+    return to_score(estimate)
 
 
 def _of_survey(survey: Surveyed) -> Score:

@@ -11,25 +11,30 @@ from heldout.scoring.assembly import assemble
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.support.errors import InputError, warn
+from heldout.support.progress import working
 
 MAXIMUM_CRITERIA = ("deviance", "aic", "aicc", "bic")
 
 
+@working("Deviance")
 def deviance(fit: Any) -> Score:
     """Give -2 times the maximised log-likelihood as `ic`. Being in-sample, it ranks no models."""
     return _or_nan(fit, "deviance")
 
 
+@working("AIC")
 def aic(fit: Any) -> Score:
     """Give Akaike's (1974) criterion as `ic`: the deviance plus twice the number of parameters."""
     return _or_nan(fit, "aic")
 
 
+@working("AICc")
 def aicc(fit: Any) -> Score:
     """Give AIC plus 2 q (q + 1) / (N - q - 1) as `ic`, for q parameters (Hurvich and Tsai 1989)."""
     return _or_nan(fit, "aicc")
 
 
+@working("BIC")
 def bic(fit: Any) -> Score:
     """Give Schwarz's (1978) criterion as `ic`: the deviance plus log N for each parameter."""
     return _or_nan(fit, "bic")

@@ -31,6 +31,7 @@ from heldout.scoring.refits.refitting import starting_draws
 from heldout.scoring.smoothing import psis_loo
 from heldout.sources.loglik import LogLik, as_indices
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 
 # Above this Pareto k the importance ratios have no mean. Such an observation's leave-one-out
@@ -38,6 +39,7 @@ from heldout.support.seeds import settled_seed
 _FAR_K = 1.0
 
 
+@working("Mixture LOO")
 def loo_mixture(source: Any, **options: Any) -> Score:
     """Estimate LOO from one special set of draws, where most observations are influential.
 

@@ -12,6 +12,7 @@ from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import smooth
 from heldout.core.types import Floats
 from heldout.support.errors import InputError, check_choice, warn
+from heldout.support.progress import working
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class ImportanceWeights:
         return bool(np.all(self.pareto_k <= self.k_threshold))
 
 
+@working("Smoothing the weights")
 def psis(
     log_ratios: ArrayLike, *, r_eff: ArrayLike = 1.0, method: str = "psis"
 ) -> ImportanceWeights:

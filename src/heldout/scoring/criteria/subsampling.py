@@ -22,6 +22,7 @@ from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.smoothing import psis_loo
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted
 
@@ -38,6 +39,7 @@ _NO_PENALTY = 1e-12
 _OTHER_SOURCE = "previous must be a result of loo_subsample for this same source and options."
 
 
+@working("LOO of a subsample")
 def loo_subsample(
     source: Any,
     size: int = 400,

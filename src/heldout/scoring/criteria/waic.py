@@ -23,6 +23,7 @@ from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.survey.totals import Surveyed
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 
 # Above this p_waic of one observation, WAIC is unreliable (Vehtari, Gelman and Gabry 2017).
 _HIGHEST_PENALTY = 0.4
@@ -32,6 +33,7 @@ _DOMINATED = (
 )
 
 
+@working("WAIC")
 def waic(source: Any, **options: Any) -> Score:
     """Compute the widely applicable information criterion (Watanabe 2010), with `loo`'s options.
 
@@ -45,6 +47,7 @@ def waic(source: Any, **options: Any) -> Score:
     return warn_if_unreliable(checking_default_prior(scorer(source), source, scorer))
 
 
+@working("Log predictive density")
 def lppd(source: Any, *, data: Any = None, held_out: bool = False, **options: Any) -> Score:
     """Compute the log pointwise predictive density, with the options of `loo`.
 

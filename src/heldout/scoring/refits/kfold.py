@@ -41,11 +41,13 @@ from heldout.scoring.survey.folds import survey_folds
 from heldout.scoring.survey.totals import Surveyed
 from heldout.scoring.units import Units
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 
 _OPTIONS = ("k", "by", "stratify", "folds", "near", "survey", "log_jacobian", *OF_REPAIR)
 
 
+@working("K-fold")
 def kfold(
     model: Model | Callable[[Indices, Indices], Any],
     *,

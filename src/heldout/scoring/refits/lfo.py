@@ -24,10 +24,12 @@ from heldout.scoring.refits.forecasts import ForecastSeries, forecast_relearning
 from heldout.scoring.refits.refitting import diverged_refit, prepare_model, starting_draws
 from heldout.sources.readers.choice import quoted
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
 from heldout.support.wording import counted, listing
 
 
+@working("Leave-future-out")
 def lfo(model: Model, *, start: int, horizon: int = Options.horizon, **options: Any) -> Score:
     """Score each prediction of a series from its past alone. The rows must be in time order.
 

@@ -10,8 +10,10 @@ from heldout.results.description import sampled_by
 from heldout.sources.sampler_findings import divergence_finding
 from heldout.support.errors import InputError
 from heldout.support.extras import require
+from heldout.support.progress import working
 
 
+@working("Reading the NumPyro model")
 def from_numpyro(
     mcmc: Any,
     /,

@@ -6,8 +6,10 @@ from typing import Any
 from heldout.models.model import Model
 from heldout.support.errors import InputError
 from heldout.support.extras import require
+from heldout.support.progress import working
 
 
+@working("Reading the PyMC model")
 def from_pymc(
     model: Any,
     idata: Any,

@@ -9,8 +9,10 @@ from heldout.models.model import Model
 from heldout.sources.tables.rows import Rows
 from heldout.support.errors import InputError
 from heldout.support.extras import require
+from heldout.support.progress import working
 
 
+@working("Reading the Bambi model")
 def from_bambi(
     model: Any, idata: Any, *, integrate: bool = True, prior_terms: str | Sequence[str] = ()
 ) -> Model:

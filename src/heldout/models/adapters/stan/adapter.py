@@ -20,12 +20,13 @@ from heldout.sources.loglik import Names
 from heldout.sources.read import as_names
 from heldout.sources.readers.choice import is_usual
 from heldout.support.errors import InputError, concerning
-from heldout.support.progress import waiting
+from heldout.support.progress import waiting, working
 from heldout.support.seeds import settled_seed
 
 _PROBES = 12
 
 
+@working("Running Stan")
 def from_stan(
     program: Any,
     data: Any = None,
