@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from heldout.core.types import Array, Floats
 from heldout.regression.centring import Centring
@@ -79,6 +78,8 @@ def defaults_of_format_1(regression: Regression) -> DefaultPriors:
 
 def stored_prior(name: str, frozen: Any) -> tuple[str, list[float], dict[str, float]]:
     """Return the name and the arguments of the SciPy distribution that a user gave a parameter."""
+    from scipy import stats
+
     law: Any = getattr(frozen, "dist", None)
     if type(law) is not type(vars(stats).get(getattr(law, "name", ""), stats)):
         raise InputError(
@@ -90,6 +91,8 @@ def stored_prior(name: str, frozen: Any) -> tuple[str, list[float], dict[str, fl
 
 def restored_prior(name: str, arguments: list[float], options: Mapping[str, float]) -> Any:
     """Invert `stored_prior`."""
+    from scipy import stats
+
     if not isinstance(law := vars(stats)[name], stats.rv_continuous):
         raise TypeError(f"{name} is no distribution")
     return law(*map(float, arguments), **{key: float(value) for key, value in options.items()})
