@@ -1,6 +1,8 @@
 """Families for successes and failures, and for proportions."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
@@ -9,6 +11,7 @@ from heldout.core import canonical
 from heldout.core.types import Flags, Floats
 from heldout.families.counts import log_coefficient, log_coefficient_slope
 from heldout.families.family import Extra, Family, Params, is_count, log_tail, logistic, softplus
+from heldout.families.sums import beta_below_beta, count_cdf
 
 
 class Binomial(Family):
@@ -122,15 +125,26 @@ class BetaBinomial(Binomial):
         return np.asarray(rng.binomial(self.trials(params).astype(np.int64), chance), float)
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        """Sum the probabilities, each of which is a simple multiple of the one before."""
-        (a, b), trials = _beta_shapes(eta, params), self.trials(params)
-        log_mass = self.log_prob(np.zeros(1), eta, params)
-        total = np.zeros(np.broadcast_shapes(log_mass.shape, np.shape(y)))
-        for count in range(int(np.max(y)) + 1):
-            total += np.exp(np.where(count <= y, log_mass, -np.inf))
+        # Beyond this the shapes could underflow, and the outcome is certain anyway.
+        eta, trials = np.clip(eta, -100, 100), self.trials(params)
+        inside = np.minimum(y, trials - 1)
+        at_most = count_cdf(self._probabilities, self._by_betas, inside, eta, params["phi"], trials)
+        return np.where(y >= trials, 1.0, at_most)
+
+    def _probabilities(self, eta: Floats, phi: Floats, trials: Floats) -> Iterator[Floats]:
+        params = {"phi": phi, "trials": trials}
+        (a, b), log_mass = _beta_shapes(eta, params), self.log_prob(np.zeros(1), eta, params)
+        for count in itertools.count():
+            yield np.exp(log_mass)
             left = np.maximum(trials - count, 1)
             log_mass += np.log(left * (count + a) / ((count + 1) * (left - 1 + b)))
-        return np.where(y >= trials, 1.0, np.minimum(total, 1))
+
+    def _by_betas(self, y: Floats, eta: Floats, phi: Floats, trials: Floats) -> Floats:
+        """At most y trials succeed if the chance is below the (y + 1)th least of their uniforms."""
+        params = {"phi": phi, "trials": trials}
+        a, b = _beta_shapes(eta, params)
+        log_step = self.log_prob(y, eta, params) + np.log((a + y) * (trials - y) / (phi + trials))
+        return beta_below_beta(np.array([a, b, y + 1, trials - y]), log_step)
 
 
 class Beta(Family):

@@ -1,7 +1,8 @@
 """Families for counts, with the log link."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import special
@@ -18,6 +19,7 @@ from heldout.families.family import (
     softplus,
     weighted,
 )
+from heldout.families.sums import count_cdf
 
 # Above this dispersion, differences of log-gamma and of digamma functions lose more digits than
 # their asymptotic series (DLMF eqs. 5.11.1 and 5.11.2).
@@ -77,7 +79,16 @@ class Poisson(_Counts):
         return 1 + _poisson_draws(share * np.exp(eta), rng)
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return np.where(y < 0, 0.0, special.gammaincc(np.maximum(y, 0) + 1, np.exp(eta)))
+        return count_cdf(self._probabilities, self._by_gamma, y, np.exp(np.minimum(eta, 700)))
+
+    def _probabilities(self, mean: Floats) -> Iterator[Floats]:
+        mass = np.exp(-mean)
+        for count in itertools.count(1):
+            yield mass
+            mass = mass * mean / count
+
+    def _by_gamma(self, y: Floats, mean: Floats) -> Floats:
+        return special.gammaincc(y + 1, mean)
 
 
 class NegativeBinomial(_Counts):
@@ -126,11 +137,19 @@ class NegativeBinomial(_Counts):
         return first + _poisson_draws(rng.gamma(share * params["phi"], odds), rng)
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        phi = params["phi"]
+        return count_cdf(self._probabilities, self._by_beta, y, eta, params["phi"])
+
+    def _probabilities(self, eta: Floats, phi: Floats) -> Iterator[Floats]:
+        log_odds = eta - np.log(phi)
+        mass, share = np.exp(-phi * softplus(log_odds)), logistic(log_odds)
+        for count in itertools.count():
+            yield mass
+            mass = mass * share * (phi + count) / (count + 1)
+
+    def _by_beta(self, y: Floats, eta: Floats, phi: Floats) -> Floats:
         # Past this dispersion the argument below rounds to 1, and the law is Poisson anyway.
         phi = np.minimum(phi, 1e8 * (1 + np.exp(eta)))
-        inside = special.betainc(phi, np.maximum(y, 0) + 1, logistic(np.log(phi) - eta))
-        return np.where(y < 0, 0.0, inside)
+        return special.betainc(phi, y + 1, logistic(np.log(phi) - eta))
 
 
 class ZeroInflated(_Counts):
