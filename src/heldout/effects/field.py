@@ -157,8 +157,9 @@ class NormalField(Integrator):
         return in_batches(of_sets, points, self._width)
 
     def drawn_without(
-        self, points: Floats, sets: Sets, rng: np.random.Generator
+        self, points: Floats, sets: Sets, rng: np.random.Generator, repeats: int = 1
     ) -> Iterator[tuple[Indices, Floats]]:
+        points = points.repeat(repeats, axis=0)
         with np.errstate(all="ignore"):
             quadratic = self._quadratic(points)
         axes = np.tile(np.eye(len(self.coordinates)), (len(points), 1, 1))

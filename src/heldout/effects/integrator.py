@@ -150,16 +150,17 @@ class Integrator(ABC):
 
     @abstractmethod
     def drawn_without(
-        self, points: Floats, sets: Sets, rng: np.random.Generator
+        self, points: Floats, sets: Sets, rng: np.random.Generator, repeats: int = 1
     ) -> Iterator[tuple[Indices, Floats]]:
         """Draw the effects from their posterior without each set, to predict that set.
 
-        Yield the numbers of some sets, with the model's whole points that hold such draws.
+        Yield the numbers of some sets, with the model's whole points that hold such draws. Each
+        of `points` gives `repeats` of them in a row.
         """
 
     @property
     def drawing_height(self) -> int:
-        """How many points to give `drawn_without` at a time, to bound its memory."""
+        """How many draws to ask of `drawn_without` at a time, to bound its memory."""
         return batch_height(self._width / 8)
 
     @property

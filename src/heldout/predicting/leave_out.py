@@ -51,8 +51,8 @@ class LeaveOut:
         else:
             if estimate.integrator is not None:
                 repeats = math.ceil(_FEWEST_DRAWS / data.loglik.n_draws)
-            points = np.repeat(data.flat_points, repeats, axis=0)
-            outcomes = self._outcomes(self.predictor, points, sets, estimate.integrator)
+            points, integrator = data.flat_points, estimate.integrator
+            outcomes = self._outcomes(self.predictor, points, sets, integrator, repeats)
         weighting = partial(self._weighting, estimate, repeats)
         n_draws = data.loglik.n_draws * repeats
         return [Batch(rows, outcomes, weighting) for rows in pieces(sets.rows, n_draws)]
@@ -75,11 +75,17 @@ class LeaveOut:
         return Sets.of_codes(np.arange(self.data.n_units) if groups is None else groups.codes)
 
     def _outcomes(
-        self, simulate: Simulate, points: Floats, sets: Sets, integrator: Integrator | None
+        self,
+        simulate: Simulate,
+        points: Floats,
+        sets: Sets,
+        integrator: Integrator | None,
+        repeats: int = 1,
     ) -> Outcomes:
         """Return the function that gives predictive draws at `points` for the rows of `sets`.
 
         Where rows cannot be simulated a few at a time, all are simulated here and kept on disk.
+        With an `integrator`, each point gets `repeats` draws of the effects.
         """
         model = self.data.model
         assert model is not None
@@ -93,8 +99,9 @@ class LeaveOut:
         if integrator is not None:
             buffers = self.data.buffers
             unseen = sets if buffers is None else buffers.members.take(sets.rows)
-            predict = partial(_with_new_effects, integrator, simulate, sets, unseen, rng)
-            return tabulated(predict, points, sets.rows, integrator.drawing_height)
+            predict = partial(_with_new_effects, integrator, simulate, sets, unseen, rng, repeats)
+            height = math.ceil(integrator.drawing_height / repeats)
+            return tabulated(predict, points, sets.rows, height)
         if not model.evaluation.all_terms_at_once:
             return partial(simulate, points)
         return tabulated(
@@ -125,9 +132,11 @@ def _with_new_effects(
     sets: Sets,
     unseen: Sets,
     rng: np.random.Generator,
+    repeats: int,
     points: Floats,
 ) -> Iterator[tuple[Indices, PredictiveDraws]]:
     """Predict the rows of each of `sets` from effects that have not seen its set in `unseen`."""
-    for which, whole in integrator.drawn_without(integrator.restricted(points), unseen, rng):
+    kept = integrator.restricted(points)
+    for which, whole in integrator.drawn_without(kept, unseen, rng, repeats):
         rows = sets.take(which).rows
         yield rows, simulate(whole, rows, rng)

@@ -25,13 +25,14 @@ def tabulated(
     ascending = np.sort(rows)
     spills: dict[str, Spill] = defaultdict(partial(Spill, len(rows)))
     for start in range(0, len(points), height):
-        band = points[start : start + height]
-        tables: dict[str, Floats] = defaultdict(partial(np.empty, (len(band), len(rows))))
-        for own, (draws, expected, cdf, risks) in predict(band):
+        tables: dict[str, Floats] = {}
+        for own, (draws, expected, cdf, risks) in predict(points[start : start + height]):
             below, at_most = cdf or (None, None)
             parts = {"draws": draws, "expected": expected, "below": below, "at_most": at_most}
             for name, values in (parts | {"risks": risks}).items():
                 if values is not None:
+                    if name not in tables:
+                        tables[name] = np.empty((len(values), len(rows)))
                     tables[name][:, np.searchsorted(ascending, own)] = values
         for name, table in tables.items():
             spills[name].add_band([table])

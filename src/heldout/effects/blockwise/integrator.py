@@ -1,6 +1,6 @@
 """The integrator for effects that fall into small blocks, with its checks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from heldout.effects.blocks import Blocks
 from heldout.effects.blockwise import rules
 from heldout.effects.blockwise.adaptive import AdaptiveIntegrals
 from heldout.effects.blockwise.conditional import AlongCoordinates, OfModel
+from heldout.effects.blockwise.drawing import N_NODES, drawn_at_nodes
 from heldout.effects.blockwise.integrals import BlockIntegrals, Integrals, Pieces
 from heldout.effects.blockwise.priors import BlockPriors, Recovery, misfit, misfit_at
 from heldout.effects.blockwise.rules import Adaptive, Rule, calls_by, rules_for
@@ -32,6 +33,8 @@ _FRESH_PLACES = 8
 _CHECKING_CALLS, _GROSS_MISFIT = 4, 30
 # An error in the density only reweights the draws, and may be five times that of a unit's term.
 _DENSITY_WEIGHT = 0.2
+# A Metropolis draw of the effects takes about this many more calls than one by the closed form.
+_DRAWING_CALLS = 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -162,20 +165,60 @@ class BlockIntegrator(Integrator):
         return in_batches(of_sets, points, self._width)
 
     def drawn_without(
-        self, points: Floats, sets: Sets, rng: np.random.Generator
+        self, points: Floats, sets: Sets, rng: np.random.Generator, repeats: int = 1
     ) -> Iterator[tuple[Indices, Floats]]:
+        waiting = np.arange(len(sets))
+        if self._shared_nodes_pay(len(self._rounds(sets)), repeats):
+            waiting = yield from self._drawn_at_nodes(points, sets, rng, repeats)
+        if len(waiting) == 0:
+            return
         with np.errstate(all="ignore"):
-            prior = self.recover(at := self.conditional(points))
-        for which in self._rounds(sets):
-            weights = self.weights_without(sets.take(which).rows, self.left)
+            prior = self.recover(at := self.conditional(points.repeat(repeats, axis=0)))
+        for which in self._rounds(sets.take(waiting)):
+            weights = self.weights_without(sets.take(waiting[which]).rows, self.left)
             with np.errstate(all="ignore"):
                 effects = self._integrals(at, prior, weights).drawn_exactly(rng)
-            yield which, at.placed(effects[None])
+            yield waiting[which], at.placed(effects[None])
+
+    def _shared_nodes_pay(self, n_rounds: int, repeats: int) -> bool:
+        """Tell whether one pass over shared nodes is less work than a pass for each round."""
+        if n_rounds == 1 or isinstance(self.rule, Adaptive):
+            return False
+        calls = calls_by(self.n_slots, 1, None) + (0 if self.rule is None else _DRAWING_CALLS)
+        return N_NODES**self.n_slots < n_rounds * repeats * calls
+
+    def _drawn_at_nodes(
+        self, points: Floats, sets: Sets, rng: np.random.Generator, repeats: int
+    ) -> Generator[tuple[Indices, Floats], None, Indices]:
+        """Yield `drawn_without` for the sets that shared nodes resolve, and return the others."""
+        pieces, n_blocks = Pieces(sets, self.blocks), len(self.blocks)
+        kept = 0 if self.left is None else self.left[sets.rows]
+        changes = (kept - self.model.weight_of(sets.rows))[pieces.entries]
+        with np.errstate(all="ignore"):
+            at = self.conditional(points)
+            # Any rule has the peaks sought, which the closed form does not.
+            integrals = Integrals(at, self.recover(at), rules.hermite(1, self.n_slots), at.powers)
+        effects, resolved = drawn_at_nodes(integrals, pieces.places, changes, repeats, rng)
+
+        set_of_piece = sets.owners[pieces.entries[pieces.places.starts]]
+        is_done = np.full(len(sets), resolved[:n_blocks].all())
+        is_done[set_of_piece[~resolved[n_blocks:]]] = False
+        done = np.flatnonzero(is_done)
+        for which in self._rounds(sets.take(done)) if len(done) else ():
+            columns, own = np.arange(n_blocks), np.flatnonzero(np.isin(set_of_piece, done[which]))
+            columns[pieces.blocks[own]] = n_blocks + own
+            whole = at.placed(effects[:, :, columns]).reshape(repeats, len(points), -1)
+            yield done[which], whole.swapaxes(0, 1).reshape(repeats * len(points), -1)
+        return np.flatnonzero(~is_done)
 
     def _rounds(self, sets: Sets) -> list[Indices]:
         """Divide the sets into rounds that share no block, and so can be left out together."""
         touched = Sets(self.groups[sets.rows], sets.sizes).split()
-        return Sets.of_codes(np.array(colours(touched, self.groups.max() + 1))).split()
+        rounds = np.array(colours(touched, self.groups.max() + 1))
+        # The term of a hurdle's zero is in no block, yet its prediction needs its group's effect.
+        # So such sets have a round of their own, in which no block lacks a row.
+        rounds[sets.sums(self.blocks.of_row[sets.rows] + 1.0) == 0] = -1
+        return Sets.of_codes(np.unique(rounds, return_inverse=True)[1]).split()
 
     def _integrals(self, at: OfModel, prior: BlockPriors, weights: Floats | None) -> BlockIntegrals:
         powers = None if weights is None else weights[self.blocks.members.rows]

@@ -79,10 +79,10 @@ class LatentIntegrator(BlockIntegrator):
         return Checked(integrator, float(error))
 
     def drawn_without(
-        self, points: Floats, sets: Sets, rng: np.random.Generator
+        self, points: Floats, sets: Sets, rng: np.random.Generator, repeats: int = 1
     ) -> Iterator[tuple[Indices, Floats]]:
         with np.errstate(all="ignore"):
-            at = self.conditional(points)
+            at = self.conditional(points.repeat(repeats, axis=0))
             integrals = self._integrals(at, self.recover(at), self.model.weights)
         lost = integrals.powers - (0 if self.left is None else self.left[self.blocks.members.rows])
         for which in self._rounds(sets):

@@ -245,9 +245,10 @@ class FieldIntegrator(Integrator):
         return in_batches(of_batch, points, max(self._width, width))
 
     def drawn_without(
-        self, points: Floats, sets: Sets, rng: np.random.Generator
+        self, points: Floats, sets: Sets, rng: np.random.Generator, repeats: int = 1
     ) -> Iterator[tuple[Indices, Floats]]:
         """Only the effects that a set reaches are drawn. Sets that share none go together."""
+        points = points.repeat(repeats, axis=0)
         given = self._without(NO_ROWS)
         peak, sides = given.peak(points), given.sides(sets)
         reach, drawn = given.reach(sets, sides), []
