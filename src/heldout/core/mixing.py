@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from heldout.core.types import Floats
+from heldout.core.types import Floats, Indices
 
 # R's posterior gives no effective sample size for shorter ones either.
 SHORTEST_HALF_CHAIN = 3
@@ -50,11 +50,27 @@ def r_hat(draws: Floats) -> float:
 
     It is NaN for draws that are constant or too few.
     """
-    if draws.shape[1] // 2 < 2:
-        return math.nan
-    spread = np.abs(draws - np.median(draws))
-    bulk, tail = (_basic_r_hat(rank_normalised(split_chains(x))) for x in (draws, spread))
-    return float(np.fmax(bulk, tail))
+    return math.nan if draws.shape[1] // 2 < 2 else _r_hat_and_scores(draws)[0]
+
+
+def r_hat_and_bulk_size(draws: Floats) -> tuple[float, float]:
+    """Return `r_hat` and the effective size of the draws' normal scores, from one ranking."""
+    statistic, scores = _r_hat_and_scores(draws)
+    return statistic, effective_size(np.hstack(np.split(scores, 2)))
+
+
+def _r_hat_and_scores(draws: Floats) -> tuple[float, Floats]:
+    """Return `r_hat`, and the normal scores of the split chains."""
+    halves = split_chains(draws)
+    ordered = halves.take(order := np.argsort(halves, axis=None))
+    middle = ordered[len(ordered) // 2 - 1 :][:2]
+    median = (middle[0] + middle[1]) / 2 if halves.size == draws.size else np.median(draws)
+    # The distances from the median fall and then rise, and a stable sort only merges the two runs.
+    spread = np.abs(ordered - median)
+    by_spread = np.argsort(spread, kind="stable")
+    bulk = _scores_in_place(ordered, order).reshape(halves.shape)
+    tail = _scores_in_place(spread[by_spread], order[by_spread]).reshape(halves.shape)
+    return float(np.fmax(_basic_r_hat(bulk), _basic_r_hat(tail))), bulk
 
 
 def split_chains(draws: Floats) -> Floats:
@@ -65,9 +81,16 @@ def split_chains(draws: Floats) -> Floats:
 
 def rank_normalised(draws: Floats) -> Floats:
     """Return the normal scores of the draws' ranks (eq. 14). Tied draws share their mean rank."""
-    _, value_of, repeats = np.unique(draws, return_inverse=True, return_counts=True)
-    twice_rank = 2 * np.cumsum(repeats) - repeats + 1
-    return _normal_scores(draws.size)[twice_rank - 2][value_of].reshape(draws.shape)
+    order = np.argsort(draws, axis=None)
+    return _scores_in_place(draws.take(order), order).reshape(draws.shape)
+
+
+def _scores_in_place(ordered: Floats, places: Indices) -> Floats:
+    """Return the normal scores of sorted values, each put at its place."""
+    ends = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    of_runs, scores = _normal_scores(len(ordered))[ends[:-1] + ends[1:] - 1], np.empty(len(ordered))
+    scores[places] = of_runs.repeat(ends[1:] - ends[:-1])
+    return scores
 
 
 def _autocorrelation_time(autocorrelation: Floats) -> float:
@@ -89,9 +112,9 @@ def _basic_r_hat(chains: Floats) -> float:
     """Compare the variances between and within chains (eqs. 1 to 4)."""
     if chains.max() == chains.min():
         return math.nan
-    length = chains.shape[1]
-    within = chains.var(axis=1, ddof=1).mean()
-    between = chains.mean(axis=1).var(ddof=1)
+    length, means = chains.shape[1], chains.mean(axis=1)
+    deviations = (chains - means[:, None]).ravel()
+    within, between = deviations @ deviations / (chains.size - len(chains)), means.var(ddof=1)
     return math.sqrt((length - 1) / length + between / within) if within > 0 else math.inf
 
 

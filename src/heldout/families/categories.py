@@ -1,6 +1,9 @@
 """Families for one of several categories, which are numbered from 0."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 from scipy import special
@@ -8,6 +11,9 @@ from scipy import special
 from heldout.core.types import Flags, Floats
 from heldout.families.family import Extra, Family, Params, is_count, logistic, softplus
 from heldout.families.links import RELINKS
+
+# The outermost thresholds. Every link gives a probability of 0 or 1 there, and a finite slope.
+_FAR = 1e100
 
 
 class _Categories(Family):
@@ -33,12 +39,12 @@ class _Categories(Family):
 
     def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
         uniform = rng.random(eta.shape)
-        passed = [uniform > share for share in self._shares_up_to(eta, params)]
-        return np.sum(passed, axis=0, dtype=np.float64)
+        passed = (uniform > share for share in self._shares_up_to(eta, params))
+        return sum(passed, np.zeros(1))
 
+    @abstractmethod
     def _shares_up_to(self, eta: Floats, params: Params) -> Iterator[Floats]:
         """Yield P(Y <= k) for each category k but the last."""
-        return (self.cdf(np.array([k]), eta, params) for k in range(len(self.labels) - 1))
 
 
 class Cumulative(_Categories):
@@ -60,6 +66,8 @@ class Cumulative(_Categories):
         above = np.tri(max(len(labels) - 1, 1), len(self.extras), -1)
         self.layout = above - above.mean(axis=0)
         """This (threshold, gap) matrix takes the gaps to the thresholds."""
+        self.moves = np.pad(self.layout, [(1, 1), (0, 0)])
+        """Its rows k and k + 1 do so for the thresholds below and above category k."""
 
     def for_levels(self, labels: tuple[str, ...], values: Floats) -> "Cumulative":
         return Cumulative(labels, values, self.link)
@@ -71,50 +79,56 @@ class Cumulative(_Categories):
         return -float(self.relink.inverse(special.logit(shares)).mean() + offset.mean())
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        low, high = self._log_odds(y, *self._margins(y, eta, params))
-        return np.log(-np.expm1(low - high)) - softplus(low) - softplus(-high)
+        low, high = map(self.relink.value, self._margins(y, eta, params))
+        values = np.log(-np.expm1(low - high))
+        values -= softplus(low)
+        values -= softplus(-high)
+        return values
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        of_low, of_high = self._threshold_slopes(y, eta, params)
+        of_low, of_high = self.threshold_slopes(y, eta, params)
         return -(of_low + of_high)
 
     def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
-        of_low, of_high = self._threshold_slopes(y, eta, params)
-        moves = zip(self.extras, self._weights(y - 1), self._weights(y), strict=True)
-        return {gap.name: of_low * low + of_high * high for gap, low, high in moves}
+        (of_low, of_high), k = self.threshold_slopes(y, eta, params), y.astype(np.intp)
+        by_gap = zip(self.extras, self.moves.T, strict=True)
+        return {gap.name: of_low * moves[k] + of_high * moves[k + 1] for gap, moves in by_gap}
+
+    @np.errstate(over="ignore")
+    def threshold_slopes(self, y: Floats, eta: Floats, params: Params) -> tuple[Floats, Floats]:
+        """Return the derivatives of the log-probability in the thresholds below and above y."""
+        margins = self._margins(y, eta, params)
+        low, high = map(self.relink.value, margins)
+        narrow = 1 / np.expm1(high - low)
+        return (
+            (-1 / (1 + np.exp(-low)) - narrow) * self.relink.slope(margins[0]),
+            (1 / (1 + np.exp(high)) + narrow) * self.relink.slope(margins[1]),
+        )
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        inside = logistic(self.relink.value(self._threshold(y, params) - eta))
-        return np.where(y < 0, 0.0, np.where(y > len(self.extras), 1.0, inside))
+        inside = logistic(self.relink.value(_chosen(self._thresholds(params), y + 1) - eta))
+        return np.where(y < 0, 0.0, inside)
 
-    def _weights(self, k: Floats) -> Floats:
-        """Return each gap's coefficient in threshold k, as (gap, row)."""
-        return self.layout.T.take(k.astype(np.intp), axis=1, mode="clip")
+    def _shares_up_to(self, eta: Floats, params: Params) -> Iterator[Floats]:
+        thresholds = np.moveaxis(self._thresholds(params), -1, 0)[1:-1]
+        return (logistic(self.relink.value(one - eta)) for one in thresholds)
 
-    def _threshold(self, k: Floats, params: Params) -> Floats:
-        parts = zip(self.extras, self._weights(k), strict=True)
-        return sum((params[gap.name] * weight for gap, weight in parts), np.zeros(1))
+    def _thresholds(self, params: Params) -> Floats:
+        """Return the thresholds along a new last axis, with a far one at either end."""
+        gaps = [params[gap.name] for gap in self.extras]
+        # Gaps have shapes of their own only where some have formulas.
+        if len({gap.shape for gap in gaps}) > 1:
+            gaps = list(np.broadcast_arrays(*gaps))
+        shape = gaps[0].shape if gaps else (1,)
+        thresholds = np.array(gaps).reshape(len(gaps), math.prod(shape)).T @ self.moves.T
+        thresholds = thresholds.reshape(*shape, len(self.moves))
+        thresholds[..., 0], thresholds[..., -1] = -_FAR, _FAR
+        return thresholds
 
     def _margins(self, y: Floats, eta: Floats, params: Params) -> tuple[Floats, Floats]:
         """Return the thresholds below and above each response, less eta."""
-        return self._threshold(y - 1, params) - eta, self._threshold(y, params) - eta
-
-    def _log_odds(self, y: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """Return the log odds of Y < y and of Y <= y."""
-        return (
-            np.where(y > 0, self.relink.value(low), -np.inf),
-            np.where(y > len(self.extras), np.inf, self.relink.value(high)),
-        )
-
-    def _threshold_slopes(self, y: Floats, eta: Floats, params: Params) -> tuple[Floats, Floats]:
-        """Return the derivatives of the log-probability in the thresholds below and above y."""
-        margins = self._margins(y, eta, params)
-        low, high = self._log_odds(y, *margins)
-        narrow = 1 / np.expm1(np.minimum(high - low, 700))
-        return (
-            -(logistic(low) + narrow) * self.relink.slope(margins[0]),
-            (logistic(-high) + narrow) * self.relink.slope(margins[1]),
-        )
+        thresholds = self._thresholds(params)
+        return _chosen(thresholds, y) - eta, _chosen(thresholds, y + 1) - eta
 
 
 class Categorical(_Categories):
@@ -149,9 +163,25 @@ class Categorical(_Categories):
         shares = enumerate(np.exp(self._log_shares(eta, params)))
         return sum((share * (k <= y) for k, share in shares), np.zeros(1))
 
+    def _shares_up_to(self, eta: Floats, params: Params) -> Iterator[Floats]:
+        return accumulate(np.exp(self._log_shares(eta, params)[:-1]))
+
     def _log_shares(self, eta: Floats, params: Params) -> Floats:
         """Return the log-probability of every category, along a new first axis."""
         others = (params[one.name] for one in self.extras)
         log_odds = np.array(np.broadcast_arrays(0.0, eta, *others))
         log_odds -= log_odds.max(axis=0)
-        return log_odds - np.log(np.exp(log_odds).sum(axis=0))
+        log_odds -= np.log(np.exp(log_odds).sum(axis=0))
+        return log_odds
+
+
+def _chosen(values: Floats, places: Floats) -> Floats:
+    """Return the values at these places on their last axis, or at its ends for places beyond them.
+
+    The places broadcast against the other axes.
+    """
+    places = np.clip(places, 0, values.shape[-1] - 1).astype(np.intp)
+    if np.ndim(places) == values.shape[-2] == 1:
+        return values[..., 0, :].take(places, axis=-1)
+    starts = np.arange(0, values.size, values.shape[-1]).reshape(values.shape[:-1])
+    return values.take(starts + places)

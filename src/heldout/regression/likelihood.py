@@ -1,7 +1,7 @@
 """The likelihood of a regression whose rows are independent given its parameters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from heldout.core.canonical import CanonicalRows
 from heldout.core.types import Array, Floats, Indices
 from heldout.families.family import Family, Statistic, Terms, weighted
 from heldout.regression import compiled
+from heldout.regression.design_products import Columns, Selection, SparseColumns, columns_of
 from heldout.regression.multilevel.covariance import EffectValues, times
 from heldout.regression.parameters import Values
 from heldout.regression.terms import ETA
@@ -21,7 +22,6 @@ _TILE_ROWS = 1024
 # The kernel computes this many points at once, and would waste time and memory on fewer.
 _MANY_POINTS = 32
 
-Selection = Indices | slice
 EVERY = slice(None)
 
 
@@ -47,7 +47,13 @@ class Data:
         return len(self.y)
 
     def take(self, rows: Indices) -> "Data":
-        return Data(**{name: _rows_of(values, rows) for name, values in vars(self).items()})
+        names = (one.name for one in fields(Data))
+        return Data(**{name: _rows_of(getattr(self, name), rows) for name in names})
+
+    @cached_property
+    def columns(self) -> dict[str, Columns]:
+        """Each linear predictor's matrix, in the form that is quickest to multiply."""
+        return {name: columns_of(matrix) for name, matrix in self.matrices.items()}
 
     def terms(self, values: Values, rows: Selection, points: slice = EVERY) -> Terms:
         """Return the terms with eta shaped (points, rows), without effects that are integrated."""
@@ -59,7 +65,7 @@ class Data:
         """Return each linear predictor, as (points, rows)."""
         linear = {}
         for name, coefficients in values.coefficients.items():
-            linear[name] = np.matmul(coefficients[points], self.matrices[name][rows].T, order=order)
+            linear[name] = self.columns[name].times(coefficients[points], rows, order)
             if (offset := self.offsets[name][rows]).any():
                 linear[name] += offset
         for name, (predictor, root, standard) in values.effects.items():
@@ -141,7 +147,7 @@ class Independent:
             if shares is not None:
                 of_rows = {name: weighted(shares[points, rows], x) for name, x in of_rows.items()}
             for name, slope in slopes.items():
-                slope[points] += of_rows[name] @ self.data.matrices[name][rows]
+                slope[points] += self.data.columns[name].summed(of_rows[name], rows)
             for name, score in scores.items():
                 score[points, 0] += of_rows[name].sum(axis=1)
             for name, pull in pulls.items():
@@ -203,8 +209,9 @@ class Independent:
         return self.data.terms_at(self.data.linear(values, rows, order="F"), values, rows)
 
     def _tiles(self, values: Values) -> Iterator[tuple[slice, slice]]:
-        """A tile has all the rows if there are effects, so that each effect is scaled once."""
-        return tiles(values.n_points, len(self.data), len(self.data) * bool(values.effects))
+        """A tile has all the rows if there are effects or many levels, so each is handled once."""
+        whole = bool(values.effects) or isinstance(self.data.columns[ETA], SparseColumns)
+        return tiles(values.n_points, len(self.data), len(self.data) * whole)
 
     @cached_property
     def _canonical(self) -> CanonicalRows | None:
@@ -266,10 +273,16 @@ def _rows_of(values: Array | dict[str, Array], rows: Indices) -> Any:
     return values[rows]
 
 
-def tiles(n_points: int, n_rows: int, fewest_rows: int = 0) -> Iterator[tuple[slice, slice]]:
-    """Split (point, row) values into tiles that stay in the cache, as their points and rows."""
-    width = max(min(n_rows, max(fewest_rows, _TILE_ROWS, _TILE // max(n_points, 1))), 1)
-    height = max(_TILE // width, 1)
+def tiles(
+    n_points: int, n_rows: int, fewest_rows: int = 0, depth: int = 1
+) -> Iterator[tuple[slice, slice]]:
+    """Split (point, row) values into tiles that stay in the cache, as their points and rows.
+
+    Each point and row takes `depth` values. Deep tiles are larger, as they cost more to set up.
+    """
+    size = _TILE * min(depth, 4) // depth
+    width = max(min(n_rows, max(fewest_rows, _TILE_ROWS, size // max(n_points, 1))), 1)
+    height = max(size // width, 1)
     for row in range(0, n_rows, width):
         for point in range(0, n_points, height):
             yield slice(point, point + height), slice(row, row + width)

@@ -10,7 +10,7 @@ import numpy as np
 
 from heldout.core.modes.newton import Ellipsoid
 from heldout.core.shrinkage.horseshoe import Horseshoe
-from heldout.core.types import Flags, Floats
+from heldout.core.types import Flags, Floats, Indices
 from heldout.regression.centring import Centring
 from heldout.regression.fields.correlation import Correlation
 from heldout.regression.joint_priors import Conditionals
@@ -133,12 +133,12 @@ class Parameters:
     def values(self, points: Floats) -> Values:
         """Return what the likelihood needs of (n, dim) points."""
         placed = self._placed(points)
+        coefficients = {name: placed[:, own] for name, (own, _) in self.coefficients.items()}
+        for name, own, centring in self._uncentred:
+            coefficients[name] = centring.to_centred(placed[:, own], self.raw[own])
         return Values(
-            {
-                name: centring.to_centred(placed[:, own], self.raw[own])
-                for name, (own, centring) in self.coefficients.items()
-            },
-            {name: placed[:, [j]] for name, j in self.extras.items()},
+            coefficients,
+            {name: placed[:, j, None].copy() for name, j in self.extras.items()},
             {
                 name: EffectValues(
                     one.term.predictor,
@@ -182,8 +182,8 @@ class Parameters:
         means, sds = self.normal_priors
         standard = (self._split(points)[0] - means) / sds
         total = -np.vecdot(standard, standard) / 2
-        for j in self._not_normal:
-            total += self.all[j].log_density(points[:, j])
+        for one, alike in self._not_normal:
+            total += one.log_density(points[:, alike]).sum(axis=1)
         for covariance in self.joint_effects:
             total += covariance.log_isotropy(self._constrain(points)[0])
         return total + self.horseshoe.log_density(points) if self.horseshoe else total
@@ -201,9 +201,10 @@ class Parameters:
         """Return the gradient of `log_density`. With `latent`, only the coefficients' is right."""
         means, sds = self.normal_priors
         gradient = (means - self._split(points)[0]) / sds**2
-        for j in self._not_normal_coefficients if latent else self._not_normal:
-            above, below = self.all[j].log_density(points[:, j] + [[_DIFFERENCE], [-_DIFFERENCE]])
-            gradient[:, j] = (above - below) / (2 * _DIFFERENCE)
+        for one, alike in self._not_normal_coefficients if latent else self._not_normal:
+            sides = np.add.outer([_DIFFERENCE, -_DIFFERENCE], points[:, alike])
+            above, below = one.log_density(sides)
+            gradient[:, alike] = (above - below) / (2 * _DIFFERENCE)
         for covariance in () if latent else self.joint_effects:
             (placed, slopes), of_placed = self._constrain(points), np.zeros_like(gradient)
             covariance.add_isotropy_gradient(placed, of_placed)
@@ -219,10 +220,11 @@ class Parameters:
         right only in the coefficients and effects, which is quicker.
         """
         gradient, (placed, slopes) = np.zeros(points.shape), self._constrain(points, latent=latent)
-        for name, (own, centring) in self.coefficients.items():
-            of_centred = derivatives.coefficients[name]
-            of_level = of_centred @ (centring.constant * self.raw[own])
-            gradient[:, own] = of_centred + np.outer(of_level, centring.means)
+        for name, (own, _) in self.coefficients.items():
+            gradient[:, own] = derivatives.coefficients[name]
+        for _, own, centring in self._uncentred:
+            of_level = gradient[:, own] @ (centring.constant * self.raw[own])
+            gradient[:, own] += np.outer(of_level, centring.means)
         self.conditionals.pull_back(gradient[:, : self.n_coefficients])
         for name, score in derivatives.extras.items():
             gradient[:, self.extras[name]] = score[:, 0]
@@ -279,12 +281,26 @@ class Parameters:
         return Ellipsoid(np.zeros(len(self.all)), root)
 
     @cached_property
-    def _not_normal(self) -> list[int]:
-        return [j for j, one in enumerate(self.all) if not one.prior.normal]
+    def _uncentred(self) -> list[tuple[str, slice, Centring]]:
+        """The linear predictors whose intercept's parameter applies where every column is 0."""
+        return [
+            (name, own, centring)
+            for name, (own, centring) in self.coefficients.items()
+            if centring.constant[self.raw[own]].any()
+        ]
 
     @cached_property
-    def _not_normal_coefficients(self) -> list[int]:
-        return [j for j in self._not_normal if j < self.n_coefficients]
+    def _not_normal(self) -> list[tuple[Parameter, Indices]]:
+        """One parameter for each range and prior that is not normal, and the places of all such."""
+        places: dict[tuple[Range, int], list[int]] = {}
+        for j, one in enumerate(self.all):
+            if not one.prior.normal:
+                places.setdefault((one.range, id(one.prior)), []).append(j)
+        return [(self.all[alike[0]], np.array(alike)) for alike in places.values()]
+
+    @cached_property
+    def _not_normal_coefficients(self) -> list[tuple[Parameter, Indices]]:
+        return [(one, alike) for one, alike in self._not_normal if alike[0] < self.n_coefficients]
 
     @cached_property
     def _linear(self) -> tuple[Floats, Floats]:
@@ -304,6 +320,6 @@ class Parameters:
         """Return each of `all` on its own scale, and its derivative in its coordinate."""
         (middles, units), points = self._linear, self._split(points)[0]
         placed, slopes = middles + units * points, np.ones_like(points) * units
-        for j in self._not_normal_coefficients if latent else self._not_normal:
-            placed[:, j], slopes[:, j] = self.all[j].range.constrain(points[:, j])
+        for one, alike in self._not_normal_coefficients if latent else self._not_normal:
+            placed[:, alike], slopes[:, alike] = one.range.constrain(points[:, alike])
         return placed, slopes

@@ -22,6 +22,8 @@ class Posterior:
     likelihood: Independent
     flat: bool = False
     """A flat posterior leaves out the priors, but not the distribution of the effects."""
+    terms: tuple[slice, ...] = ()
+    """The columns of each term of eta, among which a sampler may look for a large factor."""
 
     @property
     def linear(self) -> bool:
@@ -49,11 +51,13 @@ class Posterior:
     @property
     def log_concave(self) -> bool:
         """Say whether it is sure to have a single mode. A dispersion or a group SD may add more."""
-        parameters = self.parameters
-        only_eta = not (
-            parameters.extras or parameters.effects or parameters.links or parameters.n_tilts
-        )
-        concave = self.likelihood.family.log_concave and only_eta
+        parameters, family = self.parameters, self.likelihood.family
+        # The likelihood of categories is log-concave in their log odds, or in the gaps and eta
+        # together (Pratt 1981). So is a gap's default prior, with the Jacobian of its logarithm.
+        plain_gaps = not (parameters.links or parameters.raw[parameters.n_coefficients :].any())
+        is_joint = {"unordered": True, "ordered": plain_gaps}.get(family.categories, False)
+        concave = family.log_concave and (is_joint or not (parameters.extras or parameters.links))
+        concave = concave and not (parameters.effects or parameters.n_tilts)
         return self.conjugate or (concave and (self.flat or parameters.conjugate))
 
     def keeping(self, rows: Indices) -> "Posterior":

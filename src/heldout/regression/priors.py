@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,7 +167,7 @@ def default_parameter(name: str, law: str, unit: float, width: float) -> Paramet
     range_ = Range(0, unit=unit)
     match law:
         case "half-normal":
-            prior = Prior(f"half-normal({width * unit:.4g})", partial(_log_normal, 0, width * unit))
+            prior = _half_normal(width * unit)
         case "inverse square of half-normal":
             description = f"1/sqrt({name}) ~ half-normal({width:g})"
             prior = Prior(description, partial(_log_precision, width), statement=description)
@@ -203,6 +203,12 @@ def centre_of(extra: Extra, noise: float) -> float:
     """Return the mean of the intercept's prior, for a family parameter that has a formula."""
     centres = {"sd": math.log(noise), "precision": math.log(10), "degrees": math.log(10)}
     return centres.get(extra.kind, 0.0)
+
+
+@lru_cache
+def _half_normal(sd: float) -> Prior:
+    """Parameters that share this object, as an ordinal model's gaps do, are evaluated together."""
+    return Prior(f"half-normal({sd:.4g})", partial(_log_normal, 0, sd))
 
 
 def _log_lkj(n_later: int, x: Floats) -> Floats:

@@ -194,7 +194,8 @@ class Regression:
     def posterior(self) -> Posterior:
         if (serial := self.predictors[ETA].serial) is not None:
             return Posterior(self.parameters, Serial(self.family, self.data, serial))
-        return Posterior(self.parameters, likelihood_of(self.family, self.data))
+        likelihood = likelihood_of(self.family, self.data)
+        return Posterior(self.parameters, likelihood, terms=tuple(self.term_columns.values()))
 
     @property
     def findings(self) -> tuple[Finding, ...]:

@@ -141,6 +141,8 @@ def _updated(inverses: Floats, steps: Floats, falls: Floats) -> Floats:
     Where the slope did not fall, the steps lengthen.
     """
     curvature = np.vecdot(steps, falls)[:, None, None]
-    left = np.eye(steps.shape[1]) - steps[:, :, None] * falls[:, None] / curvature
-    updated = left @ inverses @ left.mT + steps[:, :, None] * steps[:, None] / curvature
+    turned = inverses @ falls[:, :, None] / curvature
+    along = steps[:, :, None] * (1 + falls[:, None] @ turned) / (2 * curvature) - turned
+    half = along * steps[:, None]
+    updated = inverses + half + half.mT
     return np.where(curvature > 1e-12, updated, 2 * inverses)

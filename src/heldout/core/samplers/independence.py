@@ -13,7 +13,13 @@ import numpy as np
 from heldout.core.modes.newton import Mode, Target
 from heldout.core.modes.search import mass_shares
 from heldout.core.samplers.chains import Advance, Chains, RunLength, Sampler, unobserved
-from heldout.core.samplers.proposals import Proposal, WeightedSample, tuned, tuned_by_mode
+from heldout.core.samplers.proposals import (
+    MOST_TUNED_DIMENSIONS,
+    Proposal,
+    WeightedSample,
+    tuned,
+    tuned_by_mode,
+)
 from heldout.core.types import Floats, Indices
 
 # A pilot is an importance sample from which the proposal is tuned. One of this size gives the
@@ -23,8 +29,6 @@ _TUNING_ROUNDS, _ATTEMPTS = 8, 3
 # Efficiency is the effective share of an importance sample. Tuning stops at the first, or at the
 # second if it no longer improves. Under the third, chains would be thinned over tenfold.
 _GOOD_EFFICIENCY, _FAIR_EFFICIENCY, _LEAST_EFFICIENCY = 0.7, 0.45, 0.15
-# With more dimensions, a poor first proposal cannot be mended from a pilot.
-_MOST_TUNED_DIMENSIONS = 20
 # The most kept draws for which a chain may be expected to rest at one point.
 _LONGEST_REST = 10
 _MOST_THINNING = 10
@@ -109,12 +113,12 @@ def _tune(
     for _ in range(_TUNING_ROUNDS):
         pilot = _importance_sample(target, proposal, n_pilot, rng)
         runs.append((proposal, pilot))
-        if pilot.effective <= (2 * dim if dim > _MOST_TUNED_DIMENSIONS else 0):
+        if pilot.effective <= (2 * dim if dim > MOST_TUNED_DIMENSIONS else 0):
             return False
         stalled = _FAIR_EFFICIENCY <= pilot.efficiency < 1.1 * previous
         if pilot.efficiency >= _GOOD_EFFICIENCY or stalled:
             return True
-        split = len(runs) > 1 and dim <= _MOST_TUNED_DIMENSIONS
+        split = len(runs) > 1 and dim <= MOST_TUNED_DIMENSIONS
         proposal = retune(proposal, WeightedSample.pooled(runs), rng, split=split)
         previous = pilot.efficiency
     return pilot.efficiency >= _LEAST_EFFICIENCY

@@ -17,6 +17,8 @@ _HEAVY_SHARE, _HEAVY_DEGREES = 0.1, 3.0
 # A skewed posterior gets a mixture, fitted by EM to at most `_MOST_FITTED` resampled points.
 _MOST_PARTS, _PART_DEGREES, _EM_STEPS = 8, 7.0, 12
 _MOST_FITTED = 3000
+MOST_TUNED_DIMENSIONS = 20
+"""With more, a pilot can place a proposal, but is too noisy to mend a poor shape."""
 
 
 class Component(NamedTuple):
@@ -28,11 +30,14 @@ class Component(NamedTuple):
 
     def log_density(self, points: Floats) -> Floats:
         """Return the logarithm of the part's density times its share."""
-        dim, degrees = points.shape[1], self.degrees
+        return self.at_distances(self.shape.squared_distance(points))
+
+    def at_distances(self, squares: Floats) -> Floats:
+        """Return `log_density` at points that have these squared distances from its shape."""
+        dim, degrees = len(self.shape.centre), self.degrees
         power = (degrees + dim) / 2
         scale = math.lgamma(power) - math.lgamma(degrees / 2)
         scale -= dim / 2 * math.log(degrees * math.pi)
-        squares = self.shape.squared_distance(points)
         scale += math.log(self.share) - self.shape.log_volume
         return scale - power * np.log1p(squares / degrees)
 
@@ -78,7 +83,10 @@ class Proposal(NamedTuple):
         return points
 
     def log_density(self, points: Floats) -> Floats:
-        return log_sum_exp(np.array([part.log_density(points) for part in self.parts]))
+        shapes = {id(part.shape): part.shape for part in self.parts}
+        squares = {key: shape.squared_distance(points) for key, shape in shapes.items()}
+        by_part = [part.at_distances(squares[id(part.shape)]) for part in self.parts]
+        return log_sum_exp(np.array(by_part))
 
 
 class WeightedSample(NamedTuple):
@@ -134,16 +142,21 @@ def tuned(
     if n_parts > 1:
         return Proposal.of(overall, _fitted_parts(overall, sample, n_parts, rng))
 
-    def cost(candidate: Proposal) -> float:
-        """Return the log of the mean squared weight, up to a constant."""
-        ratios = sample.log_weights + sample.log_p - candidate.log_density(sample.points)
-        # Moments fitted to this very sample look better on it than they are.
-        optimism = dim * (dim + 3) / (2 * sample.effective) * (candidate.overall is overall)
-        return float(log_mean_exp(ratios)) + optimism
-
-    shapes = (current.overall, overall)
-    candidates = (Proposal.single(shape, d) for shape in shapes for d in (*_DEGREES, 4.0 * dim))
-    return min(candidates, key=cost)
+    # Each shape comes with the number of moments that were fitted for it.
+    shapes = [(current.overall, 0), (overall, dim * (dim + 3) // 2)]
+    if dim > MOST_TUNED_DIMENSIONS:
+        shapes.append((current.overall._replace(centre=overall.centre), dim))
+    candidates, costs = [], []
+    for shape, n_fitted in shapes:
+        squares = shape.squared_distance(sample.points)
+        for degrees in (*_DEGREES, 4.0 * dim):
+            candidates.append(candidate := Proposal.single(shape, degrees))
+            log_q = log_sum_exp(np.array([part.at_distances(squares) for part in candidate.parts]))
+            # The cost is the log of the mean squared weight, up to a constant. Moments fitted to
+            # this very sample look better on it than they are.
+            cost = log_mean_exp(sample.log_weights + sample.log_p - log_q)
+            costs.append(cost + n_fitted / sample.effective)
+    return candidates[int(np.argmin(costs))]
 
 
 def tuned_by_mode(

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from heldout.core.types import Floats, Indices
+from heldout.families.categories import Cumulative
 from heldout.families.family import Family, Statistic, weighted
+from heldout.regression.categories import Multinomial, Ordinal
 from heldout.regression.imputation.tilt import Tilt
 from heldout.regression.likelihood import Data, Independent
 from heldout.regression.parameters import Values
@@ -221,4 +223,10 @@ def likelihood_of(family: Family, data: Data) -> Independent:
     """Return the likelihood of these rows, which may have gaps or a survey's weights."""
     if isinstance(data, Incomplete):
         return Imputed(family, data)
-    return Weighted(family, data) if WEIGHT in data.given else Independent(family, data)
+    if WEIGHT in data.given:
+        return Weighted(family, data)
+    if family.categories == "unordered" and not data.groups:
+        return Multinomial(family, data)
+    if isinstance(family, Cumulative) and len(data.matrices) == 1 and not data.groups:
+        return Ordinal(family, data)
+    return Independent(family, data)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heldout.core.mixing import HIGHEST_R_HAT, effective_size, r_hat, rank_normalised
+from heldout.core.mixing import HIGHEST_R_HAT, r_hat_and_bulk_size
 from heldout.core.modes.search import draw_shares, mass_shares
 from heldout.core.samplers.chains import Chains, Sampler
 from heldout.core.types import Floats
@@ -19,8 +19,8 @@ _MISSED_SHARE = 0.02
 def mixing(draws: Floats) -> tuple[Floats, Floats]:
     """Return R-hat and the bulk effective size of each parameter of (chain, draw, parameter)."""
     columns = np.moveaxis(draws, -1, 0)
-    sizes = [effective_size(rank_normalised(one)) if np.ptp(one) > 0 else 1.0 for one in columns]
-    return np.array([r_hat(one) for one in columns]), np.array(sizes)
+    r_hats, sizes = np.reshape([r_hat_and_bulk_size(one) for one in columns], (-1, 2)).T
+    return r_hats, np.where(np.ptp(draws, axis=(0, 1)) > 0, sizes, 1.0)
 
 
 def missed_share(chains: Chains) -> float:

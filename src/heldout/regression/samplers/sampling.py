@@ -12,6 +12,7 @@ from heldout.core.samplers.hamiltonian import hamiltonian
 from heldout.core.samplers.independence import independence
 from heldout.core.types import Floats, Indices
 from heldout.models.diverged import marked
+from heldout.regression.levels import levels_of
 from heldout.regression.multilevel.marginal import marginal_of, with_drawn_effects
 from heldout.regression.posterior import Posterior
 from heldout.regression.samplers.convergence import LEAST_ESS, missed_share, mixing
@@ -196,7 +197,7 @@ def _from_modes(
     thrifty = length.chains * length.draws * len(likelihood.data) * likelihood.cost > _COSTLY
     heavy = _heavy(modes)
     chains = independence(posterior, heavy, length, rng, advance, thrifty=thrifty) or hamiltonian(
-        posterior, modes[0].shape, length, rng, advance, spliced=spliced
+        posterior, modes[0].shape, length, rng, advance, levels_of(posterior), spliced=spliced
     )
     return chains._replace(modes=tuple(modes))
 
