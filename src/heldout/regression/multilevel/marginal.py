@@ -26,6 +26,9 @@ from heldout.support.errors import InputError
 
 # The check overstates an integral's error, so thousands of groups leave AIC right to 0.01.
 _TOLERANCE = 1e-5
+# Most of a rule's nodes only look for other peaks. Those with less of the mass than this add
+# nothing to a derivative, nor to the differences of derivatives that give a curvature.
+_SLIGHT_SHARE = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,9 @@ class Marginal(Independent):
             for batch in refined(cells, rules):
                 owners, places = batch.cells.blocks.of_row, (batch.cells.draws, batch.cells.rows)
                 effects, weights = batch.integrals.nodes()
-                terms, weights = batch.cells.at(effects), weights.take(owners, axis=-1)
+                weighty = (weights > _SLIGHT_SHARE).any(axis=(1, 2))
+                effects, weights = effects[weighty], weights[weighty].take(owners, axis=-1)
+                terms = batch.cells.at(effects)
                 of_nodes = self.family.scores(*terms) if len(slopes) > 1 else {}
                 of_nodes[ETA] = self.family.slope(*terms)
                 for name, slope in slopes.items():

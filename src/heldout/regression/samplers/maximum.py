@@ -1,5 +1,6 @@
 """The maximum of a regression's likelihood, with its effects integrated out."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +14,7 @@ from heldout.regression.multilevel.marginal import effects_per_group, marginal_b
 from heldout.regression.parameters import Parameters
 from heldout.regression.posterior import Posterior
 from heldout.regression.regression import Regression
-from heldout.regression.samplers.modes import all_modes
+from heldout.regression.samplers.modes import modes_beside
 from heldout.regression.weighting import WEIGHT
 
 # An SD this far below the response's is rounding error: the likelihood has no maximum.
@@ -76,13 +77,18 @@ def _of_terms(flat: Posterior, typical: Floats) -> Floats | None:
     """Return the terms at the highest peak. Those of a marginal likelihood are equal shares."""
     parameters, likelihood = flat.parameters, flat.likelihood
     start = parameters.start()
-    peaks = [find_mode(flat, Ellipsoid(typical, start.root), tolerance=1e-9)]
-    if not peaks[0].found:
-        peaks.append(find_mode(flat, start, tolerance=1e-9))
+    near = Ellipsoid(typical, start.root)
+    # A marginal likelihood is dear, and has no more digits than its integrals.
+    summit = partial(find_mode, flat, tolerance=1e-5 if parameters.effects else 1e-9)
     # Neither a dispersion nor a prior can hide a peak of a log-concave family's likelihood.
     if parameters.effects or not likelihood.family.log_concave:
-        others = all_modes(flat, Ellipsoid(typical, start.root))
-        peaks += [find_mode(flat, mode.shape, tolerance=1e-9) for mode in others if mode.found]
+        first = find_mode(flat, near, tolerance=1e-3)
+        others = [one for one in modes_beside(first, flat, near) if one is not first]
+        peaks = [summit(mode.shape) if mode.found else mode for mode in (first, *others)]
+    else:
+        peaks = [summit(near)]
+    if not peaks[0].found:
+        peaks.append(summit(start))
     best = max(peaks, key=lambda peak: peak.log_density)
     if not best.found:
         return None

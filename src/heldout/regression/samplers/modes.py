@@ -27,7 +27,11 @@ _MAD_TO_SD = 1.4826
 
 def all_modes(posterior: Posterior, start: Ellipsoid) -> list[Mode]:
     """Return the modes, heaviest first, or else the one search that failed to find any."""
-    first = find_mode(posterior, start, tolerance=1e-3)
+    return modes_beside(find_mode(posterior, start, tolerance=1e-3), posterior, start)
+
+
+def modes_beside(first: Mode, posterior: Posterior, start: Ellipsoid) -> list[Mode]:
+    """Return `all_modes`, given the end of the first search from `start`."""
     if posterior.log_concave:
         return [first]
     # The modes belong to the data, so the search does not depend on the fit's seed.
