@@ -79,7 +79,7 @@ def _of_terms(flat: Posterior, typical: Floats) -> Floats | None:
     start = parameters.start()
     near = Ellipsoid(typical, start.root)
     # A marginal likelihood is dear, and has no more digits than its integrals.
-    summit = partial(find_mode, flat, tolerance=1e-5 if parameters.effects else 1e-9)
+    summit = partial(find_mode, flat, tolerance=1e-6 if parameters.effects else 1e-9)
     # Neither a dispersion nor a prior can hide a peak of a log-concave family's likelihood.
     if parameters.effects or not likelihood.family.log_concave:
         first = find_mode(flat, near, tolerance=1e-3)
