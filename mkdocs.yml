@@ -25,38 +25,56 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Start from:
-      - A spreadsheet: spreadsheet.md
-      - Stan: stan.md
-      - R, brms and rstanarm: r.md
-      - PyMC and NumPyro: adapters.md
-      - Any sampler's draws: inputs.md
+  - Start:
+      - start/table.md
+      - start/stan.md
+      - start/brms.md
+      - start/pymc.md
+      - start/draws.md
+      - start/dependent-data.md
   - Guides:
-      - tutorial.md
-      - criteria.md
-      - comparing.md
-      - findings.md
-      - fitting.md
-      - missing.md
-      - repair.md
-      - multilevel.md
-      - designs.md
-      - dependence.md
-      - surveys.md
-      - contrasts.md
-      - predictions.md
-      - terms.md
-      - validation.md
-      - search.md
-      - sensitivity.md
-      - bayes-factors.md
-      - reports.md
-      - migrating.md
+      - guides/tutorial.md
+      - guides/comparisons.md
+      - guides/criteria.md
+      - guides/high-k.md
+      - guides/predictions.md
+      - guides/risks.md
+      - guides/effects.md
+      - guides/terms.md
+      - guides/search.md
+      - guides/missing.md
+      - guides/surveys.md
+      - guides/sensitivity.md
+      - guides/bayes-factors.md
+      - guides/reports.md
+      - guides/migrating.md
   - Reference:
-      - api.md
-      - command.md
-      - results.md
-      - methods.md
-      - verdicts.md
-      - performance.md
-      - architecture.md
+      - reference/findings.md
+      - reference/command.md
+      - reference/api.md
+      - reference/tables.md
+      - reference/formulas.md
+      - reference/priors.md
+      - reference/fits.md
+      - reference/scores.md
+      - reference/dependence.md
+      - reference/predictions.md
+      - reference/stan.md
+      - reference/r.md
+      - reference/pymc.md
+      - reference/draws.md
+      - reference/results.md
+  - Methods:
+      - methods/criteria.md
+      - methods/local-effects.md
+      - methods/repair.md
+      - methods/samplers.md
+      - methods/terms.md
+      - methods/predictions.md
+      - methods/search.md
+      - methods/imputation.md
+      - methods/marginal-likelihood.md
+      - methods/references.md
+  - accuracy.md
+  - performance.md
+  - architecture.md

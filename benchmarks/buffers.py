@@ -2,7 +2,7 @@
 
     python benchmarks/buffers.py [DATA_SETS]
 
-docs/dependence.md quotes the output.
+docs/accuracy.md quotes the output.
 """
 
 import sys

@@ -3,7 +3,7 @@
     python benchmarks/calibration.py [--sets 200] [--rows 500] [WORD ...]
 
 Each data set is fitted by heldout.fit and checked by heldout.predictions, both under their
-defaults. Only the cases whose names hold one of the words are run. docs/predictions.md summarises
+defaults. Only the cases whose names hold one of the words are run. docs/accuracy.md summarises
 the output.
 """
 

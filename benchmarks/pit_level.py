@@ -3,7 +3,7 @@
     python benchmarks/pit_level.py
 
 The PIT values are exact, except in the last rows, which go through heldout.predictions with 500
-predictive draws. docs/predictions.md summarises the output.
+predictive draws. docs/accuracy.md summarises the output.
 """
 
 import warnings

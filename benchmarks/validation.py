@@ -4,7 +4,7 @@
 
 Each data set is fitted by heldout.fit and validated by heldout.predictions. The truth is that fit's
 value on 20,000 fresh rows, computed here without heldout's metrics. Only the cases whose names hold
-one of the words are run. docs/validation.md summarises the output.
+one of the words are run. docs/accuracy.md summarises the output.
 """
 
 import argparse

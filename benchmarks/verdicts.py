@@ -3,7 +3,7 @@
     python benchmarks/verdicts.py
 
 LOO is exact in every model. The truth is the difference between the two models, fitted to the same
-data set, on fresh observations. docs/verdicts.md summarises the output.
+data set, on fresh observations. docs/accuracy.md summarises the output.
 """
 
 import numpy as np

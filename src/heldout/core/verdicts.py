@@ -17,7 +17,7 @@ REACH = NormalDist().inv_cdf(0.975)
 
 # With n units, the square of Student's 97.5% quantile is about 1 + 2.5 / n times the normal's.
 _SMALL_SAMPLE = 2.5
-# An observed SE^2 may fall short of its expectation by about this much; see docs/verdicts.md.
+# An observed SE^2 may fall short of its expectation by about this much; see docs/accuracy.md.
 _SHORTFALL = 10.0
 
 

@@ -1,4 +1,4 @@
-"""Writing a result as JSON. The format is described in docs/results.md.
+"""Writing a result as JSON. The format is described in docs/reference/results.md.
 
 A record stores its fields, less those whose metadata has `stored` set to False. It may also list
 `DERIVED` attributes, which are written for other programs to read, and computed afresh on loading.
