@@ -218,6 +218,13 @@ CASES = {
     "bayes_factors": lambda fits: ho.bayes_factors(fits, seed=1),
     "stan": lambda data: ho.from_stan(EXAMPLES / "hump.stan", data, seed=1),
     "stan_loo": lambda program: ho.loo(program),
+    "stan_kfold_by/groups": lambda program: ho.kfold(
+        program, k=2, by=np.arange(program.n_obs) // 5
+    ),
+    "stan_lfo": lambda program: ho.lfo(program, start=program.n_obs // 2),
+    "stan_near": lambda program: ho.loo(program, near="x", radius=0.1),
+    "stan_predictions": lambda program: ho.predictions(program),
+    "stan_bayes": lambda program: (ho.evidence(program), ho.sensitivity(program)),
     "stan_series": lambda table: ho.loo(ho.from_stan(SERIES, {"N": len(table), "y": table.level})),
     "read_npy": lambda npy: ho.loo(npy),
     "read_text": lambda text: ho.loo(text),
@@ -301,7 +308,7 @@ def load_everything():
     for name in ho.__all__:
         getattr(ho, name)
     large = fit("y ~ x", table_of(2000), "poisson")
-    ho.predictions(large).to_html()
+    ho.loo(large).to_html(include=[ho.predictions(large)])
 
 
 def main():

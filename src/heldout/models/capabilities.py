@@ -165,6 +165,8 @@ class Evaluation:
     """They may run in several threads at once, which compiled ones often may not."""
     all_terms_at_once: bool = False
     """One observation's term costs as much as all of them, as in a compiled program."""
+    terms_in_density: bool = False
+    """The terms are proved to be parts of `log_density`, and so are finite wherever it is."""
     compiled_on_demand: bool = False
     """`gradient` and the like are compiled when first called, and so are not checked before."""
     term_work: float | None = None

@@ -114,16 +114,19 @@ def check_functions(model: Any) -> None:
             )
 
     check("log_density", lambda: model.log_density(points), (len(points),))
+    wide_step = -(-len(points) // _CHECKED_POINTS)
+    few, everything = points[::wide_step], np.arange(n_obs)
     step = -(-len(points) * n_obs // _CHECKED_VALUES)
-    some, everything = points[::step], np.arange(n_obs)
+    if model.evaluation.terms_in_density:
+        step = max(step, wide_step)
+    some = points[::step]
     check("log_lik", lambda: model.log_lik(some, everything), (len(some), n_obs), step)
     # One index tells a function that ignores its indices from one that obeys them.
-    check("log_lik", lambda: model.log_lik(some, everything[-1:]), (len(some), 1), step)
+    check("log_lik", lambda: model.log_lik(few, everything[-1:]), (len(few), 1), wide_step)
     if (model.names is None) != (model.constrain is None):
         raise InputError("names and constrain go together. Give both, or neither.")
     if model.owners is not None and len(model.owners) != model.n_params:
         raise InputError(f"owners must have a name for each of {model.n_params:,} coordinates.")
-    few = points[:: -(-len(points) // _CHECKED_POINTS)]
     shapes = {
         "gradient": few.shape,
         "log_prior": (len(few),),
@@ -132,6 +135,6 @@ def check_functions(model: Any) -> None:
     for name, shape in shapes.items():
         function = getattr(model, name)
         if function is not None and not model.evaluation.compiled_on_demand:
-            check(name, partial(function, few), shape, -(-len(points) // _CHECKED_POINTS))
+            check(name, partial(function, few), shape, wide_step)
     if model.dependent:
         check("joint", lambda: model.joint(some, everything[:2]), (len(some),), step)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -42,7 +42,7 @@ from heldout.sources.loglik import Columns, Fetch, LogLik, as_indices, dependent
 from heldout.support.turns import TakingTurns, Turns
 from heldout.support.workers import Verified
 
-# Work on many observations or many points is done in pieces of about this many values.
+# Work on many observations at many points is done in pieces of about this many values.
 _PIECE = 2**21
 # NUTS takes about this many leapfrog steps for each kept draw, each with the overhead of a call.
 _STEPS_PER_DRAW, _CALL_WORK = 60, 4000
@@ -283,24 +283,24 @@ class Model:
             findings=self.findings,
         )
         if self.evaluation.all_terms_at_once:
-            return replace(loglik, fetch=_Deferred(self._spilled))
+            return replace(
+                loglik, fetch=_Deferred(partial(self.stored_terms, points, np.arange(self.n_obs)))
+            )
         if effects is not None:
             return replace(loglik, block_size=dependent_block_size(len(points)))
         return loglik
+
+    def stored_terms(self, points: Floats, indices: Indices) -> Spill:
+        """Compute these terms once and store them, for a model that cannot compute just a few."""
+        with Spill(len(indices)).filling() as spill:
+            for band in bands(points, len(indices)):
+                spill.add_band([self.log_lik(band, indices)])
+        return spill
 
     def _n_masses(self) -> Floats | None:
         if self.is_mass is None or self.measure == "mass" or not self.is_mass.any():
             return None
         return self.is_mass.astype(np.float64)
-
-    def _spilled(self) -> Spill:
-        """Compute all terms once and store them, for a model that cannot compute just a few."""
-        points, height = self.flat_points, max(_PIECE // self.n_obs, 1)
-        with Spill(self.n_obs).filling() as spill:
-            for start in range(0, len(points), height):
-                band = points[start : start + height]
-                spill.add_band([self.log_lik(band, np.arange(self.n_obs))])
-        return spill
 
     def _given_effects(self) -> LogLik:
         assert self.effects is not None
@@ -314,11 +314,10 @@ class Model:
         return self.log_density(self.flat_points) - self.log_q.ravel()
 
     def _summed_log_lik(self, points: Floats, indices: Indices) -> Floats:
-        width = max(_PIECE // len(points), 1)
-        summed = np.zeros(len(points))
-        for start in range(0, len(indices), width):
-            summed += self.log_lik(points, indices[start : start + width]).sum(axis=1)
-        return summed
+        if len(indices) == 0:
+            return np.zeros(len(points))
+        terms = (self.log_lik(band, indices) for band in bands(points, len(indices)))
+        return np.concatenate([one.sum(axis=1, dtype=np.float64) for one in terms])
 
 
 @dataclass(frozen=True, eq=False)
@@ -341,6 +340,15 @@ class _Deferred:
 
     def __call__(self, columns: Columns) -> Array:
         return self.made()(columns)
+
+
+def bands(points: Floats, n_terms: int) -> list[Floats]:
+    """Split points so that the terms at each part fit in memory.
+
+    Splitting the observations instead would repeat the work of a model that computes all at once.
+    """
+    height = max(_PIECE // n_terms, 1)
+    return np.split(points, range(height, len(points), height))
 
 
 def model_of(source: object) -> Model | None:

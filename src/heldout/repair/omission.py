@@ -1,5 +1,6 @@
 """A model's posterior without some of its observations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -91,6 +92,15 @@ class Omission:
         of_all = self.term(points)
         rests = (Omission(model, np.setdiff1d(self.indices, unit)) for unit in units)
         return np.stack([of_all - rest.term(points) for rest in rests]).T
+
+    def held_out_at(self, points: Floats) -> Callable[[list[Indices]], Floats]:
+        """Return `held_out_terms` at fixed points, to be asked for a few units at a time."""
+        model = self.model
+        if model.dependent or not model.evaluation.all_terms_at_once:
+            return partial(self.held_out_terms, points)
+        stored, places = model.stored_terms(points, self.indices), np.zeros(model.n_obs, np.intp)
+        places[self.indices] = np.arange(len(self.indices))
+        return lambda units: Sets.of(units).sums(stored(places[np.concatenate(units)]))
 
     def restoring(self, unit: Indices, seen: Indices = _NONE) -> PosteriorPair:
         """Pair the posterior that lacks these observations with the one that regains `unit`.

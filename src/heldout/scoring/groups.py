@@ -30,12 +30,12 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
     members, joint = Sets.of_codes(groups.codes), None
     fetch: Fetch
     if not loglik.dependent:
-        terms = _Terms(loglik.bare(), counts, zero_ok)
         block_size = max(int(_SUMMED_VALUES / loglik.n_draws / members.sizes.mean()), 1)
         if isinstance(loglik.fetch, DaskColumns):
+            terms = _Terms(loglik.bare(), counts, zero_ok)
             fetch = _summed_on_dask(loglik.fetch, terms, groups.codes)
         else:
-            fetch = _Sums(loglik.fetch, members, terms)
+            fetch = sums_of(loglik, members, counts, zero_ok=zero_ok)
     else:
         fetch = joints = joints_of(loglik, members, counts)
         joint, block_size = joints.together, joint_block_size(loglik.n_draws, members.sizes)
@@ -55,6 +55,11 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
         blocks=None,
         findings=tuple(replace(finding, observations=()) for finding in loglik.findings),
     )
+
+
+def sums_of(loglik: LogLik, sets: Sets, counts: Floats | None, *, zero_ok: bool) -> Fetch:
+    """Return a fetch of each set's sum of independent terms. The sets may overlap."""
+    return _Sums(loglik.fetch, sets, _Terms(loglik.bare(), counts, zero_ok))
 
 
 def joints_of(loglik: LogLik, sets: Sets, counts: Floats | None) -> "_Joints":
@@ -106,30 +111,32 @@ class _Terms:
     counts: Floats | None
     zero_ok: bool
 
-    def sums(self, values: Array, rows: Indices, sizes: Indices) -> Floats:
-        """Sum the columns of `values`, which hold these rows, in runs of these sizes."""
-        by_row = np.array(values.T, dtype=np.float64, order="C")
-        check_finite(self.loglik, by_row.T, rows, zero_ok=self.zero_ok)
-        if self.counts is not None:
-            by_row[self.counts[rows] == 0] = 0
-            by_row *= self.counts[rows, None]
-        return np.array([run.sum(axis=0) for run in np.split(by_row, np.cumsum(sizes)[:-1])]).T
+    def sums(self, read: Callable[[Indices], Array], sets: Sets) -> Floats:
+        """Return each set's sum, as (draw, set). Each row is read once, a piece at a time."""
+        from scipy.sparse import csc_array
+
+        rows, places = np.unique(sets.rows, return_inverse=True)
+        counts = np.ones(len(places)) if self.counts is None else self.counts[sets.rows]
+        summing = csc_array((counts, (sets.owners, places)))
+        summing.eliminate_zeros()  # A row that was never seen adds nothing, even where it is -inf.
+        n_draws = self.loglik.n_draws
+        sums, width = np.zeros((len(sets), n_draws)), max(_SUMMED_VALUES // n_draws, 1)
+        for start in range(0, len(rows), width):
+            piece = slice(start, start + width)
+            terms = np.asarray(read(rows[piece]), dtype=np.float64)
+            check_finite(self.loglik, terms, rows[piece], zero_ok=self.zero_ok)
+            sums += summing[:, piece] @ terms.T
+        return sums.T
 
 
 @dataclass(frozen=True, eq=False)
 class _Sums(_OfMembers):
-    """Fetches each group's sum of the independent terms in `source`, reading a piece at a time."""
+    """Fetches each group's sum of the independent terms in `source`."""
 
     terms: _Terms
 
     def __call__(self, columns: Columns) -> Floats:
-        wanted, n_draws = self.members.take(as_indices(columns)), self.terms.loglik.n_draws
-        sums, width = np.zeros((len(wanted), n_draws)), max(_SUMMED_VALUES // n_draws, 1)
-        for start in range(0, len(wanted.rows), width):
-            rows = wanted.rows[start : start + width]
-            present, sizes = np.unique(wanted.owners[start : start + width], return_counts=True)
-            sums[present] += self.terms.sums(self.source(rows), rows, sizes).T
-        return sums.T
+        return self.terms.sums(self.source, self.members.take(as_indices(columns)))
 
 
 def _summed_on_dask(source: DaskColumns, terms: _Terms, codes: Indices) -> DaskColumns:
@@ -148,7 +155,8 @@ def _summed_on_dask(source: DaskColumns, terms: _Terms, codes: Indices) -> DaskC
 def _parts(terms: _Terms, codes: Indices, chunk: slice, values: Array) -> Floats:
     """Return the sum of each group's terms within one chunk of columns."""
     present = Sets.of_codes(np.unique(codes[chunk], return_inverse=True)[1])
-    return terms.sums(values[:, present.rows], chunk.start + present.rows, present.sizes)
+    sets = Sets(chunk.start + present.rows, present.sizes)
+    return terms.sums(lambda rows: values[:, rows - chunk.start], sets)
 
 
 def _totals(owners: Indices, block: slice, parts: Array) -> Floats:

@@ -130,7 +130,9 @@ class Compiled(ABC):
             is_mass=likelihood.is_mass,
             layout=layout or likelihood.layout,
             predictive=self.simulator(predictors) if self.is_drawable else None,
-            evaluation=Evaluation(all_terms_at_once=True, compiled_on_demand=True),
+            evaluation=Evaluation(
+                all_terms_at_once=True, terms_in_density=True, compiled_on_demand=True
+            ),
             **declared,
         )
 

@@ -14,6 +14,7 @@ from heldout.core.logspace import log_sum_exp, softmax
 from heldout.core.pareto import k_threshold
 from heldout.core.smoothing import smooth
 from heldout.core.types import Floats
+from heldout.models.model import bands
 from heldout.repair.methods import TOLERABLE_ERROR
 from heldout.repair.omission import particles_of
 from heldout.repair.policy import repair
@@ -29,7 +30,7 @@ from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, blocks_of, prepare
 from heldout.scoring.refits.refitting import starting_draws
 from heldout.scoring.smoothing import psis_loo
-from heldout.sources.loglik import LogLik, as_indices
+from heldout.sources.loglik import LogLik
 from heldout.support.errors import InputError
 from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
@@ -97,8 +98,8 @@ def _mixture_draws(data: Prepared, log_shares: Floats, seed: int) -> Floats:
     assert model is not None
 
     def tilt(points: Floats) -> Floats:
-        there = replace(data.loglik, fetch=lambda block: model.log_lik(points, as_indices(block)))
-        return _tilt(there, log_shares)
+        terms = (model.log_lik(band, data.kept) for band in bands(points, len(data.kept)))
+        return np.concatenate([log_sum_exp(log_shares - one, axis=1) for one in terms])
 
     pair = PosteriorPair(model.log_density, tilt)
     try:

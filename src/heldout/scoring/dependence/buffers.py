@@ -16,15 +16,12 @@ from heldout.core.types import Flags, Floats, Indices
 from heldout.effects.sets import Sets
 from heldout.labels.layout import Layout
 from heldout.results.separation import Separation
-from heldout.scoring.groups import joints_of
-from heldout.scoring.validity import check_finite
+from heldout.scoring.groups import joints_of, sums_of
 from heldout.sources.loglik import Columns, Fetch, LogLik, as_indices
 from heldout.support.errors import InputError
 
 # The standard error lists the pairs that may be correlated, and this many take 240 MB.
 _MOST_PAIRS = 10_000_000
-# Terms are read this many at a time, which take 16 MB.
-_PIECE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +82,8 @@ class Buffers:
             scored, removed = self.from_joints(joints_of(loglik, self.sets, counts))
             return replace(loglik, fetch=scored, blocks=self.order), removed
         powers = counts if loglik.weights is None else loglik.weights
-        return replace(loglik, blocks=self.order), _Summed(loglik, self.members, powers)
+        removed = sums_of(loglik, self.members, powers, zero_ok=False)
+        return replace(loglik, blocks=self.order), removed
 
     def from_joints(self, joints: Fetch) -> tuple[Fetch, Fetch]:
         """Return the scored and the removed terms, from J with a column for each of `sets`."""
@@ -103,27 +101,3 @@ class Buffers:
     @cached_property
     def _has_rest(self) -> Flags:
         return self.members.sizes > 1
-
-
-@dataclass(frozen=True, eq=False)
-class _Summed:
-    """Fetches each buffer's sum of independent terms, reading each term once for all buffers."""
-
-    loglik: LogLik
-    members: Sets
-    powers: Floats | None
-
-    def __call__(self, columns: Columns) -> Floats:
-        from scipy.sparse import csc_array
-
-        wanted, n_draws = self.members.take(as_indices(columns)), self.loglik.n_draws
-        rows, places = np.unique(wanted.rows, return_inverse=True)
-        powers = np.ones(len(places)) if self.powers is None else self.powers[wanted.rows]
-        summing = csc_array((powers, (wanted.owners, places)))
-        sums, width = np.zeros((len(wanted), n_draws)), max(_PIECE // n_draws, 1)
-        for start in range(0, len(rows), width):
-            piece = slice(start, start + width)
-            terms = np.asarray(self.loglik.fetch(rows[piece]), dtype=np.float64)
-            check_finite(self.loglik, terms, rows[piece], zero_ok=False)
-            sums += summing[:, piece] @ terms.T
-        return sums.T

@@ -69,6 +69,7 @@ class _Origin:
     def __init__(self, future: Omission, draws: Floats) -> None:
         self.future, self.draws = future, draws
         self.points = draws.reshape(-1, draws.shape[-1])
+        self._terms_of = future.held_out_at(self.points)
         self.log_ratios = np.zeros(len(self.points))
         """They are the log-likelihood of the rows that have been added since the refit."""
         self.influence = np.zeros(len(self.points))
@@ -77,6 +78,21 @@ class _Origin:
     @property
     def variance(self) -> float:
         return self.own_variance + variance_of(self.influence, len(self.draws))
+
+    def terms(self, row: int, n_rows: int) -> Floats:
+        """Return the joint log-likelihood of the rows from `row` on, given those before."""
+        rows, model = np.arange(row, row + n_rows), self.future.model
+        if model.dependent:
+            future = Omission(model, np.arange(row, model.n_obs))
+            terms = future.held_out_terms(self.points, [rows])[:, 0]
+        else:
+            terms = self._terms_of([rows])[:, 0]
+        if np.isnan(terms).any():
+            raise InputError(
+                f"The log-likelihood of observation {model.layout.listing(rows)} is NaN at some "
+                "draws of the fit to its past. Start later, or use tighter priors."
+            )
+        return terms
 
 
 def forecast_series(
@@ -96,8 +112,8 @@ def forecast_series(
     origin: _Origin | None = None
     with tracking("Predicting", len(rows), options.progress) as advance:
         for row in rows.tolist():
-            future = Omission(model, np.arange(row, model.n_obs))
             if origin is None or _too_heavy(origin.log_ratios):
+                future = Omission(model, np.arange(row, model.n_obs))
                 series.variance += 0.0 if origin is None else origin.variance
                 draws, diverged = draws_without(future, full, rng)
                 origin = _Origin(future, draws)
@@ -106,11 +122,11 @@ def forecast_series(
                     series.unmixed_rows.append(row)
                 if diverged:
                     series.diverged_rows.append(row)
-            ahead = _terms(future, origin.points, np.arange(row, row + horizon))
+            ahead = origin.terms(row, horizon)
             forecast = _predict(origin, ahead, row, horizon, rng if options.repair else None)
             series.forecasts.append(forecast)
             if horizon > 1:
-                ahead = _terms(future, origin.points, np.array([row]))
+                ahead = origin.terms(row, 1)
             origin.log_ratios = origin.log_ratios + model.weight_of(row) * ahead
             advance(1)
     assert origin is not None
@@ -148,17 +164,6 @@ def _future_shapes_priors(model: Model, row: int, rng: np.random.Generator) -> b
         return False
     draws, _ = draws_without(Omission(model, np.arange(row, model.n_obs)), model.points, rng)
     return bool(model.default_prior.log_widening(np.concatenate(draws)).std() > _UNFELT)
-
-
-def _terms(future: Omission, points: Floats, rows: Indices) -> Floats:
-    """Return the joint log-likelihood of some rows of the future, given the past, at each point."""
-    terms = future.held_out_terms(points, [rows])[:, 0]
-    if np.isnan(terms).any():
-        raise InputError(
-            f"The log-likelihood of observation {future.model.layout.listing(rows)} is NaN at some "
-            "draws of the fit to its past. Start later, or use tighter priors."
-        )
-    return terms
 
 
 def _predict(

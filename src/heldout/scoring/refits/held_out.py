@@ -95,9 +95,10 @@ def score_with_model(
 
     draws, diverged = draws_without(omission, full, rng)
     points = draws.reshape(-1, draws.shape[-1])
+    terms_of = omission.held_out_at(points)
 
     def fetch(columns: Columns) -> Floats:
-        return omission.held_out_terms(points, [members[unit] for unit in as_indices(columns)])
+        return terms_of([members[unit] for unit in as_indices(columns)])
 
     layout = Layout.of_labels(model.layout.describe([unit[0] for unit in members]))
     loglik = LogLik(fetch=fetch, layout=layout, n_draws=len(points), n_chains=len(draws))

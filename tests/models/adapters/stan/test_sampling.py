@@ -6,7 +6,7 @@ from scipy import stats
 
 import heldout as ho
 from heldout.models.adapters.stan.running import sampling
-from heldout.models.adapters.stan.running.divergences import divergences_of
+from heldout.models.adapters.stan.running.divergences import may_bias
 from heldout.models.adapters.stan.running.engine import Engine
 from heldout.models.adapters.stan.running.nuts import Settings, run_nuts
 
@@ -97,7 +97,7 @@ def test_steps_past_an_undeclared_bound_cast_no_doubt():
 )
 def test_other_divergences_at_a_bound_still_do(parameters, model, seed):
     program = engine(parameters, model)
-    assert divergences_of(run_nuts(program, Settings(), seed, ""), program).code == "divergences"
+    assert may_bias(run_nuts(program, Settings(), seed, ""), program)
 
 
 MIXTURE = """data { int N; vector[N] y; }

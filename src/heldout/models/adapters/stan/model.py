@@ -40,7 +40,12 @@ class StanModel(Model):
         names = [re.sub(r"\.(.*)", r"[\1]", one).replace(".", ", ") for one in posterior.names]
         flat = draws.points.reshape(-1, posterior.dim)
         values = posterior.constrain(flat).reshape(*draws.points.shape[:2], -1)
-        is_settled = partial(likelihood.has_converged, posterior, draws.points)
+
+        def is_settled() -> bool:
+            if draws.is_settled is not None:
+                return draws.is_settled
+            return likelihood.has_converged(posterior, draws.points)
+
         remainder = likelihood.remainder
         description = remainder.description if remainder else Description()
         owners = np.array([name.partition(".")[0] for name in posterior.stan.param_unc_names()])
@@ -48,8 +53,8 @@ class StanModel(Model):
 
         def given_others() -> StanModel:
             assert likelihood.given_others is not None
-            others = likelihood.given_others()
-            return StanModel(posterior, others, draws, program, name=name, seed=seed)
+            others, untested = likelihood.given_others(), replace(draws, is_settled=None)
+            return StanModel(posterior, others, untested, program, name=name, seed=seed)
 
         refit = partial(likelihood.refit, adapt_delta=draws.adapt_delta)
         super().__init__(
@@ -80,7 +85,10 @@ class StanModel(Model):
             unscored=remainder.unscored if remainder else (),
             column=_DataColumn(program, posterior.data, likelihood.layout) if program else None,
             evaluation=Evaluation(
-                thread_safe=True, all_terms_at_once=True, term_work=likelihood.term_work
+                thread_safe=True,
+                all_terms_at_once=True,
+                terms_in_density=likelihood.is_proved and not likelihood.is_joint,
+                term_work=likelihood.term_work,
             ),
             seed=seed,
             findings=(

@@ -8,6 +8,7 @@ Real values come in as one more parameter, so the program is loaded only once. I
 parameters, and come in as data.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -46,7 +47,12 @@ def moving_program(
     blocks = {"functions": helpers_for(body), "parameters": [f"real {STAND_IN};"], **added}
     blocks, first = with_values(program, variable, of_data, blocks)
     blocks["generated quantities"] = [*outputs, *braced(BY_CHANCE, first + body)]
-    return program.rewritten(blocks, {"model": []})
+    replaced: dict[str, list[str]] = {"model": []}
+    # Transformed parameters can take most of the loading, though only their copies are read.
+    read = set(re.findall(r"\w+", " ".join(blocks["generated quantities"])))
+    if read.isdisjoint(program.declared_in("transformed parameters")):
+        replaced["transformed parameters"] = []
+    return program.rewritten(blocks, replaced)
 
 
 def with_values(

@@ -23,11 +23,17 @@ _LARGEST_ENERGY_ERROR = 10
 _OUT_OF_RANGE = re.compile(r"^$| is -?[\d.]+(e[+-]\d+)?, but must be")
 
 
-def divergences_of(run: Run, engine: Engine, advice: str = "") -> Finding | None:
-    """Return a finding about a run's divergences, which is only advice if an edge explains them."""
+def may_bias(run: Run, engine: Engine) -> bool:
+    """Tell whether a run has too many divergences, which no edge of the support explains."""
+    finding = finding_of_divergences(int(run.diverged.sum()), run.diverged.size)
+    return finding is not None and finding.casts_doubt and not _all_at_edge(run, engine)
+
+
+def divergences_of(run: Run, *, are_biasing: bool, advice: str) -> Finding | None:
+    """Return a finding about a run's divergences, given whether they `may_bias` it."""
     n_divergent = int(run.diverged.sum())
     finding = finding_of_divergences(n_divergent, run.diverged.size, advice)
-    if finding is None or not finding.casts_doubt or not _all_at_edge(run, engine):
+    if finding is None or not finding.casts_doubt or are_biasing:
         return finding
     return Finding(
         "undeclared_bounds",

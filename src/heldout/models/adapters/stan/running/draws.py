@@ -48,6 +48,8 @@ class Draws:
     """If heldout made these draws only after others had failed, a sentence that says so."""
     adapt_delta: float = 0.8
     """The target acceptance rate that heldout's sampler needed, at which refits then start."""
+    is_settled: bool | None = None
+    """Whether the likelihood's terms have converged, if the sampler had to find that out."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
 """Sampling a Stan program, and sampling it again with more care while the draws are in doubt."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from heldout.core.mixing import rank_normalised
 from heldout.core.types import Flags, Floats
 from heldout.models.adapters.stan.running.agreement import is_slow
-from heldout.models.adapters.stan.running.divergences import divergences_of
+from heldout.models.adapters.stan.running.divergences import divergences_of, may_bias
 from heldout.models.adapters.stan.running.draws import Draws
 from heldout.models.adapters.stan.running.engine import Engine
 from heldout.models.adapters.stan.running.nuts import CHAINS, Run, Settings, run_nuts
@@ -42,11 +43,11 @@ def sample(
     Slow parameters need no remedy if `is_settled` says of the draws that the score does not mind.
     """
     run = run_nuts(engine, Settings(adapt_delta), seed % 2**32, title)
-    n_runs, left = 1, _BUDGET * run.work
-    while (remedy := _remedy(run, engine, is_settled)) and _expected_work(remedy, run) <= left:
+    n_runs, left, review = 1, _BUDGET * run.work, _Review(run, engine, is_settled)
+    while (remedy := review.remedy()) and _expected_work(remedy, run) <= left:
         again = title and f"{title} again, with {remedy}"
         run = run_nuts(engine, remedy, seed % 2**32, again)
-        n_runs, left = n_runs + 1, left - run.work
+        n_runs, left, review = n_runs + 1, left - run.work, _Review(run, engine, is_settled)
     tried = ""
     if n_runs > 1:
         tried = f"heldout sampled {n_runs} times, the last with {run.settings}"
@@ -54,26 +55,42 @@ def sample(
     advice = f"{tried} Reparameterise, as with non-centred group effects, or use tighter priors"
     sampler = "NUTS in nutpie" if engine.is_compiled else "NUTS in stanli"
     sampler += f" ({run.settings})" if n_runs > 1 else ""
-    findings = (divergences_of(run, engine, advice.strip()),)
-    return Draws(run.points, None, findings, sampler, tried, run.settings.adapt_delta)
+    findings = (divergences_of(run, are_biasing=review.is_biased, advice=advice.strip()),)
+    adapt_delta = run.settings.adapt_delta
+    return Draws(run.points, None, findings, sampler, tried, adapt_delta, review.was_settled)
 
 
-def _remedy(run: Run, engine: Engine, is_settled: Callable[[Floats], bool]) -> Settings | None:
-    """Return the settings that answer the run's worst fault, or None if nothing would help."""
-    now = run.settings
-    if (stuck := _stuck_chains(run)).any() and now.starts is None:
-        sound = run.points[~stuck].reshape(-1, engine.dim)
-        return replace(now, starts=sound[np.linspace(0, len(sound) - 1, CHAINS).astype(int)])
-    diverged = divergences_of(run, engine)
-    if diverged and diverged.casts_doubt:
-        smaller_steps = _NEXT_ADAPT_DELTA.get(now.adapt_delta)
-        return replace(now, adapt_delta=smaller_steps) if smaller_steps else None
-    if not _mixes_slowly(run) or is_settled(run.points):
-        return None
-    may_be_dense = engine.dim <= _WIDEST_DENSE_METRIC and not engine.is_compiled
-    if may_be_dense and not now.dense_metric and run.n_gradients.mean() > _LONG_TRAJECTORY:
-        return replace(now, dense_metric=True)
-    return replace(now, thinning=_LENGTHENING * now.thinning)
+@dataclass
+class _Review:
+    """The tests of one run. The slow ones are made only if needed, and their answers are kept."""
+
+    run: Run
+    engine: Engine
+    is_settled: Callable[[Floats], bool]
+    was_settled: bool | None = None
+
+    @cached_property
+    def is_biased(self) -> bool:
+        return may_bias(self.run, self.engine)
+
+    def remedy(self) -> Settings | None:
+        """Return the settings that answer the run's worst fault, or None if nothing would help."""
+        run, engine, now = self.run, self.engine, self.run.settings
+        if (stuck := _stuck_chains(run)).any() and now.starts is None:
+            sound = run.points[~stuck].reshape(-1, engine.dim)
+            return replace(now, starts=sound[np.linspace(0, len(sound) - 1, CHAINS).astype(int)])
+        if self.is_biased:
+            smaller_steps = _NEXT_ADAPT_DELTA.get(now.adapt_delta)
+            return replace(now, adapt_delta=smaller_steps) if smaller_steps else None
+        if not _mixes_slowly(run):
+            return None
+        self.was_settled = self.is_settled(run.points)
+        if self.was_settled:
+            return None
+        may_be_dense = engine.dim <= _WIDEST_DENSE_METRIC and not engine.is_compiled
+        if may_be_dense and not now.dense_metric and run.n_gradients.mean() > _LONG_TRAJECTORY:
+            return replace(now, dense_metric=True)
+        return replace(now, thinning=_LENGTHENING * now.thinning)
 
 
 def _expected_work(settings: Settings, last: Run) -> float:
