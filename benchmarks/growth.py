@@ -80,6 +80,11 @@ def tree_of(species):
     return pd.DataFrame(shared / 8, index=split, columns=split)
 
 
+def correlated(rows):
+    mean = rng.normal(0, 0.1, (4, 1000, 1))
+    return ho.correlated(rng.normal(size=rows), mean, covariance=tree_of(rows))
+
+
 def own_model(y):
     return ho.Model(
         draws=rng.normal(y.mean(), len(y) ** -0.5, size=(4, 1000, 1)),
@@ -175,11 +180,8 @@ CASES = {
     "covariance/groups": lambda n: ho.loo(
         fit("income ~ (1|g)", table_of(60 * n, 20 * n), covariance={"g": tree_of(20 * n)})
     ),
-    "correlated": lambda n: ho.loo(
-        ho.correlated(
-            rng.normal(size=30 * n), rng.normal(0, 0.1, (4, 1000, 1)), covariance=tree_of(30 * n)
-        )
-    ),
+    "correlated": lambda n: ho.loo(correlated(30 * n)),
+    "correlated_by/groups": lambda n: ho.loo(correlated(30 * n), by=np.arange(30 * n) // 3),
     "integrate/groups": lambda groups, n: ho.loo(
         ho.integrate(
             groups["count"],

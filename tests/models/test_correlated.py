@@ -123,3 +123,14 @@ def test_kfold_and_lfo_condition_on_the_training_rows_alone(conjugate_terms):
 def test_bad_matrices(options, problem):
     with pytest.raises(ho.InputError, match=problem):
         ho.correlated(Y, np.zeros((2, N)), **options)
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (1, 3)], ids=["by chain", "by draw"])
+def test_draws_may_share_their_matrices(shape):
+    rng, rows = np.random.default_rng(1), np.array([2, 3, 9])
+    means, matrices = rng.normal(size=(2, 3, N)), CORRELATION * rng.uniform(1, 3, (*shape, 1, 1))
+    loglik, each = ho.correlated(Y, means, covariance=matrices), matrices + np.zeros((2, 3, 1, 1))
+    for at in np.ndindex(2, 3):
+        parts = stats.multivariate_normal.logpdf, means[at], each[at]
+        assert loglik.to_numpy()[at][5] == pytest.approx(given_rest(*parts, [5]))
+        assert loglik.joint(rows).reshape(2, 3)[at] == pytest.approx(given_rest(*parts, rows))

@@ -1,7 +1,7 @@
 """Leave-out terms of a multivariate normal or Student-t model (Bürkner, Gabry and Vehtari 2021)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from heldout.support.errors import InputError
 from heldout.support.progress import working
 
 Matrices = ArrayLike | Callable[[int], ArrayLike]
+Stack = tuple[Indices, Floats]
+"""The draws that share each of some precision matrices, as (matrix, draw), and those matrices."""
 
 
 @working("Preparing the covariance")
@@ -78,7 +80,7 @@ def correlated(
 
 
 class _Precisions:
-    """Maps a draw's number to its precision matrix, which is checked to be positive definite.
+    """The draws' precision matrices, each of which is checked to be positive definite.
 
     Matrices that are given as an array are inverted once. A function is called every time.
     """
@@ -89,17 +91,23 @@ class _Precisions:
         if self.function is None:
             leading = given.shape[:-2]
             places = np.arange(math.prod(leading)).reshape(leading)
-            self.place_of = np.broadcast_to(places, draws_shape).ravel()
-            first_use = np.unique(self.place_of, return_index=True)[1]
-            self.stored = [
-                self._checked(given[place], int(draw))
-                for place, draw in zip(np.ndindex(leading), first_use, strict=True)
-            ]
+            place_of = np.broadcast_to(places, draws_shape).ravel()
+            draws = np.argsort(place_of, kind="stable").reshape(places.size, -1)
+            matrices = given.reshape(places.size, *given.shape[-2:])
+            precisions = matrices if name == "precision" else np.empty(matrices.shape)
+            for place, matrix in enumerate(matrices):
+                precision = self._checked(matrix, int(draws[place, 0]))
+                if precisions is not matrices:
+                    precisions[place] = precision
+            self.stored = draws, precisions
 
-    def __call__(self, draw: int) -> Floats:
+    def __iter__(self) -> Iterator[Stack]:
         if self.function is None:
-            return self.stored[self.place_of[draw]]
-        return self._checked(_numbers(self.function(draw), f"The {self.name} of draw {draw}"), draw)
+            yield self.stored
+            return
+        for draw in range(math.prod(self.draws_shape)):
+            matrix = _numbers(self.function(draw), f"The {self.name} of draw {draw}")
+            yield np.array([[draw]]), self._checked(matrix, draw)[None]
 
     def _checked(self, matrix: Floats, draw: int) -> Floats:
         from scipy.linalg import cho_solve
@@ -128,15 +136,13 @@ class Conditionals:
     It needs only the residuals and the precision matrix P (Bürkner, Gabry and Vehtari 2021).
     """
 
-    def __init__(
-        self, precisions: Callable[[int], Floats], residuals: Floats, df: Floats | None
-    ) -> None:
+    def __init__(self, precisions: Iterable[Stack], residuals: Floats, df: Floats | None) -> None:
         self.precisions, self.df = precisions, None if df is None else df[:, None]
         # The paper's g = P (y - mean), and the diagonal of P, are each shaped (draw, obs).
         self.slopes, self.diagonals = np.empty((2, *residuals.shape))
-        for draw, residual in enumerate(residuals):
-            precision = precisions(draw)
-            self.slopes[draw], self.diagonals[draw] = precision @ residual, precision.diagonal()
+        for draws, matrices in precisions:
+            self.slopes[draws] = residuals[draws] @ matrices.mT
+            self.diagonals[draws] = matrices.diagonal(axis1=1, axis2=2)[:, None]
         self.distances = (self.slopes * residuals).sum(axis=1, keepdims=True)
 
     def single(self, columns: Columns) -> Floats:
@@ -146,12 +152,12 @@ class Conditionals:
 
     def joint(self, indices: Indices) -> Floats:
         """Return the joint term of these observations given the rest, at each draw."""
-        own, log_det = np.empty((2, len(self.slopes), 1))
-        for draw, slopes in enumerate(self.slopes[:, indices]):
-            block = self.precisions(draw)[np.ix_(indices, indices)]
-            own[draw] = slopes @ np.linalg.solve(block, slopes)
-            log_det[draw] = np.linalg.slogdet(block)[1]
-        return self._density(own, log_det, len(indices))[:, 0]
+        slopes, (own, log_det) = self.slopes[:, indices], np.empty((2, len(self.slopes)))
+        for draws, matrices in self.precisions:
+            blocks, shared = matrices[:, indices[:, None], indices], slopes[draws].mT
+            own[draws] = (shared * np.linalg.solve(blocks, shared)).sum(axis=1)
+            log_det[draws] = np.linalg.slogdet(blocks).logabsdet[:, None]
+        return self._density(own[:, None], log_det[:, None], len(indices))[:, 0]
 
     def _density(self, own: Floats, log_det: Floats, size: int) -> Floats:
         from scipy.special import gammaln

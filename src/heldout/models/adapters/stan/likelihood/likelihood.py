@@ -166,7 +166,8 @@ class StanLikelihood:
             precision = cho_solve((np.linalg.cholesky(scale), True), np.eye(len(scale)))
         except (np.linalg.LinAlgError, ValueError):
             return np.full(len(indices), -np.inf)
-        terms = Conditionals(lambda _: precision, residual[None], np.array([df]) if df else None)
+        only = np.array([[0]]), precision[None]
+        terms = Conditionals([only], residual[None], np.array([df]) if df else None)
         return terms.joint(indices) / len(indices) if together else terms.single(indices)[0]
 
 
