@@ -349,3 +349,20 @@ def test_the_effect_plot_has_a_curve_for_each_level():
         ho.plot.effects(fit, "arm", by="x")
     with pytest.raises(ho.InputError, match="Leave out by="):
         ho.plot.effects([fit, fit], "x", by="arm")
+
+
+@pytest.mark.parametrize("family", ["cumulative", "categorical"])
+def test_a_dozen_categories_by_subset_follow_their_predictions(family):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=120), "g": np.tile(list("uvw"), 40)})
+    table["y"] = [f"c{k:02}" for k in rng.permutation(120) % 12]
+    table["y"] = pd.Categorical(table["y"], ordered=family == "cumulative")
+    fit = ho.fit("y ~ x + g", table, family=family, seed=1, draws=250)
+    found = ho.contrast(fit, "x", at=(0, 2), by="g").to_pandas()["estimate"]
+    for g, category in (("u", "c00"), ("w", "c07"), ("v", "c11")):
+        means = fit.predict_mean({"x": [0, 2], "g": [g, g]}, category=category)
+        own = found.xs(category, level="category").xs(g, level="g").item()
+        assert own == pytest.approx(np.median(means[..., 1] - means[..., 0]), abs=1e-12)
+    if family == "categorical":
+        ax = ho.plot.effects(fit, "x", ax=plt.Figure().subplots())
+        assert (len(ax.get_legend().get_texts()), "10 commonest" in ax.get_ylabel()) == (10, True)

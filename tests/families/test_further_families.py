@@ -140,3 +140,12 @@ def test_the_beta_binomial_cdf_of_few_trials_beside_many():
     found = family_named("betabinomial").cdf(y, eta, {"trials": trials, "phi": np.array([2.0])})
     a = 2 * special.expit(3)
     assert found[0] == pytest.approx(stats.betabinom.cdf(y, trials, a, 2 - a), rel=1e-8)
+
+
+@pytest.mark.parametrize(("name", "link", "eta", "p"), [c for c in CASES if c[0][0] == "c"])
+def test_all_categories_at_once_keep_their_digits_in_both_tails(name, link, eta, p):
+    family = family_named(name, link).for_levels(LABELS, VALUES)
+    etas, params = np.array([[-30.0, -4, eta, 4, 30]]), {k: np.array([[v]]) for k, v in p.items()}
+    for code, found in enumerate(family.probabilities(etas, params)):
+        truth = np.exp(family.log_prob(np.array([1.0 * code]), etas, params))
+        np.testing.assert_allclose(found, truth, rtol=1e-9, atol=1e-290)

@@ -3,7 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from itertools import accumulate
+from functools import reduce
+from itertools import accumulate, islice
 
 import numpy as np
 from scipy import special
@@ -16,7 +17,7 @@ from heldout.families.links import RELINKS
 _FAR = 1e100
 
 
-class _Categories(Family):
+class Categories(Family):
     """The response is the number of a category. Each has a label, and a value for taking means."""
 
     measure = "mass"
@@ -38,16 +39,21 @@ class _Categories(Family):
         return sum((rise * (1 - share) for rise, share in rises), self.values[:1])
 
     def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
-        uniform = rng.random(eta.shape)
+        # Predictions lay eta out row by row, and arrays of two layouts are slow to combine.
+        uniform = rng.random(eta.shape[::-1]).T
         passed = (uniform > share for share in self._shares_up_to(eta, params))
         return sum(passed, np.zeros(1))
+
+    @abstractmethod
+    def probabilities(self, eta: Floats, params: Params) -> Iterator[Floats]:
+        """Yield the probability of each category."""
 
     @abstractmethod
     def _shares_up_to(self, eta: Floats, params: Params) -> Iterator[Floats]:
         """Yield P(Y <= k) for each category k but the last."""
 
 
-class Cumulative(_Categories):
+class Cumulative(Categories):
     """The link of P(Y <= k) is threshold k less eta (McCullagh 1980).
 
     The thresholds have mean 0, since eta has an intercept. The extras are the gaps between them.
@@ -109,9 +115,31 @@ class Cumulative(_Categories):
         inside = logistic(self.relink.value(_chosen(self._thresholds(params), y + 1) - eta))
         return np.where(y < 0, 0.0, inside)
 
+    def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
+        """Count the thresholds that eta passes when it is given the link's noise."""
+        latent = eta + self.relink.inverse(special.logit(rng.random(eta.shape[::-1]).T))
+        passed = np.zeros_like(latent, dtype=np.min_scalar_type(len(self.labels)))
+        for threshold in self._each_threshold(params):
+            passed += latent > threshold
+        return passed.astype(np.float64)
+
+    def probabilities(self, eta: Floats, params: Params) -> Iterator[Floats]:
+        """A difference of products keeps the digits of a small probability in either tail."""
+        last_below, last_above = np.zeros(1), np.ones(1)
+        for threshold in self._each_threshold(params):
+            odds = np.exp(np.minimum(self.relink.value(threshold - eta), 700))
+            above = 1 / (1 + odds)
+            below = np.multiply(odds, above, out=odds)
+            yield below * last_above - last_below * above
+            last_below, last_above = below, above
+        yield last_above
+
     def _shares_up_to(self, eta: Floats, params: Params) -> Iterator[Floats]:
-        thresholds = np.moveaxis(self._thresholds(params), -1, 0)[1:-1]
-        return (logistic(self.relink.value(one - eta)) for one in thresholds)
+        return (logistic(self.relink.value(one - eta)) for one in self._each_threshold(params))
+
+    def _each_threshold(self, params: Params) -> Floats:
+        """Return the thresholds between the categories, along a new first axis."""
+        return np.ascontiguousarray(np.moveaxis(self._thresholds(params), -1, 0)[1:-1])
 
     def _thresholds(self, params: Params) -> Floats:
         """Return the thresholds along a new last axis, with a far one at either end."""
@@ -131,7 +159,7 @@ class Cumulative(_Categories):
         return _chosen(thresholds, y) - eta, _chosen(thresholds, y + 1) - eta
 
 
-class Categorical(_Categories):
+class Categorical(Categories):
     """The log odds against the first category are eta for the second, and extras for the others."""
 
     name = "categorical"
@@ -160,11 +188,18 @@ class Categorical(_Categories):
         return {one.name: (y == k) - shares[k] for k, one in enumerate(self.extras, start=2)}
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        shares = enumerate(np.exp(self._log_shares(eta, params)))
+        shares = enumerate(self.probabilities(eta, params))
         return sum((share * (k <= y) for k, share in shares), np.zeros(1))
 
+    def probabilities(self, eta: Floats, params: Params) -> Iterator[Floats]:
+        log_odds = [np.zeros(1), eta, *(params[one.name] for one in self.extras)]
+        highest = reduce(np.maximum, log_odds)
+        odds = [np.exp(one - highest) for one in log_odds]
+        scale = 1 / reduce(np.add, odds)
+        return (np.multiply(one, scale, out=one) for one in odds)
+
     def _shares_up_to(self, eta: Floats, params: Params) -> Iterator[Floats]:
-        return accumulate(np.exp(self._log_shares(eta, params)[:-1]))
+        return islice(accumulate(self.probabilities(eta, params)), len(self.labels) - 1)
 
     def _log_shares(self, eta: Floats, params: Params) -> Floats:
         """Return the log-probability of every category, along a new first axis."""

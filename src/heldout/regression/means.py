@@ -12,6 +12,7 @@ from numbers import Real
 import numpy as np
 
 from heldout.core.types import Floats
+from heldout.families.categories import Categories
 from heldout.families.family import Family, Params
 from heldout.regression.fields.new_places import Residuals, kriged, with_drawn_sites, with_residuals
 from heldout.regression.fields.serial import Serial
@@ -27,7 +28,7 @@ from heldout.support.wording import listing
 OfRows = Callable[[Floats, Params], Floats]
 """A function of eta, shaped (point, row), and of the family's other parameters."""
 
-# Each array of a block takes 4 MB, however many rows and draws there are.
+# An array of a block takes 4 MB, or 16 with categories, however many rows and draws there are.
 _BLOCK_VALUES = 2**19
 _NORMAL_NODES = 48
 # Gauss-Hermite nodes along each linear predictor whose group effects are integrated out, by the
@@ -82,22 +83,34 @@ def probability_of(family: Family, response: Response, category: object) -> OfRo
     return lambda eta, params: np.exp(family.log_prob(code, eta, params))
 
 
+def every_probability(family: Family, eta: Floats, params: Params) -> Floats:
+    """Return each category's probability, as (category, point, row) but laid out row by row."""
+    assert isinstance(family, Categories)
+    values = np.empty((eta.shape[1], len(family.labels), len(eta))).transpose(1, 2, 0)
+    for place, probability in enumerate(family.probabilities(eta, params)):
+        values[place] = probability
+    return values
+
+
 @dataclass(frozen=True, eq=False)
 class Quantity:
     """What is to be computed for each row: one number, or one for each category."""
 
     name: str
     """It is worded to follow "the", as in "mean of y"."""
-    parts: dict[str | None, OfRows]
+    of: OfRows
+    """It gives (point, row) values, or (category, point, row) ones."""
     linear: bool = False
     """If it is linear in eta, then integrating group effects out is setting them to 0."""
+    parts: tuple[str | None, ...] = (None,)
+    """The labels of the categories, or None for the one number."""
 
     @classmethod
     def mean(cls, family: Family, response: Response, category: object = None) -> "Quantity":
         """Return the mean response, or the probability of a `category`."""
         if category is not None:
             name = f"probability that {_name_of(response)} is {category}"
-            return cls(name, {None: probability_of(family, response, category)})
+            return cls(name, probability_of(family, response, category))
         if family.categories == "unordered" and response.levels is not None:
             choices = listing([repr(label) for label in response.levels.labels], "or")
             raise InputError(
@@ -105,7 +118,7 @@ class Quantity:
                 f"{choices}."
             )
         linear = family.link == "identity" and not family.confines_eta and response.linear
-        return cls(f"mean of {_name_of(response)}", {None: mean_of(family, response)}, linear)
+        return cls(f"mean of {_name_of(response)}", mean_of(family, response), linear)
 
     @classmethod
     def to_contrast(cls, family: Family, response: Response, horizon: object) -> "Quantity":
@@ -116,15 +129,13 @@ class Quantity:
         if family.categories == "two":
             event = f"that {name} is {levels.labels[1]}" if levels else f"of {name}"
             event = "of success" if response.failures is not None else event
-            return cls(f"probability {event}", {None: partial(_of_one_trial, family)})
+            return cls(f"probability {event}", partial(_of_one_trial, family))
         if levels is not None:
-            return cls(
-                f"probability of each category of {name}",
-                {label: probability_of(family, response, label) for label in levels.labels},
-            )
+            name = f"probability of each category of {name}"
+            return cls(name, partial(every_probability, family), parts=levels.labels)
         if not has_mean(family, response) and family.link == "identity" and family.residual_sd:
             # The noise is symmetric, and a monotone transformation keeps the median.
-            return cls(f"median of {name}", {None: lambda eta, _: response.restore(eta)})
+            return cls(f"median of {name}", lambda eta, _: response.restore(eta))
         return cls.mean(family, response)
 
     @classmethod
@@ -139,7 +150,7 @@ class Quantity:
         time = np.array([float(horizon)])
         return cls(
             f"probability that {_name_of(response)} exceeds {time[0]:g}",
-            {None: lambda eta, params: 1 - family.cdf(time.clip(*family.support), eta, params)},
+            lambda eta, params: 1 - family.cdf(time.clip(*family.support), eta, params),
         )
 
 
@@ -174,7 +185,8 @@ class RowMeans:
 
     def blocks(self, n_rows: int) -> Iterator[slice]:
         """Split the rows so that the memory in use does not grow with their number."""
-        width = max(_BLOCK_VALUES // (self.values.n_points * len(self.quantity.parts)), 1)
+        n_parts = len(self.quantity.parts)
+        width = max(_BLOCK_VALUES * min(n_parts, 4) // (self.values.n_points * n_parts), 1)
         return (slice(start, start + width) for start in range(0, n_rows, width))
 
     def of(self, data: Data, block: slice) -> Floats:
@@ -192,13 +204,13 @@ class RowMeans:
             residuals = Residuals(fitted, values, data).moments()
         values, data, of_fields = kriged(self._regression.effects, values, data)
         variances |= {name: one + variances.get(name, 0.0) for name, one in of_fields.items()}
-        linear = data.linear(values, slice(None))
+        linear = data.linear(values, slice(None), order="F")
 
         def at(shifts: dict[str, Floats]) -> Floats:
             shifted = linear | {name: linear[name] + shift for name, shift in shifts.items()}
             terms = data.terms_at(shifted, values, slice(None))
             _, eta, params = terms if residuals is None else with_residuals(terms, *residuals)
-            return np.array([part(eta, params) for part in self.quantity.parts.values()])
+            return np.array(self.quantity.of(eta, params), copy=None, ndmin=3)
 
         if self.quantity.linear or not variances:
             return at({})

@@ -1,6 +1,6 @@
 """What a fitted regression says of responses: its own rows', and those of new tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
@@ -51,14 +51,14 @@ class PredictiveDistribution:
         if family.categories == "unordered":
             raise InputError("Categories with no order have no mean.")
         mean = mean_of(family, response)
-        return self.posterior.likelihood.statistic(
-            self._values(points), rows, lambda y, eta, params: mean(eta, params)
-        )
+        statistic = self.posterior.likelihood.statistic
+        of_rows = partial(statistic, statistic=lambda y, eta, params: mean(eta, params))
+        return _in_pieces(of_rows, self._values(points), rows)
 
     @np.errstate(over="ignore")
     def simulate(self, points: Floats, rows: Indices, rng: np.random.Generator) -> Floats:
-        modelled = self.posterior.likelihood.simulate(self._values(points), rows, rng)
-        return self.response.restore(modelled)
+        simulate = partial(self.posterior.likelihood.simulate, rng=rng)
+        return self.response.restore(_in_pieces(simulate, self._values(points), rows))
 
     @np.errstate(over="ignore")
     def cdf(self, points: Floats, rows: Indices) -> tuple[Floats, Floats]:
@@ -69,7 +69,7 @@ class PredictiveDistribution:
                 for bound in ("lower", "upper")
             )
             return below, at_most
-        at_most = likelihood.cdf(values, rows)
+        at_most = _in_pieces(likelihood.cdf, values, rows)
         if likelihood.family.measure == "mass":
             below = at_most - np.exp(likelihood.pointwise(values, rows))
             below[:, likelihood.data.y[rows] <= 0] = 0
@@ -100,7 +100,7 @@ class PredictiveDistribution:
         draws = np.empty((len(points), len(data)))
         if isinstance(fitted := self.posterior.likelihood, Serial):
             draws = Residuals(fitted, values, data).draw(rng)
-        for block in _blocks(len(data), len(points)):
+        for block in _blocks(len(data), len(points) * _depth(values)):
             if isinstance(data, Incomplete):
                 modelled = self.likelihood_of(data).simulate(values, np.r_[block], rng)
                 draws[:, block] = self.response.restore(modelled)
@@ -199,6 +199,18 @@ def censoring_of(data: Data) -> Censoring | None:
     """Say how these rows are censored, or return None if none is."""
     given = data.given
     return Censoring.between(given["lower"], given["upper"]) if "event" in given else None
+
+
+def _in_pieces(of: Callable[[Values, Indices], Floats], values: Values, rows: Indices) -> Floats:
+    """Return `of(values, rows)`, as (point, row), in bounded memory however many categories."""
+    if (n_pieces := min(_depth(values), len(rows))) <= 1:
+        return of(values, rows)
+    return np.vstack([of(values, own).T for own in np.array_split(rows, n_pieces)]).T
+
+
+def _depth(values: Values) -> int:
+    """Count the linear predictors in pairs. A categorical model has one for each category."""
+    return max(len(values.coefficients) // 2, 1)
 
 
 def _blocks(n_columns: int, n_draws: int) -> Iterator[slice]:

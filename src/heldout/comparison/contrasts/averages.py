@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from heldout.comparison.contrasts.predictor import Change, Predictor
 from heldout.core.types import Floats, Indices
@@ -106,10 +106,10 @@ class Averager:
         estimable = [design.estimable(rows) for design in regression.designs for rows in sides]
         kept = np.flatnonzero(np.all([*estimable, gaps > 0], axis=0))
         n_subsets = self._subsets.max() + 1
-        shape = (len(means.quantity.parts), means.values.n_points, n_subsets)
-        totals = np.zeros((2, *shape))
+        totals = np.zeros((2, n_subsets, len(means.quantity.parts), means.values.n_points))
         weights, subsets, gaps = self._weights[kept], self._subsets[kept], gaps[kept]
-        members = csr_array((weights, (np.arange(len(kept)), subsets)), (len(kept), n_subsets))
+        places, shape = (subsets, np.arange(len(kept))), (n_subsets, len(kept))
+        summing = [csc_array((one, places), shape) for one in (weights, weights / gaps)]
         if len(kept):
             data = [regression.predictors_of(replace(rows, used=kept)) for rows in sides]
             fitted = self._first[kept]
@@ -118,9 +118,10 @@ class Averager:
             if change.values is not None:
                 means, data = means.drawn(data)
             for block in means.blocks(len(kept)):
-                start, end = (means.of(one, block) for one in data)
-                for total, values in zip(totals, (start, (end - start) / gaps[block]), strict=True):
-                    total += (values.reshape(-1, values.shape[2]) @ members[block]).reshape(shape)
+                start, end = (means.of(one, block).transpose(2, 0, 1) for one in data)
+                for total, sums, values in zip(totals, summing, (start, end - start), strict=True):
+                    total += (sums[:, block] @ values.reshape(len(values), -1)).reshape(total.shape)
+        totals = np.moveaxis(totals, 1, -1)
         sizes = np.bincount(subsets, weights, n_subsets)
         totals /= np.where(sizes > 0, sizes, np.nan)
         left_out = self.predictor.regression.rows.used[np.delete(self._first, kept)]

@@ -13,7 +13,7 @@ from heldout.regression.fields.terms import Autoregression, GaussianProcess
 from heldout.regression.formula.design import columns_of
 from heldout.regression.formula.factors import categories
 from heldout.regression.likelihood import EVERY
-from heldout.regression.means import probability_of
+from heldout.regression.means import every_probability
 from heldout.regression.multilevel.terms import GroupTerm
 from heldout.regression.reading import uses_in_all
 from heldout.regression.regression import Regression
@@ -24,6 +24,8 @@ from heldout.support.errors import InputError
 # A curve has this many segments, and an axis has room for the names of this many levels.
 _GRID = 100
 _MOST_LEVELS = 50
+# More curves could not be told apart, and their legend would leave the plot no room.
+_MOST_CATEGORIES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,9 @@ def curve_quantity(regression: Regression) -> str:
     elif response.steps:
         label = ast.unparse(tree)
     if regression.family.categories == "unordered":
-        return f"probability of each {label}"
+        assert response.levels is not None
+        few = len(response.levels.labels) <= _MOST_CATEGORIES
+        return f"probability of {'each' if few else f'the {_MOST_CATEGORIES} commonest'} {label}"
     if trials is not None and (trials != 1).any():
         return f"share of successes in {label}"
     return label
@@ -64,6 +68,14 @@ def curve_columns(regression: Regression) -> list[str]:
     sites = (term for term in regression.fields if isinstance(term, GaussianProcess))
     terms += tuple(variable for term in sites for variable in term.formula.variables)
     return columns_of(terms, regression.rows)
+
+
+def curve_categories(regression: Regression) -> list[int]:
+    """Return the numbers of the unordered categories that get a curve: the ten commonest."""
+    assert regression.response.levels is not None
+    n_categories = len(regression.response.levels.labels)
+    counts = np.bincount(regression.data.y.astype(np.intp), minlength=n_categories)
+    return sorted(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES].tolist())
 
 
 def interacting_columns(regression: Regression, name: str) -> list[str]:
@@ -130,15 +142,15 @@ def curves(
         if isinstance(term, GroupTerm | Autoregression):
             del values.effects[term.name]
     values, (data,) = with_drawn_sites(regression.fields, values, [data])
-    _, eta, params = data.terms(values, EVERY)
+    _, eta, params = data.terms_at(data.linear(values, EVERY, order="F"), values, EVERY)
 
     family, response = regression.family, regression.response
     means: dict[str | None, Floats]
     if response.levels is None:
         means = {None: response.restore(family.mean(eta, params))}
     elif family.categories == "unordered":
-        labels = response.levels.labels
-        means = {label: probability_of(family, response, label)(eta, params) for label in labels}
+        probabilities, labels = every_probability(family, eta, params), response.levels.labels
+        means = {labels[code]: probabilities[code] for code in curve_categories(regression)}
     else:
         means = {None: family.mean(eta, params)}
     levels = [(1 - p) / 2, 0.5, (1 + p) / 2]

@@ -116,11 +116,13 @@ def set_title(ax: Axes, result: Predictions, verdict: str, legend_rows: int = 1)
 
 def _ecdf_difference(ax: Axes, values: Floats, weights: Floats) -> bool:
     """Draw the curve and its band, and say whether the curve visibly leaves the band."""
-    from scipy.stats import binom
+    from scipy.special import bdtrik
 
     # This is Kish's effective sample size.
     n, grid = round(weights.sum() ** 2 / (weights @ weights)), np.linspace(0, 1, 501)
-    low, high = (binom.ppf(level, n, grid) / n - grid for level in (0.025, 0.975))
+    # These are binomial quantiles, without the half second that scipy.stats takes to import.
+    counts = np.ceil(bdtrik([[0.025], [0.975]], n, grid[1:-1]) - 1e-9)
+    low, high = np.pad(counts / n - grid[1:-1], [(0, 0), (1, 1)])
     ax.fill_between(grid, low, high, color=canvas.PALE, label="95% at each point, if independent")
     ax.axhline(0, color=canvas.GREY, linewidth=0.8)
     order = np.argsort(values)

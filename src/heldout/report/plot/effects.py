@@ -14,6 +14,7 @@ from heldout.regression.fit import Fit
 from heldout.regression.formula.factors import as_text
 from heldout.regression.outputs.curves import (
     Curve,
+    curve_categories,
     curve_columns,
     curve_quantity,
     curves,
@@ -50,7 +51,8 @@ def effects(
 
     Other columns are held at their median or commonest value, and group effects at 0. Of more than
     3,000 observations, a sample is drawn. For a response such as log(y), the mean of log(y) is
-    taken back to y, which in a Gaussian model gives the median of y.
+    taken back to y, which in a Gaussian model gives the median of y. Of many unordered categories,
+    the ten commonest are drawn.
 
     Args:
         fits: the result of `heldout.fit`, or a list or dict of several for the same response.
@@ -227,10 +229,11 @@ def _draw_data(
         "alpha": min(len(y) ** -0.5 * 8, 0.6),
     }
     if regression.family.categories == "unordered":
-        codes = regression.data.y[shown]
-        for code, colour in zip(np.unique(regression.data.y), cycle(_COLOURS)):
-            own = at[codes == code]
-            ax.plot(own, np.full(len(own), -0.04 * (1 + code)), "|", color=colour, markersize=5)
+        codes, drawn = regression.data.y[shown], curve_categories(regression)
+        gap = min(0.04, 0.2 / len(drawn))
+        for place, code in enumerate(drawn):
+            own, colour = at[codes == code], _COLOURS[place % len(_COLOURS)]
+            ax.plot(own, np.full(len(own), -gap * (1 + place)), "|", color=colour, markersize=5)
         return []
     if "trials" in given:
         y = y / np.where(given["trials"] > 0, given["trials"], np.nan)[shown]
