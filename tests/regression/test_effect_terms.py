@@ -93,6 +93,19 @@ def test_a_normal_model_s_posterior_is_that_of_dense_algebra(table, fit, sampler
         assert_same_mean(own, weights @ truth, np.linalg.norm(weights * (truth - weights @ truth)))
 
 
+def test_draws_that_share_a_factorisation_have_the_same_posterior(table, monkeypatch):
+    usual = ho.fit("y ~ x + (1|a) + (1|b)", table, seed=1)
+    monkeypatch.setattr(multilevel, "_MOST_INDEPENDENT_WORK", 0)
+    monkeypatch.setattr(multilevel, "_SAMPLING_WORK", 1e5)
+    shared = ho.fit("y ~ x + (1|a) + (1|b)", table, seed=1)
+    assert shared.sampler == Sampler.INDEPENDENCE
+    assert len(np.unique(shared.draws["sigma"])) < 700 < len(np.unique(shared.draws["x"]))
+    ours, theirs = (one.draws | one.group_effects() for one in (shared, usual))
+    for name, draws in theirs.items():
+        assert_same_mean(ours[name], draws.mean(), draws.std() / effective_size(draws) ** 0.5)
+        assert ours[name].std() == pytest.approx(draws.std(), rel=0.25)
+
+
 def test_aic_is_that_of_the_marginal_likelihood(fit, table):
     def deviance(p):
         covariance = covariance_of(table, *p[2:5], np.sin(p[5]), p[6])
@@ -160,9 +173,17 @@ def test_the_gradient_is_that_of_the_density(table, formula, family, rng):
     np.testing.assert_allclose(posterior.gradient(point)[0], slopes, atol=2e-3, rtol=1e-5)
 
 
-@pytest.mark.parametrize("dense_cost", [0, 1e9], ids=["dense", "sparse"])
-def test_the_whitened_density_of_a_normal_model_is_standard(table, dense_cost, monkeypatch, rng):
+@pytest.mark.parametrize(
+    ("dense_cost", "most_pairs", "large"),
+    [(0, 0, 1000), (1e9, 1e7, 0), (1e9, 0, 1000)],
+    ids=["dense", "stored products and no inverse", "sparse"],
+)
+def test_the_whitened_density_of_a_normal_model_is_standard(
+    table, dense_cost, most_pairs, large, monkeypatch, rng
+):
     monkeypatch.setattr(approximation, "_DENSE_COST", dense_cost)
+    monkeypatch.setattr("heldout.regression.multilevel.whitening.MOST_PAIRS", most_pairs)
+    monkeypatch.setattr("heldout.regression.multilevel.whitening._LARGE", large)
     posterior = posterior_of("y ~ s(z) + (x|a) + (0 + z|a) + (x||b)", table, "gaussian")
     points = rng.normal(size=(3, posterior.parameters.dim))
     quadratic = approximation.QuadraticLikelihood.of(posterior, points)

@@ -14,7 +14,7 @@ from heldout.regression.fields.serial import Serial
 from heldout.regression.fields.whitening import FieldCurvature, FieldWhitening, SerialRows
 from heldout.regression.likelihood import EVERY
 from heldout.regression.multilevel.covariance import times
-from heldout.regression.multilevel.whitening import Curvature, Partition, Whitening
+from heldout.regression.multilevel.whitening import MOST_PAIRS, Curvature, Partition, Whitening
 from heldout.regression.parameters import Parameters, Values
 from heldout.regression.posterior import Posterior
 from heldout.regression.priors import WIDTH
@@ -96,9 +96,9 @@ class QuadraticLikelihood:
             return self.curvature.work
         coupling, (n_slots, n_levels) = self.curvature.coupling, self.partition.block_shape
         size = coupling.shape[1]
-        products = _sparse_products(coupling) * n_slots**2 if sparse.issparse(coupling) else 0.0
+        products = _sparse_work(coupling, n_slots) if sparse.issparse(coupling) else 0.0
         products = products or coupling.size * (size * _DENSE_COST + n_slots / 4)
-        return products + n_levels * n_slots**2 + size**2 * (2 + size * _DENSE_COST / 2)
+        return products + n_levels * n_slots**2 + size**2 * (2 + size * _DENSE_COST / 4)
 
     def about(self, points: Floats) -> "QuadraticLikelihood":
         """Return the quadratic for these draws. That of a normal response never changes."""
@@ -304,15 +304,16 @@ def _in_parts(hessian: Any, partition: Partition) -> Curvature:
         blocks[a, b] = hessian.diagonal((b - a) * n_levels)[min(a, b) * n_levels :][:n_levels]
     coupling = hessian[:n_blocked, n_blocked:]
     dense_products = n_blocked * coupling.shape[1] ** 2 * _DENSE_COST
-    # Each sparse product also has an overhead of about a millisecond.
-    if dense_products < _sparse_products(coupling) * n_slots**2 + 2e5:
+    # Sparse matrices also take about a millisecond to set up and to call.
+    if dense_products < _sparse_work(coupling, n_slots) + 2e5:
         coupling = coupling.toarray()
     return Curvature(blocks, coupling, hessian[n_blocked:, n_blocked:].toarray())
 
 
-def _sparse_products(coupling: Any) -> float:
-    """Return the number of multiplications in coupling' coupling, for a sparse matrix."""
-    return float(np.square(np.diff(coupling.indptr), dtype=np.float64).sum())
+def _sparse_work(coupling: Any, n_slots: int) -> float:
+    """Return the work of `Curvature.explained`. Stored products take a third of the time."""
+    n_pairs = n_slots * float(np.square(np.diff(coupling.indptr), dtype=np.float64).sum())
+    return n_pairs / 3 if n_pairs <= MOST_PAIRS else n_pairs
 
 
 def _coefficient_prior(posterior: Posterior, points: Floats) -> tuple[Floats, Floats]:

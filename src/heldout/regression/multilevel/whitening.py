@@ -7,11 +7,11 @@ Effects are standard: a term's root takes them to the effects that the likelihoo
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.regression.multilevel.covariance import Covariance
@@ -20,6 +20,10 @@ from heldout.regression.parameters import Parameters, Values
 
 # Up to this size, many matrices are factorised sooner side by side than one after another.
 _SMALL = 4
+# Beyond this size, inverting a root takes longer than all the solves that the inverse would speed.
+_LARGE = 64
+MOST_PAIRS = 1e7
+"""This many products of two entries of a sparse coupling are stored, in 120 MB."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +85,8 @@ class Partition:
         return points
 
 
-class Curvature(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Curvature:
     """This is the likelihood's negative Hessian in the coefficients and the true effects."""
 
     blocks: Floats
@@ -89,6 +94,75 @@ class Curvature(NamedTuple):
     coupling: Any
     """This (blocked, dense) matrix may be sparse."""
     dense: Floats
+
+    def explained(self, spread: Floats) -> Floats:
+        """Return C' F' F C, for the coupling C and each of (n, slot, slot, level) blocks F."""
+        (n_slots, _, n_levels), size = self.blocks.shape, len(self.dense)
+        if not sparse.issparse(self.coupling):
+            by_slot = self.coupling.reshape(n_slots, n_levels, size)
+            white = np.einsum("nabj,bjm->najm", spread, by_slot)
+            white = white.reshape(len(white), n_slots * n_levels, size)
+            return white.mT @ white
+        weights = np.einsum("ncaj,ncbj->nabj", spread, spread).reshape(len(spread), -1)
+        explained, (one, other) = np.empty((len(spread), size, size)), self._sides
+        for matrix, own in zip(explained, weights, strict=True):
+            if self._outer_products is None:
+                (one.T.tocsr() @ (sparse.diags_array(own) @ other)).toarray(out=matrix)
+            else:
+                matrix.ravel()[:] = self._outer_products @ own
+        return explained
+
+    @cached_property
+    def _sides(self) -> tuple[Any, Any]:
+        """The coupling's rows for the first slot, and for the second, of each entry of `blocks`."""
+        one, other, level = np.indices(self.blocks.shape).reshape(3, -1)
+        n_levels = self.blocks.shape[2]
+        return self.coupling[one * n_levels + level], self.coupling[other * n_levels + level]
+
+    @cached_property
+    def _outer_products(self) -> Any:
+        """A sparse column for each pair of `_sides`, with their outer product; None if too many.
+
+        They are the same for all hyperparameters, which only weight them.
+        """
+        (one, other), size = self._sides, len(self.dense)
+        sizes = np.diff(one.indptr)
+        if sizes @ np.diff(other.indptr).astype(np.float64) > MOST_PAIRS:
+            return None
+        # Each entry of a row meets all those of the other row.
+        met = other[np.arange(len(sizes)).repeat(sizes)]
+        repeats = np.diff(met.indptr)
+        met.data *= one.data.repeat(repeats)
+        met.indices += (size * one.indices).repeat(repeats)
+        entries = met.data, met.indices, met.indptr[one.indptr]
+        return sparse.csc_array(entries, shape=(size**2, len(sizes)))
+
+
+class _Roots:
+    """The Cholesky roots L of (n, row, column) matrices. They are NaN where that fails.
+
+    `values` holds their inverses if they are small, so that one product serves all n.
+    """
+
+    def __init__(self, matrices: Floats) -> None:
+        self.inverted = matrices.shape[1] <= _LARGE
+        self.values = inverse_roots(matrices) if self.inverted else _roots(matrices)
+
+    @property
+    def log_diagonal(self) -> Floats:
+        return np.log(np.einsum("nii->ni", self.values)) * (-1 if self.inverted else 1)
+
+    def solve(self, x: Floats, *, transposed: bool = False) -> Floats:
+        """Return L⁻¹ x, or L⁻ᵀ x, for (n, row) vectors."""
+        if self.inverted:
+            return ((self.values.mT if transposed else self.values) @ x[..., None])[..., 0]
+        pairs = zip(self.values, x, strict=True)
+        return np.array([blas.dtrsv(root.T, own, trans=not transposed) for root, own in pairs])
+
+    def transposed_times(self, x: Floats) -> Floats:
+        """Return L' x."""
+        product = np.linalg.solve if self.inverted else np.matmul
+        return np.asarray(product(self.values.mT, x[..., None]))[..., 0]
 
 
 class Whitening:
@@ -125,7 +199,7 @@ class Whitening:
         """Its transpose takes a block's z to the effects that the likelihood sees."""
 
         # These matrices may be large, so they are changed in place.
-        schur = self._explained()
+        schur = curvature.explained(self.spread)
         schur *= -self.weights[..., None]
         schur += curvature.dense
         schur *= self.weights[..., None]
@@ -133,13 +207,13 @@ class Whitening:
         diagonal = np.einsum("nii->ni", schur)
         diagonal[:, :-n_coefficients] += 1
         diagonal[:, -n_coefficients:] += prior[0]
-        self.dense_inverse = inverse_roots(schur)
+        self.dense_root = _Roots(schur)
 
         blocked, dense = self._split(slopes * self.weights)
         blocked = _apply(self.spread, blocked)
         dense = self._scale(dense - self._to_dense(blocked))
         dense[:, -n_coefficients:] += prior[1]
-        self.mean = _joined(blocked, (self.dense_inverse @ dense[..., None])[..., 0])
+        self.mean = _joined(blocked, self.dense_root.solve(dense))
         """This is L' m."""
 
     @property
@@ -149,14 +223,14 @@ class Whitening:
 
     def log_volume_without(self, n_last: int) -> Floats:
         """Return the log volume of the other latent coordinates, given the last ones."""
-        dense = np.log(np.einsum("nii->ni", self.dense_inverse))
+        dense = self.dense_root.log_diagonal
         blocked = np.log(np.einsum("naaj->naj", self.block_inverse)).sum(axis=(1, 2))
-        return blocked + dense[:, : dense.shape[1] - n_last].sum(axis=1)
+        return blocked - dense[:, : dense.shape[1] - n_last].sum(axis=1)
 
     def place(self, z: Floats) -> Floats:
         """Return the whole points whose latent coordinates are m + L^-T z."""
         blocked, dense = self._split(z + self.mean)
-        dense = (dense[:, None] @ self.dense_inverse)[:, 0]
+        dense = self.dense_root.solve(dense, transposed=True)
         blocked = _apply_transposed(self.block_inverse, blocked - self._to_blocks(dense))
         return self.partition.points(self.hyper, _joined(blocked, dense))
 
@@ -165,15 +239,14 @@ class Whitening:
         blocked, dense = self._split(self.partition.latent(gradient))
         blocked = _apply(self.block_inverse, blocked)
         dense = dense - self._scale(self._to_dense(blocked))
-        return _joined(blocked, (self.dense_inverse @ dense[..., None])[..., 0])
+        return _joined(blocked, self.dense_root.solve(dense))
 
     def standardise(self, points: Floats) -> Floats:
         """Invert `place`."""
         blocked, dense = self._split(self.partition.latent(points))
         own = np.linalg.solve(self.block_inverse.transpose(0, 3, 2, 1), blocked.mT[..., None])
         blocked = own[..., 0].mT + self._to_blocks(dense)
-        solved = np.linalg.solve(self.dense_inverse.mT, dense[..., None])[..., 0]
-        return _joined(blocked, solved.astype(np.float64)) - self.mean
+        return _joined(blocked, self.dense_root.transposed_times(dense)) - self.mean
 
     def adopt(self, other: "Whitening", which: Flags) -> None:
         """Take these values of the hyperparameters from another, with their factors."""
@@ -182,7 +255,7 @@ class Whitening:
                 ours[place] = theirs[place]
 
     def _arrays(self) -> list[Floats]:
-        factors = [self.block_inverse, self.spread, self.dense_inverse]
+        factors = [self.block_inverse, self.spread, self.dense_root.values]
         return [self.hyper, self.weights, self.mean, *factors, *self.roots]
 
     def _split(self, latent: Floats) -> tuple[Floats, Floats]:
@@ -208,22 +281,6 @@ class Whitening:
     def _to_blocks(self, dense: Floats) -> Floats:
         pulls = self.weights * (self.coupling @ self._scale(dense.copy(), transposed=False).T).T
         return _apply(self.spread, pulls.reshape(len(dense), *self.partition.block_shape))
-
-    def _explained(self) -> Floats:
-        """Return what the Schur complement subtracts from the dense part of the curvature."""
-        (n_slots, n_levels), size = self.partition.block_shape, self.coupling.shape[1]
-        if not sparse.issparse(self.coupling):
-            by_slot = self.coupling.reshape(n_slots, n_levels, size)
-            white = np.einsum("nabj,bjm->najm", self.spread, by_slot)
-            white = white.reshape(len(white), n_slots * n_levels, size)
-            return white.mT @ white
-        slots = range(n_slots)
-        explained = np.empty((len(self.spread), size, size))
-        for matrix, spread in zip(explained, self.spread, strict=True):
-            diagonals = [[sparse.diags_array(spread[a, b]) for b in slots] for a in slots]
-            white = sparse.block_array(diagonals).tocsr() @ self.coupling
-            (white.T.tocsr() @ white).toarray(out=matrix)
-        return explained
 
 
 def _joined(blocked: Floats, dense: Floats) -> Floats:
@@ -256,8 +313,16 @@ def inverse_roots(matrices: Floats) -> Floats:
     if matrices.shape[1] <= _SMALL:
         inverses = _inverse_roots_side_by_side(np.ascontiguousarray(matrices.T)[None])[0]
         return np.ascontiguousarray(np.moveaxis(inverses, -1, 0))
+    for root in (roots := _roots(matrices)):
+        lapack.dtrtri(root.T, overwrite_c=True)
+    return roots
+
+
+def _roots(matrices: Floats) -> Floats:
+    """Return the Cholesky roots of (n, row, column) matrices, which are overwritten."""
+    matrices = np.ascontiguousarray(matrices)
     # LAPACK works in place on each transpose, whose upper triangle is our lower one.
     for matrix in matrices:
-        root, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
-        matrix[:] = np.nan if failed else lapack.dtrtri(root, overwrite_c=True)[0].T
+        if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
+            matrix[:] = np.nan
     return matrices

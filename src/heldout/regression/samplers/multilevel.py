@@ -29,6 +29,8 @@ _MOST_INDEPENDENT_WORK = 1e5
 # The factorisations of a large normal model may take about 12 s, and those of each pilot a fifth
 # of that. With more draws for each, the hyperparameters would have too few effective ones.
 _SAMPLING_WORK, _PILOT_SHARE, _MOST_REPEATS = 2.4e9, 0.2, 6
+# Short pilots can cover sigma and three SDs. With correlated slopes in two groupings they failed.
+_FEW_HYPER = 4
 # Further modes are sought from fits without these shares of the rows of highest leverage.
 _TRIMMED_SHARES = (0.1, 0.4)
 # Two fits are different modes if some coefficient differs by this many posterior SDs.
@@ -77,16 +79,17 @@ def sample_effects(
     """Draw from the posterior about the heaviest fit, and record the mass that the others hold.
 
     For a small model with a normal response, the hyperparameters are drawn from their exact
-    marginal posterior, and for a large one with fields they are if that mixes well. Any other model
-    takes the alternating sampler.
+    marginal posterior, and for a large one with fields or few of them they are if that mixes well.
+    Any other model takes the alternating sampler.
     """
     quadratic, mode = fits[0]
     posterior, n_rows = quadratic.posterior, len(quadratic.posterior.likelihood.data)
+    few = len(quadratic.hyper) <= _FEW_HYPER
     if posterior.linear and mode.found and quadratic.work + n_rows < _MOST_INDEPENDENT_WORK:
         marginal = LaplaceMarginal(quadratic)
         if chains := independence(marginal, [mode], length, rng, advance, thrifty=True):
             return chains._replace(points=_completed(quadratic, chains.points, rng))
-    elif posterior.linear and mode.found and posterior.has_fields:
+    elif posterior.linear and mode.found and (posterior.has_fields or few):
         chains = _sparingly(fits[0], length, rng, advance)
         r_hats, sizes = mixing(chains.points[..., quadratic.hyper])
         # A run that was asked to be very short would not have converged by any sampler.
