@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from heldout.core.modes.newton import Ellipsoid, Mode, find_mode
 from heldout.core.types import Floats, Indices
@@ -69,8 +69,10 @@ class QuadraticLikelihood:
         if serial is not None:
             # Eta's part changes with the residuals' correlation, so it is added for each value.
             curvatures[0] = curvatures[:, 0] = slopes[:, 0] = 0
-        weights = sparse.block_array([list(map(sparse.diags_array, row)) for row in curvatures])
-        hessian = sparse.csr_array(design.T @ (weights.tocsr() @ design))
+        weights = scipy.sparse.block_array(
+            [list(map(scipy.sparse.diags_array, row)) for row in curvatures]
+        )
+        hessian = scipy.sparse.csr_array(design.T @ (weights.tocsr() @ design))
         slopes = (design.T @ slopes.reshape(len(slopes), -1).T).T
         unscaled = points.copy()
         for name, (_, root, standard) in parameters.values(points).effects.items():
@@ -81,7 +83,7 @@ class QuadraticLikelihood:
         extras = centre[list(parameters.extras.values())]
         prior = _coefficient_prior(posterior, points)
         if posterior.has_fields:
-            curvature = FieldCurvature(partition, sparse.tril(hessian), serial)
+            curvature = FieldCurvature(partition, scipy.sparse.tril(hessian), serial)
             return cls(posterior, partition, curvature, slopes, extras, prior)
         return cls(posterior, partition, _in_parts(hessian, partition), slopes, extras, prior)
 
@@ -96,7 +98,7 @@ class QuadraticLikelihood:
             return self.curvature.work
         coupling, (n_slots, n_levels) = self.curvature.coupling, self.partition.block_shape
         size = coupling.shape[1]
-        products = _sparse_work(coupling, n_slots) if sparse.issparse(coupling) else 0.0
+        products = _sparse_work(coupling, n_slots) if scipy.sparse.issparse(coupling) else 0.0
         products = products or coupling.size * (size * _DENSE_COST + n_slots / 4)
         return products + n_levels * n_slots**2 + size**2 * (2 + size * _DENSE_COST / 4)
 
@@ -276,12 +278,16 @@ def _design(posterior: Posterior, partition: Partition, centre: Floats) -> Any:
         effects = [
             likelihood.incidence(one.term.name, one.term.shape[1]).T
             if one.term.predictor == name
-            else sparse.csc_array((len(data), one.term.size))
+            else scipy.sparse.csc_array((len(data), one.term.size))
             for one in (*partition.blocked_terms, *partition.dense_terms)
         ]
         coefficients = data.matrices[name] @ (moved[1:] - moved[0]).T / _HYPER_STEP
-        rows.append(sparse.hstack([*effects, sparse.csc_array(coefficients)], format="csc").tocsr())
-    return sparse.vstack(rows, format="csr")
+        rows.append(
+            scipy.sparse.hstack(
+                [*effects, scipy.sparse.csc_array(coefficients)], format="csc"
+            ).tocsr()
+        )
+    return scipy.sparse.vstack(rows, format="csr")
 
 
 def _serial_rows(posterior: Posterior, design: Any, curvatures: Floats) -> SerialRows | None:
@@ -292,7 +298,7 @@ def _serial_rows(posterior: Posterior, design: Any, curvatures: Floats) -> Seria
     y, eta, _ = likelihood.data.terms(origin, likelihood.order)
     residuals = likelihood.family.slope(y, eta[0], {"sigma": np.ones(1)})
     scales = np.sqrt(curvatures[likelihood.order])
-    design = sparse.csr_array(sparse.diags_array(scales) @ design[likelihood.order])
+    design = scipy.sparse.csr_array(scipy.sparse.diags_array(scales) @ design[likelihood.order])
     return SerialRows(likelihood, design, scales * residuals)
 
 

@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import blas, lapack
+import scipy
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.regression.multilevel.covariance import Covariance
@@ -98,7 +97,7 @@ class Curvature:
     def explained(self, spread: Floats) -> Floats:
         """Return C' F' F C, for the coupling C and each of (n, slot, slot, level) blocks F."""
         (n_slots, _, n_levels), size = self.blocks.shape, len(self.dense)
-        if not sparse.issparse(self.coupling):
+        if not scipy.sparse.issparse(self.coupling):
             by_slot = self.coupling.reshape(n_slots, n_levels, size)
             white = np.einsum("nabj,bjm->najm", spread, by_slot)
             white = white.reshape(len(white), n_slots * n_levels, size)
@@ -107,7 +106,7 @@ class Curvature:
         explained, (one, other) = np.empty((len(spread), size, size)), self._sides
         for matrix, own in zip(explained, weights, strict=True):
             if self._outer_products is None:
-                (one.T.tocsr() @ (sparse.diags_array(own) @ other)).toarray(out=matrix)
+                (one.T.tocsr() @ (scipy.sparse.diags_array(own) @ other)).toarray(out=matrix)
             else:
                 matrix.ravel()[:] = self._outer_products @ own
         return explained
@@ -135,7 +134,7 @@ class Curvature:
         met.data *= one.data.repeat(repeats)
         met.indices += (size * one.indices).repeat(repeats)
         entries = met.data, met.indices, met.indptr[one.indptr]
-        return sparse.csc_array(entries, shape=(size**2, len(sizes)))
+        return scipy.sparse.csc_array(entries, shape=(size**2, len(sizes)))
 
 
 class _Roots:
@@ -157,7 +156,9 @@ class _Roots:
         if self.inverted:
             return ((self.values.mT if transposed else self.values) @ x[..., None])[..., 0]
         pairs = zip(self.values, x, strict=True)
-        return np.array([blas.dtrsv(root.T, own, trans=not transposed) for root, own in pairs])
+        return np.array(
+            [scipy.linalg.blas.dtrsv(root.T, own, trans=not transposed) for root, own in pairs]
+        )
 
     def transposed_times(self, x: Floats) -> Floats:
         """Return L' x."""
@@ -314,7 +315,7 @@ def inverse_roots(matrices: Floats) -> Floats:
         inverses = _inverse_roots_side_by_side(np.ascontiguousarray(matrices.T)[None])[0]
         return np.ascontiguousarray(np.moveaxis(inverses, -1, 0))
     for root in (roots := _roots(matrices)):
-        lapack.dtrtri(root.T, overwrite_c=True)
+        scipy.linalg.lapack.dtrtri(root.T, overwrite_c=True)
     return roots
 
 
@@ -323,6 +324,6 @@ def _roots(matrices: Floats) -> Floats:
     matrices = np.ascontiguousarray(matrices)
     # LAPACK works in place on each transpose, whose upper triangle is our lower one.
     for matrix in matrices:
-        if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
+        if scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
             matrix[:] = np.nan
     return matrices
