@@ -204,7 +204,7 @@ class Computation(TypedDict, total=False):
         evaluation: how the functions may be called, and what they cost.
         integrable: whether local effects may be found and integrated out, as they are by default.
         integrator: a function from the model to the `Integrator` of its effects, which then need
-            not be found. It may serve a model whose terms are dependent.
+            not be found, or to None. It may serve a model whose terms are dependent.
         effects: the group effects that have already been integrated out.
         known_modes: every mode of the posterior, which spares the search for them. If the last
             coordinates are group effects, the modes may be those with the effects integrated out.

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from heldout.core.triangles import triangle_of
 from heldout.core.types import Flags, Floats, Indices
 from heldout.support.errors import InputError
 from heldout.support.wording import counted, listing
 
 # A column is collinear when less than this share of it is its own, as in R's lm.
 _TOLERANCE = 1e-7
+# A smaller share of the response is rounding error.
+_EXACT = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,7 @@ def check_rank(centred: Floats, means: Floats, names: Sequence[str], *, shrinkag
         )
     if shrinkage:
         return
-    triangle = np.asarray(np.linalg.qr(centred / sizes, mode="r"))
+    triangle = triangle_of(centred) / sizes
     if (dependent := np.abs(np.diag(triangle)) < _TOLERANCE).any():
         j = int(dependent.argmax())
         weights = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j]))
@@ -72,7 +75,7 @@ def check_rank(centred: Floats, means: Floats, names: Sequence[str], *, shrinkag
 
 def independent_columns(matrix: Floats, tolerance: float = _TOLERANCE) -> Flags:
     """Mark each column that is no combination of the marked columns before it, as R's lm does."""
-    triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
+    triangle = triangle_of(matrix)
     sizes, kept = np.linalg.norm(triangle, axis=0), np.zeros(matrix.shape[1], dtype=bool)
     for j, size in enumerate(sizes):
         if (own := np.linalg.norm(triangle[:, j])) > tolerance * size:
@@ -96,11 +99,14 @@ def fits_exactly(centred: Floats, y: Floats, groups: Indices | None = None) -> b
         for column in columns.T:
             column -= (np.bincount(groups, column) / sizes)[groups]
         spare -= len(sizes)
-    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
+    triangle = triangle_of(columns)
+    # The last entry is the least that any combination leaves, however collinear the columns.
+    if len(triangle) == columns.shape[1] and abs(triangle[-1, -1]) > _EXACT:
+        return False
     axes, singular_values, _ = np.linalg.svd(triangle[:, :-1], full_matrices=False)
     axes, target = axes[:, singular_values > 1e-12], triangle[:, -1]
     residual = np.linalg.norm(target - axes @ (target @ axes))
-    return bool(spare > axes.shape[1] and residual <= 1e-13)
+    return bool(spare > axes.shape[1] and residual <= _EXACT)
 
 
 def _constant_of(matrix: Floats) -> Floats:

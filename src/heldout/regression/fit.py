@@ -26,6 +26,7 @@ from heldout.regression import refitting
 from heldout.regression.fields.declaring import approximate_fields, declared_by, term_work
 from heldout.regression.fields.serial import Serial
 from heldout.regression.imputation.refinement import refined, sampled
+from heldout.regression.level_integrator import level_integrator
 from heldout.regression.means import Quantity, RowMeans
 from heldout.regression.new_rows import rows_to_predict, rows_to_score
 from heldout.regression.outputs.description import described, fitted_by
@@ -33,6 +34,7 @@ from heldout.regression.outputs.export import to_arviz
 from heldout.regression.outputs.presentation import Presentation
 from heldout.regression.outputs.storage import Sampled, write_fit
 from heldout.regression.outputs.summary import FitSummary, moments
+from heldout.regression.posterior import Remembering
 from heldout.regression.predictive import PredictiveDistribution
 from heldout.regression.regression import Regression
 from heldout.regression.samplers.convergence import divergences, missed_modes, mixing, unconverged
@@ -97,12 +99,12 @@ class Fit(Model):
         of_outcome = {*regression.columns()} - {*self.predictors}
         others = [name for name in regression.rows.names if name not in of_outcome]
         declared: dict[str, Any] = {"given": "past" if is_lagged else None}
-        declared |= declared_by(posterior)
+        declared |= {"integrator": partial(level_integrator, posterior)} | declared_by(posterior)
         super().__init__(
             draws=chains.points,
             n_obs=len(regression.rows),
             log_density=posterior.log_density,
-            log_lik=posterior.log_lik,
+            log_lik=(terms := Remembering(posterior)),
             gradient=posterior.gradient,
             log_prior=parameters.log_prior,
             **whole_prior(parameters),
@@ -159,6 +161,7 @@ class Fit(Model):
                 *approximate_fields(posterior, chains.points),
             ),
         )
+        terms.draws = self.flat_points
 
     @property
     def settings(self) -> Settings:

@@ -1,6 +1,8 @@
-"""Finding a regression's largest fixed factor, whose levels a sampler can move one by one."""
+"""A regression's largest fixed factor, whose levels can be sampled or integrated one by one."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,35 +25,60 @@ _MOST_COUPLING = 0.1
 _ROUNDING = 1e-8
 
 
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A factor of eta, in a posterior whose coefficients have normal priors."""
+
+    posterior: Posterior
+    codes: Indices
+    """Each row's level."""
+    directions: Floats
+    """The move that raises eta by 1 in one level's rows alone, as (level, dim)."""
+
+    @classmethod
+    def largest_of(cls, posterior: Posterior) -> "Factor | None":
+        """Return the factor with the most levels, or None if there is none that can be used."""
+        likelihood = posterior.likelihood
+        is_plain = not (posterior.multilevel or isinstance(likelihood.data, Incomplete))
+        # A categorical model has the factor in every predictor, and its prior ties them together.
+        is_plain = is_plain and likelihood.family.categories != "unordered"
+        if not (is_plain and posterior.parameters.conjugate):
+            return None
+        if (codes := _widest_term(likelihood.data.matrices[ETA], posterior.terms)) is None:
+            return None
+        directions = _directions(posterior, codes)
+        return None if directions is None else cls(posterior, codes, directions)
+
+    @cached_property
+    def precision(self) -> Floats:
+        """The (level, level) precision of the prior along the directions."""
+        standard = self.directions / self.posterior.parameters.normal_priors[1]
+        return standard @ standard.T
+
+    def prior_slopes(self, points: Floats) -> Floats:
+        """Return the log prior's slope along each direction, as (point, level)."""
+        return self.posterior.parameters.gradient(points, latent=True) @ self.directions.T
+
+
 def levels_of(posterior: Posterior) -> Levels | None:
-    """Return the levels of eta's largest factor, or None if they cannot be moved apart."""
-    parameters, likelihood = posterior.parameters, posterior.likelihood
-    family, data = likelihood.family, likelihood.data
-    is_plain = not (posterior.multilevel or isinstance(data, Incomplete))
-    # A categorical model has the factor in every predictor, and its prior ties them together.
-    is_plain = is_plain and family.categories != "unordered"
-    if not (is_plain and parameters.conjugate and family.log_concave):
+    """Return the levels that a sampler can move apart from each other, if there are enough."""
+    family, data = posterior.likelihood.family, posterior.likelihood.data
+    # A level's proposal has a single peak.
+    if not family.log_concave or (factor := Factor.largest_of(posterior)) is None:
         return None
-    if (codes := _largest_factor(data.matrices[ETA], posterior.terms)) is None:
-        return None
-    members = scipy.sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-    if (directions := _directions(posterior, members)) is None:
-        return None
-    standard = directions / parameters.normal_priors[1]
-    precision = standard @ standard.T
-    own = precision.diagonal()
-    coupling = precision - np.diag(own)
+    own = factor.precision.diagonal()
+    coupling = factor.precision - np.diag(own)
     squares = coupling**2 / np.outer(own, own)
     # Under independent priors on the contrasts, the baseline level is tied to all the others.
     free = np.flatnonzero(squares.sum(axis=1) < _MOST_COUPLING)
     if len(free) < _FEWEST_LEVELS or squares[np.ix_(free, free)].sum() > _MOST_COUPLING:
         return None
-    directions, own, members = directions[free], own[free], members[:, free]
-    weighted = scipy.sparse.csr_array(members.T * data.given.get(WEIGHT, 1.0))
+    members, own = _members(factor.codes)[:, free], own[free]
+    weighted = (members.T * data.given.get(WEIGHT, 1.0)).tocsr()
 
     def conditional(points: Floats) -> Callable[[Floats], Floats]:
-        y, eta, params = data.terms(parameters.values(points), EVERY)
-        slopes = parameters.gradient(points, latent=True) @ directions.T
+        y, eta, params = data.terms(posterior.parameters.values(points), EVERY)
+        slopes = factor.prior_slopes(points)[:, free]
 
         def terms(shifts: Floats) -> Floats:
             of_rows = family.kernel(y, eta + (members @ shifts.T).T, params)
@@ -59,10 +86,15 @@ def levels_of(posterior: Posterior) -> Levels | None:
 
         return terms
 
-    return Levels(directions, conditional, coupling[np.ix_(free, free)])
+    return Levels(factor.directions[free], conditional, coupling[np.ix_(free, free)])
 
 
-def _largest_factor(matrix: Floats, terms: tuple[slice, ...]) -> Indices | None:
+def _members(codes: Indices) -> Any:
+    """Return the sparse (row, level) matrix that has a 1 at each row's level."""
+    return scipy.sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+
+
+def _widest_term(matrix: Floats, terms: tuple[slice, ...]) -> Indices | None:
     """Return each row's level in the widest term that has about a column for each distinct row."""
     for term in sorted(terms, key=lambda term: term.start - term.stop):
         if (n_columns := term.stop - term.start) + 1 < _FEWEST_LEVELS:
@@ -73,17 +105,18 @@ def _largest_factor(matrix: Floats, terms: tuple[slice, ...]) -> Indices | None:
     return None
 
 
-def _directions(posterior: Posterior, members: Any) -> Floats | None:
-    """Return the (level, dim) moves that raise eta by 1 in a level's rows alone, if there are any.
+def _directions(posterior: Posterior, codes: Indices) -> Floats | None:
+    """Return `Factor.directions`, or None if the columns cannot move each level alone.
 
     Where a refit lacks some levels there are many such, and the shortest under the prior is taken.
     """
-    parameters, matrix = posterior.parameters, posterior.likelihood.data.matrices[ETA]
+    parameters, columns = posterior.parameters, posterior.likelihood.data.columns[ETA]
     own = parameters.coefficients[ETA][0]
     axes = np.eye(parameters.dim)[own] * parameters.normal_priors[1][own, None]
     coefficients = parameters.values(np.vstack([np.zeros(parameters.dim), axes])).coefficients[ETA]
-    design = matrix @ (coefficients[1:] - coefficients[0]).T
-    moves = (members.T @ design) @ np.linalg.pinv(design.T @ design, 1e-12, hermitian=True)
+    changes = coefficients[1:] - coefficients[0]
+    design = columns.times(changes, EVERY, "C")
+    inverse = np.linalg.pinv(columns.summed(design, EVERY) @ changes.T, 1e-12, hermitian=True)
+    moves = (_members(codes).T @ design.T) @ inverse
     trial = np.random.default_rng(0).normal(size=len(moves))
-    is_exact = np.abs(design @ (trial @ moves) - members @ trial).max() < _ROUNDING
-    return moves @ axes if is_exact else None
+    return moves @ axes if np.abs(trial @ moves @ design - trial[codes]).max() < _ROUNDING else None

@@ -5,6 +5,7 @@ The weights depend only on the space that the columns span, so every coding of a
 
 import numpy as np
 
+from heldout.core.triangles import triangle_of
 from heldout.core.types import Floats
 
 # A lognormal predictor with a log SD of 2.5 settles in about 30 rounds. Its cubic may not settle at
@@ -22,7 +23,7 @@ def moment_root(matrix: Floats, *, has_constant: bool) -> Floats:
     The matrix must have full column rank. If its columns span a constant, the result is m m' + C
     for the weighted mean m and covariance C, and C has the usual divisor of n - 1.
     """
-    triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
+    triangle = triangle_of(matrix)
     basis = matrix @ np.linalg.inv(triangle)
     weights = row_weights(basis, has_constant=has_constant)
     moments, total = (basis.T * weights) @ basis, weights.sum()

@@ -1,13 +1,14 @@
 """A likelihood and its priors, as functions of unconstrained points."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from heldout.core.types import Floats, Indices
 from heldout.regression.fields.serial import Serial
 from heldout.regression.likelihood import Independent
-from heldout.regression.parameters import Parameters
+from heldout.regression.parameters import Parameters, Values
 from heldout.regression.weighting import WEIGHT
 
 
@@ -96,6 +97,24 @@ class Posterior:
     @np.errstate(all="ignore")
     def log_lik(self, points: Floats, indices: Indices) -> Floats:
         return self.likelihood.pointwise(self.parameters.values(points), np.asarray(indices))
+
+
+class Remembering:
+    """`Posterior.log_lik`, which converts the `draws` only once for all blocks of rows."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior, self.draws = posterior, np.empty(0)
+
+    @np.errstate(all="ignore")
+    def __call__(self, points: Floats, indices: Indices) -> Floats:
+        # Two arrays with the same interface are views of the same memory.
+        if points.__array_interface__ != self.draws.__array_interface__:
+            return self.posterior.log_lik(points, indices)
+        return self.posterior.likelihood.pointwise(self._values, np.asarray(indices))
+
+    @cached_property
+    def _values(self) -> Values:
+        return self.posterior.parameters.values(self.draws)
 
 
 def _defined(log_density: Floats) -> Floats:

@@ -125,8 +125,8 @@ def _badness(integral: Integral) -> tuple[bool, float]:
 
 def _integrators(model: Model, staying: frozenset[int]) -> Iterator[Integrator]:
     """Yield the ways to integrate out local effects that pass their checks, the cheapest first."""
-    if model.integrator is not None:
-        yield model.integrator(model)
+    if model.integrator is not None and (own := model.integrator(model)) and not own.tied:
+        yield own
     if model.n_params <= _FEW_DIMENSIONS or not model.integrable or model.dependent:
         return
     budget = needed_work(model) / _FEWEST_POINTS

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from heldout.core.triangles import triangle_of
 from heldout.core.types import Floats
 
 # The grid is narrowed to where the density is within exp(-35) of its peak, or 8.4 SDs of a normal.
@@ -27,7 +28,7 @@ def draw_linear_model(
     """
     n_rows, dim = design.shape
     triangle = np.zeros((dim + 1, dim + 1))
-    triangle[:n_rows] = np.linalg.qr(np.column_stack([design, y]), mode="r")
+    triangle[:n_rows] = triangle_of(np.column_stack([design, y]))
     left, singular_values, axes = np.linalg.svd(triangle[:dim, :dim])
     projected, residual_sum = triangle[:dim, dim] @ left, triangle[dim, dim] ** 2
 

@@ -49,6 +49,8 @@ class BlockIntegrator(Integrator):
     setup_calls: float
     """How many calls of the model those two need for one point."""
     rule: Rule | Adaptive | None = None
+    is_normal: bool = False
+    """If true, the terms are known to be quadratics in the effects, so no rule is sought."""
 
     @property
     def description(self) -> str:
@@ -80,6 +82,8 @@ class BlockIntegrator(Integrator):
                 return None
         if not self.describes_model:
             return None
+        if self.is_normal and np.isfinite(self._answers(questions)).all():
+            return Checked(self, 0.0)
 
         def answers(rule: Rule | Adaptive | None) -> Floats:
             return replace(self, rule=rule)._answers(questions)

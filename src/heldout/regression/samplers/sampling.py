@@ -13,6 +13,7 @@ from heldout.core.samplers.independence import independence
 from heldout.core.types import Floats, Indices
 from heldout.models.diverged import marked
 from heldout.regression.levels import levels_of
+from heldout.regression.likelihood import EVERY
 from heldout.regression.multilevel.marginal import marginal_of, with_drawn_effects
 from heldout.regression.posterior import Posterior
 from heldout.regression.samplers.convergence import LEAST_ESS, missed_share, mixing
@@ -212,7 +213,7 @@ def _exact(posterior: Posterior, length: RunLength, rng: np.random.Generator) ->
     corners = np.zeros((p + 1, len(parameters.all)))
     corners[:, :p] = means + np.vstack([np.zeros(p), np.diag(sds)])
     coefficients = parameters.values(corners).coefficients[ETA]
-    design = matrix @ (coefficients[1:] - coefficients[0]).T
+    design = data.columns[ETA].times(coefficients[1:] - coefficients[0], EVERY, "C").T
     eta = matrix @ coefficients[0] + data.offsets[ETA]
     residuals = family.slope(data.y, eta, {family.residual_sd: np.ones(1)})
     if (known := data.given.get(family.residual_sd)) is not None:

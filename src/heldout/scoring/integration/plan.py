@@ -281,8 +281,7 @@ def _planned(
     # A user who gives a number of repairs accepts more work.
     budget = needed_work(model) / _FEWEST_DRAWS * (1 if data.options.repair is True else 10)
     try:
-        own = model.integrator and [model.integrator(model)]
-        checked = first_sound(own or structure.candidates(budget), questions, doubted, budget)
+        checked = first_sound(_candidates(structure, budget), questions, doubted, budget)
         if checked is None or len(bounding_units(data.omissions)):
             return None, None
         integration = Integration(data, *checked)
@@ -300,6 +299,18 @@ def _planned(
     except INTEGRATION_FAILURES as error:
         return None, failure(error)
     return integration, None
+
+
+def _candidates(structure: Structure, budget: float) -> Iterator[Integrator]:
+    """Yield the model's own integrator. If that is tied, and so answers less, search for more."""
+    model = structure.model
+    if model.integrator is not None and (own := model.integrator(model)) is not None:
+        if not own.tied:
+            yield own
+            return
+        if not (structure.jointly or structure.staying):
+            yield own
+    yield from structure.candidates(budget)
 
 
 def _modes_matter(omissions: Omissions) -> bool:
