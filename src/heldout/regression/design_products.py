@@ -31,7 +31,7 @@ class Columns:
 
     @property
     def cost(self) -> float:
-        """The work of `times`, as a number of plain columns."""
+        """The work of one row's linear predictor, as a number of plain columns."""
         return self.matrix.shape[1]
 
 
@@ -62,7 +62,9 @@ class SparseColumns(Columns):
 
     @property
     def cost(self) -> float:
-        return super().cost + _COLUMNS_PER_LOOKUP * len(self.places)
+        # The map from a point to the coefficients is dense, and no longer small beside the rest.
+        of_prior = self.spread.shape[1] ** 2 / len(self.matrix)
+        return super().cost + _COLUMNS_PER_LOOKUP * len(self.places) + of_prior
 
 
 def columns_of(matrix: Floats) -> Columns:

@@ -91,7 +91,7 @@ class Fit(Model):
         n_points = chains.evaluations if settings.method == "auto" else 10_000
         # A gradient at a few points costs several times what a value among thousands does.
         n_points *= 5 if chains.sampler.follows_trajectories else 1
-        n_columns = sum(matrix.shape[1] for matrix in regression.data.matrices.values())
+        n_columns = sum(columns.cost for columns in regression.data.columns.values())
         n_columns += 8 * len(regression.effects) + 40 * term_work(posterior)
         differ = partial(refitting.priors_differ, regression)
         relearning = Relearning(self._relearnt, refitting.has_knots(regression), differ)

@@ -72,6 +72,7 @@ def level_integrator(posterior: Posterior, model: Model) -> BlockIntegrator | No
         ),
         recover=partial(_prior, factor, units),
         setup_calls=1,
+        is_declared=True,
         is_normal=posterior.likelihood.family.normal_in_eta,
     )
 

@@ -26,7 +26,8 @@ def moment_root(matrix: Floats, *, has_constant: bool) -> Floats:
     triangle = triangle_of(matrix)
     basis = matrix @ np.linalg.inv(triangle)
     weights = row_weights(basis, has_constant=has_constant)
-    moments, total = (basis.T * weights) @ basis, weights.sum()
+    weighted, total = basis * np.sqrt(weights)[:, None], weights.sum()
+    moments = weighted.T @ weighted
     if has_constant and total > 1:
         mean = weights @ basis / total
         moments = (moments - np.outer(mean, mean)) / (total - 1)
@@ -56,7 +57,7 @@ def row_weights(basis: Floats, *, has_constant: bool) -> Floats:
             floor = _MARGIN * shares[0]
             near = len(basis) * leverages <= limit * floor
             suspects, rows = np.flatnonzero(~near), basis[~near]
-            of_near = (basis.T * near) @ basis
+            of_near = (others := basis[near]).T @ others
         distances = total * np.square(rows @ (axes / np.sqrt(shares))).sum(axis=1) - has_constant
         # A dummy can lie exactly on the limit, where rounding must not decide.
         if not far[beyond := suspects[distances > limit * (1 + 1e-6)]].all():

@@ -49,6 +49,8 @@ class BlockIntegrator(Integrator):
     setup_calls: float
     """How many calls of the model those two need for one point."""
     rule: Rule | Adaptive | None = None
+    is_declared: bool = False
+    """If true, the blocks and priors are known to be the same at every draw, as a design's are."""
     is_normal: bool = False
     """If true, the terms are known to be quadratics in the effects, so no rule is sought."""
 
@@ -163,7 +165,8 @@ class BlockIntegrator(Integrator):
                 density = (resolvable(whole) - at_origin - prior(origin).sum(axis=-1))[0]
                 values = np.column_stack([values, density + integrals.log_integrals.sum(axis=1)])
             # The checks saw only a few draws, and another may tie the effects differently.
-            values[misfit(prior, at, 1, tied=self.tied)[0] > _GROSS_MISFIT] = np.nan
+            if not self.is_declared:
+                values[misfit(prior, at, 1, tied=self.tied)[0] > _GROSS_MISFIT] = np.nan
             return values
 
         return in_batches(of_sets, points, self._width)

@@ -46,7 +46,7 @@ def sample(posterior: Posterior, settings: Settings, description: str) -> Chains
 
 def _by_method(posterior: Posterior, settings: Settings, advance: Advance) -> Chains:
     method, length, rng = settings.method, settings.length, np.random.default_rng(settings.seed)
-    parameters, start = posterior.parameters, posterior.parameters.start()
+    parameters = posterior.parameters
     if not np.isfinite(posterior.log_density(np.zeros((1, parameters.dim)))[0]):
         confined = posterior.likelihood.family.confines_eta
         raise InputError(
@@ -66,14 +66,14 @@ def _by_method(posterior: Posterior, settings: Settings, advance: Advance) -> Ch
             return _exact(posterior, length, rng)
         if posterior.multilevel:
             return _multilevel(posterior, length, rng, advance, persistent=settings.persistent)
-        modes = all_modes(posterior, start)
+        modes = all_modes(posterior, start := parameters.start())
         return _from_modes(posterior, modes, start, length, rng, advance, spliced=False)
     target = marginal_of(posterior) if parameters.effects else posterior
     if target is None:
         raise InputError(
             f"The method {method!r} fits no effects but a single (1|group). Use method='auto'."
         )
-    modes = all_modes(target, start)
+    modes = all_modes(target, parameters.start())
     mode = find_mode(target, modes[0].shape)
     if not mode.found:
         raise InputError(f"The posterior has no mode, which {method!r} needs. Use method='auto'.")
