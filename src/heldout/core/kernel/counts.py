@@ -84,7 +84,7 @@ def _walk(goals: Floats, etas: Floats, dispersions: Floats, to_count: bool) -> N
                 result = where(going, j + 1.0, result)
             if count(going) == 0:
                 break
-            mass = maximum(mass * ((start + j * step) * (1 / (j + 1))), _NEGLIGIBLE**2)
+            mass = maximum(mass * ((start + j * step) * (1 / (j + 1))), _NEGLIGIBLE**2.0)
             j += 1
         store(start_of(goals), i, where(small, result, math.nan))
 

@@ -42,7 +42,7 @@ def relative_efficiency(draws: Pointer, n_draws: int, n_chains: int, work: Works
     _four_lags(work.centred, length, n_halves, 0, covariance)
     within = covariance[0] * length / (length - 1)
     pooled = covariance[0] + spread_of_means / (n_halves - 1)
-    if not pooled > 1e-16 * mean_of_means**2:
+    if not pooled > 1e-16 * mean_of_means * mean_of_means:
         return math.nan
 
     lag, summed, ceiling = 0, 0.0, math.inf

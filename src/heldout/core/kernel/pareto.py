@@ -66,7 +66,7 @@ def fit_pareto(x: Pointer, n: int, work: Workspace) -> tuple[float, float]:
         product *= 1.0 - theta * load(x, i)
         product, power = mantissa(product), power + exponent(product)
     summed = sum_of(log_scaled(product, power))
-    if not min(min_of(nearest_zero), summed * summed) > _SMALLEST_SUM**2:
+    if not min(min_of(nearest_zero), summed * summed) > _SMALLEST_SUM * _SMALLEST_SUM:
         return math.nan, math.nan
     return (summed + 5) / (n + 10), -summed / n / theta
 
