@@ -61,7 +61,7 @@ def test_elementary_functions():
 
 
 def test_ordinary_columns_are_not_handed_back(monkeypatch):
-    monkeypatch.setattr(kernel, "score_columns", pytest.fail)
+    monkeypatch.setattr(kernel.twin, "score_block", pytest.fail)
     values = VALUES.reshape(1000, 50) * np.geomspace(1e-3, 100, 50)
     stats = kernel.score_block(values, np.ones(50), np.full(50, np.nan), Estimator("loo", 4))
     assert stats.columns["pareto_k"].max() > 5

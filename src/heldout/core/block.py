@@ -4,13 +4,12 @@ This is the definition. `core.kernel` computes the same, faster.
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from heldout.core.mixing import relative_efficiency
-from heldout.core.smoothing import posterior_weights, smooth
+from heldout.core.mixing import relative_efficiencies
+from heldout.core.smoothing import posterior_weights, smooth_rows, tiles
 from heldout.core.types import Array, Floats
 
 COLUMN = np.dtype(
@@ -66,98 +65,113 @@ def score_block(
     and `high`.
     """
     stats = BlockStats.blank(*values.shape)
-    score_columns(values, range(values.shape[1]), counts, r_eff, estimator, stats, removed)
-    stats.totals[:] = per_draw_totals(values, counts)
+    posterior = posterior_weights(estimator.log_correction, len(values))
+    # -inf in lppd, and absurd finite values, make infinite moments; the findings cover them.
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        for tile in tiles(*values.T.shape):
+            terms, records = _as_rows(values[:, tile]), stats.columns[tile]
+            stats.totals[:] += weighted_sum(terms, counts[tile])
+            low, high = records["low"], records["high"] = terms.min(axis=1), terms.max(axis=1)
+            if estimator.criterion == "lppd":
+                impossible = high == -math.inf
+                records["lppd"][impossible], records["error"][impossible] = -math.inf, 0
+            defined = np.isfinite(high) & (np.isfinite(low) | (estimator.criterion == "lppd"))
+            if not defined.any():
+                continue
+            own = slice(None) if defined.all() else defined
+            leaving = None if removed is None else _as_rows(removed[:, tile])[own]
+            scored = records[own]
+            influence = _score_tile(
+                terms[own], leaving, posterior, r_eff[tile][own], estimator, scored
+            )
+            scored["error"] = np.vecdot(influence, influence)
+            records[own] = scored
+            stats.influence[:] += weighted_sum(influence, counts[tile][own])
     return stats
 
 
-def per_draw_totals(values: Array, counts: Floats) -> Floats:
-    # A row that was seen 0 times adds nothing, even where it is -inf.
-    with np.errstate(over="ignore", invalid="ignore"):
-        terms = (
-            count * column.astype(np.float64)
-            for count, column in zip(counts, values.T, strict=True)
-            if count > 0
-        )
-        return sum(terms, np.zeros(len(values)))
+def weighted_sum(rows: Array, counts: Floats) -> Floats:
+    """Add up the rows, each `counts` times. One that was seen 0 times adds nothing, even -inf."""
+    seen = slice(None) if counts.all() else counts > 0
+    return np.einsum("i,ij->j", counts[seen], rows[seen], dtype=np.float64, casting="same_kind")
 
 
-def score_columns(
-    values: Array,
-    which: Iterable[int],
-    counts: Floats,
+def _as_rows(columns: Array) -> Floats:
+    # Gathering first, in the order of memory, makes the transposition one within the cache.
+    return np.ascontiguousarray(np.array(columns, np.float64, order="K").T)
+
+
+def _score_tile(
+    terms: Floats,
+    removed: Floats | None,
+    posterior: Floats,
     r_eff: Floats,
     estimator: Estimator,
-    stats: BlockStats,
-    removed: Array | None = None,
-) -> None:
-    """Write the statistics of the columns `which` into `stats`, and add to its `influence`."""
-    posterior = posterior_weights(estimator.log_correction, len(values))
-    for j in which:
-        column, record = values[:, j].astype(np.float64), stats.columns[j]
-        low, high = record["low"], record["high"] = column.min(), column.max()
-        if not (high < math.inf and (low > -math.inf or estimator.criterion == "lppd")):
-            continue
-        # -inf in lppd, and absurd finite values, make infinite moments; the findings cover them.
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            leaving = column if removed is None else removed[:, j]
-            influence = _moments(column, leaving, posterior, estimator.criterion, record)
-            if estimator.criterion == "loo":
-                influence = _leave_out(column, leaving, r_eff[j], estimator, record)
-            record["error"] = influence @ influence
-            if counts[j] > 0:
-                stats.influence[:] += counts[j] * influence
-
-
-def _moments(
-    column: Floats, removed: Floats, posterior: Floats, criterion: str, record: Array
+    records: Array,
 ) -> Floats:
-    """Record the mean, variance and lppd; return each draw's influence on lppd or WAIC.
+    """Record the statistics of (observation, draw) terms, and return each draw's influence.
 
     The variance is WAIC's penalty (Vehtari et al. 2017, eq. 12). In general it is the covariance
     with the removed term.
     """
-    high = record["high"]
-    if high == -math.inf:
-        record["lppd"] = high
-        return np.zeros_like(column)
-    shifted = column - high
+    high = records["high"]
+    shifted = terms - high[:, None]
     likelihood = np.exp(shifted)
-    mean_likelihood = posterior @ likelihood if record["low"] < high else 1.0
-    mean = posterior @ shifted
-    deviations = shifted - mean
-    partner = deviations if removed is column else removed - posterior @ removed
-    squares = deviations * partner / (1 - posterior @ posterior)  # divisor n - 1
-    record["mean"] = high + mean
-    record["variance"] = variance = posterior @ squares
-    record["lppd"] = high + np.log(mean_likelihood)
-    influence = likelihood / mean_likelihood - 1
-    if criterion == "waic":
-        influence -= squares - variance
+    mean_likelihood = np.where(records["low"] < high, np.vecdot(likelihood, posterior), 1.0)
+    mean = np.vecdot(shifted, posterior)
+    squares = shifted - mean[:, None]
+    squares *= squares if removed is None else removed - np.vecdot(removed, posterior)[:, None]
+    unbiasing = 1 / (1 - np.square(posterior).sum())  # divisor n - 1
+    records["mean"] = high + mean
+    records["variance"] = variance = np.vecdot(squares, posterior) * unbiasing
+    records["lppd"] = high + np.log(mean_likelihood)
+
+    if estimator.criterion == "loo":
+        del squares
+        records["r_eff"] = r_eff
+        if (unknown := np.isnan(r_eff)).any():
+            chains = likelihood.reshape(len(terms), estimator.n_chains, -1)
+            records["r_eff"] = np.where(unknown, relative_efficiencies(chains), r_eff)
+        return _leave_out(terms, shifted, removed, estimator.log_correction, records)
+    influence = likelihood / mean_likelihood[:, None] - 1
+    if estimator.criterion == "waic":
+        influence -= squares * unbiasing - variance[:, None]
     return posterior * influence
 
 
 def _leave_out(
-    column: Floats, removed: Floats, r_eff: float, estimator: Estimator, record: Array
+    terms: Floats,
+    shifted: Floats,
+    removed: Floats | None,
+    correction: Floats | None,
+    records: Array,
 ) -> Floats:
-    """Record PSIS-LOO (Vehtari et al. 2017, eq. 10), and return each draw's influence on it."""
-    shifted = column - record["high"]
-    if math.isnan(r_eff):
-        r_eff = relative_efficiency(np.exp(shifted).reshape(estimator.n_chains, -1))
-    correction = estimator.log_correction
-    log_ratios = -removed if correction is None else correction - (removed - removed.max())
-    log_weights, record["pareto_k"], record["fitted"] = smooth(log_ratios, r_eff)
-    if removed is not column:
+    """Record PSIS-LOO (Vehtari et al. 2017, eq. 10), and return each draw's influence on it.
+
+    `shifted` are the terms less the largest of their row.
+    """
+    log_ratios = -(terms if removed is None else removed)
+    if correction is not None:
+        log_ratios = correction + (log_ratios - log_ratios.min(axis=1, keepdims=True))
+    log_weights, k, records["fitted"] = smooth_rows(log_ratios, records["r_eff"])
+    if removed is not None:
         # The scored term no longer cancels the ratio, so their product has a tail of its own.
-        record["pareto_k"] = max(record["pareto_k"], smooth(log_ratios + shifted, r_eff).pareto_k)
+        k = np.maximum(k, smooth_rows(log_ratios + shifted, records["r_eff"])[1])
 
     weights = np.exp(log_weights)
-    log_terms = shifted + log_weights
-    peak = log_terms.max()
-    terms = np.exp(log_terms - peak)
-    varies = record["low"] < record["high"]
-    record["elpd"] = record["high"] + (peak + math.log(terms.sum()) if varies else 0.0)
-    record["r_eff"] = r_eff
-    record["ess"] = r_eff / (weights @ weights)
-    record["top_share"] = 1 / np.exp(log_ratios - log_ratios.max()).sum()
-    return terms / terms.sum() - weights
+    peak, products = _over_largest(np.add(shifted, log_weights, out=log_weights))
+    total = products.sum(axis=1)
+    varies = records["low"] < records["high"]
+    records["elpd"] = records["high"] + np.where(varies, peak + np.log(total), 0.0)
+    records["pareto_k"] = k
+    records["ess"] = records["r_eff"] / np.vecdot(weights, weights)
+    records["top_share"] = 1 / _over_largest(log_ratios)[1].sum(axis=1)
+    products /= total[:, None]
+    return np.subtract(products, weights, out=products)
+
+
+def _over_largest(logs: Floats) -> tuple[Floats, Floats]:
+    """Return each row's largest log, and the values over the largest, which overwrite `logs`."""
+    peak = logs.max(axis=1)
+    logs -= peak[:, None]
+    return peak, np.exp(logs, out=logs)

@@ -8,11 +8,14 @@ from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from heldout.core.types import Floats, Indices
+from heldout.core.types import Flags, Floats, Indices
 
 # R's posterior gives no effective sample size for shorter ones either.
 SHORTEST_HALF_CHAIN = 3
+# The autocorrelations of most draws die out within this many lags, which need no FFT.
+_FEW_LAGS = 20
 HIGHEST_R_HAT = 1.05
 """Above this, chains have not converged. It is the limit at which rstan warns."""
 
@@ -22,23 +25,32 @@ def relative_efficiency(draws: Floats) -> float:
 
     It is 1 for draws that are constant or too few.
     """
-    halves = split_chains(draws)
-    length = halves.shape[1]
-    if length < SHORTEST_HALF_CHAIN or halves.max() == halves.min():
-        return 1.0
-    means = halves.mean(axis=1)
-    spectrum = np.fft.rfft(halves - means[:, None], n=_padded_length(length))
-    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=0)
-    autocovariance = np.fft.irfft(power)[:length] / length
+    return float(relative_efficiencies(draws[None])[0])
 
-    within = autocovariance[0] * length / (length - 1)
-    pooled = autocovariance[0] + means.var(ddof=1)
-    if pooled == 0:
-        return 1.0
-    autocorrelation = 1 - (within - autocovariance) / pooled
-    autocorrelation[0] = 1
-    time = max(_autocorrelation_time(autocorrelation), 1 / math.log10(halves.size))
-    return halves.size / time / draws.size
+
+def relative_efficiencies(draws: Floats) -> Floats:
+    """Return `relative_efficiency` for each quantity of a (quantity, chain, draw) array."""
+    halves = split_chains(draws)
+    n_quantities, n_halves, length = halves.shape
+    if length < SHORTEST_HALF_CHAIN:
+        return np.ones(n_quantities)
+    # Zeros part the half-chains, so that a lag's products take one dot product for them all.
+    means, centred = halves.mean(axis=2), np.zeros((n_quantities, n_halves, length + _FEW_LAGS))
+    np.subtract(halves, means[..., None], out=centred[..., :length])
+    joined = centred.reshape(n_quantities, -1)
+    lagged = sliding_window_view(joined, joined.shape[1] - _FEW_LAGS + 1, axis=1)[:, :length]
+    size, between = n_halves * length, means.var(axis=1, ddof=1)
+    autocovariance = np.vecdot(lagged[:, :1], lagged) / size
+    time, ended = _autocorrelation_times(autocovariance, between, length)
+    varies = (halves.max(axis=(1, 2)) != halves.min(axis=(1, 2))) & (
+        autocovariance[:, 0] + between != 0
+    )
+    if (slow := varies & ~ended).any():
+        spectrum = np.fft.rfft(centred[slow, :, :length], n=_padded_length(length))
+        power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
+        autocovariance = np.fft.irfft(power)[:, :length] / size
+        time[slow], _ = _autocorrelation_times(autocovariance, between[slow], length)
+    return np.where(varies, size / np.maximum(time, 1 / math.log10(size)) / draws[0].size, 1.0)
 
 
 def effective_size(draws: Floats) -> float:
@@ -75,8 +87,8 @@ def _r_hat_and_scores(draws: Floats) -> tuple[float, Floats]:
 
 def split_chains(draws: Floats) -> Floats:
     """Cut each chain in two, without the middle draw of an odd length."""
-    half = draws.shape[1] // 2
-    return np.concatenate([draws[:, :half], draws[:, draws.shape[1] - half :]])
+    half = (length := draws.shape[-1]) // 2
+    return np.concatenate([draws[..., :half], draws[..., length - half :]], axis=-2)
 
 
 def rank_normalised(draws: Floats) -> Floats:
@@ -93,19 +105,30 @@ def _scores_in_place(ordered: Floats, places: Indices) -> Floats:
     return scores
 
 
-def _autocorrelation_time(autocorrelation: Floats) -> float:
-    """Sum the autocorrelations by Geyer's initial positive, monotone sequence."""
-    n_pairs = max((len(autocorrelation) - 4) // 2, 0) + 1
-    pairs = autocorrelation[0 : 2 * n_pairs : 2] + autocorrelation[1 : 2 * n_pairs : 2]
-    ends = np.flatnonzero(pairs <= 0)
-    last = int(ends[0]) if len(ends) else n_pairs - 1
-    if last == 0:
-        return 2.0  # Not one pair can be summed; this is the value that R's posterior gives.
+@np.errstate(divide="ignore", invalid="ignore")
+def _autocorrelation_times(
+    autocovariance: Floats, between: Floats, length: int
+) -> tuple[Floats, Flags]:
+    """Sum each row's autocorrelations by Geyer's initial positive, monotone sequence.
+
+    `between` is the variance of the means of the half-chains, which have `length` draws. Also say
+    whether each sequence ended within the lags given.
+    """
+    variance = autocovariance[:, :1]
+    within, pooled = variance * length / (length - 1), variance + between[:, None]
+    autocorrelation = 1 - (within - autocovariance) / pooled
+    autocorrelation[:, 0] = 1
+    n_pairs = max((autocorrelation.shape[1] - 4) // 2, 0) + 1
+    even = autocorrelation[:, 0 : 2 * n_pairs : 2]
+    pairs = even + autocorrelation[:, 1 : 2 * n_pairs : 2]
+    ended = (ends := pairs <= 0).any(axis=1)
+    rows, last = np.arange(len(pairs)), np.where(ended, ends.argmax(axis=1), n_pairs - 1)
+    summed = np.minimum.accumulate(pairs, axis=1).cumsum(axis=1)[rows, last - 1]
     # The even lag of the closing pair steadies the estimate for antithetic chains.
-    closing = autocorrelation[2 * last]
-    if pairs[last] < 0:
-        closing = max(closing, 0.0)
-    return float(2 * np.minimum.accumulate(pairs[:last]).sum() - 1 + closing)
+    closing = even[rows, last]
+    closing = np.where(pairs[rows, last] < 0, np.maximum(closing, 0.0), closing)
+    # Where not one pair can be summed, the time is 2, as in R's posterior.
+    return np.where(last == 0, 2.0, 2 * summed - 1 + closing), ended
 
 
 def _basic_r_hat(chains: Floats) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heldout.core.pareto import fit_pareto, tail_length
+from heldout.core.pareto import fit_paretos, tail_length
 from heldout.core.types import Flags, Floats
 
 FEWEST_BEYOND = 5
@@ -93,4 +93,5 @@ def _k_of_tails(terms: Floats, r_eff: float) -> float:
     terms = np.sort(terms)
     n_tail = tail_length(len(terms), r_eff)
     tails = terms[-n_tail:] - terms[-n_tail - 1], terms[n_tail] - terms[:n_tail][::-1]
-    return max((fit[0] for fit in map(fit_pareto, tails) if fit), default=-math.inf)
+    k, _ = fit_paretos(np.array(tails), np.full(2, n_tail))
+    return float(np.fmax.reduce(k, initial=-math.inf))

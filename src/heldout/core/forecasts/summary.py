@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.forecasts.sample import PredictiveSample, k_of_mean
-from heldout.core.smoothing import smooth
-from heldout.core.types import Array, Flags, Floats
+from heldout.core.smoothing import smooth_rows, tiles
+from heldout.core.types import Array, Flags, Floats, Indices
 
 FORECAST = np.dtype(
     [
@@ -66,14 +66,15 @@ def leave_out_weighting(removed: Floats, r_eff: Floats) -> Weighting:
     `removed` is the log-likelihood that leaves the posterior with it, as (observation, draw).
     """
     weighting = Weighting(np.empty(removed.shape), np.empty(removed.shape), r_eff)
-    weigh_rows(removed, range(len(removed)), weighting)
+    weigh_rows(removed, np.arange(len(removed)), weighting)
     return weighting
 
 
-def weigh_rows(removed: Floats, which: Iterable[int], weighting: Weighting) -> None:
-    for i in which:
-        weighting.weights[i] = np.exp(smooth(-removed[i], weighting.r_eff[i]).log_weights)
-        weighting.ratios[i] = np.exp(removed[i].min() - removed[i])
+def weigh_rows(removed: Floats, which: Indices, weighting: Weighting) -> None:
+    for tile in tiles(len(which), removed.shape[1]):
+        log_ratios = -removed[rows := which[tile]]
+        weighting.weights[rows] = np.exp(smooth_rows(log_ratios, weighting.r_eff[rows])[0])
+        weighting.ratios[rows] = np.exp(log_ratios - log_ratios.max(axis=1, keepdims=True))
 
 
 def summarise(

@@ -5,7 +5,8 @@ import math
 import numba
 import numpy as np
 
-from heldout.core.block import COLUMN, BlockStats, Estimator, per_draw_totals, score_columns
+from heldout.core import block as twin
+from heldout.core.block import COLUMN, BlockStats, Estimator
 from heldout.core.kernel.column import add_plain_influence, is_odd, leave_out, survey
 from heldout.core.kernel.compiling import FLAGS, FLOATS, WHOLE, kernel
 from heldout.core.kernel.simd import offset, pointer_to, start_of
@@ -15,39 +16,45 @@ from heldout.core.types import Array, Flags, Floats
 
 _CRITERIA = ("loo", "waic", "lppd")
 _LOO, _WAIC = 0, 1
+_MOST_COPIED = 2**20
 
 
 def score_block(values: Array, counts: Floats, r_eff: Floats, estimator: Estimator) -> BlockStats:
     """Do as `core.block.score_block` does, leaving it the columns that the kernel cannot take."""
     n_draws, n_columns = values.shape
-    stats = BlockStats.blank(n_draws, n_columns)
-    done = np.zeros(n_columns, dtype=bool)
-    compiled = estimator.log_correction is None and n_draws > 1
-    if compiled:
-        values = _addressable(values)
-        most = min(tile_width(values), n_columns)
-        rows = scratch_rows(n_draws, estimator.n_chains, most)
-        rows[:2] = 0
-        _score(
-            values.ctypes.data,
-            values.itemsize,
-            *(step // values.itemsize for step in values.strides),
-            n_draws,
-            estimator.n_chains,
-            _CRITERIA.index(estimator.criterion),
-            np.array(counts),
-            np.array(r_eff),
-            rows.ctypes.data,
-            rows.shape[1],
-            most,
-            stats.columns,
-            done,
-        )
-        stats.totals[:], stats.influence[:] = rows[:2, :n_draws]
-    if not done.all():
-        score_columns(values, np.flatnonzero(~done).tolist(), counts, r_eff, estimator, stats)
-    if not (compiled and np.isfinite(stats.totals).all()):
-        stats.totals[:] = per_draw_totals(values, counts)
+    if estimator.log_correction is not None or n_draws < 2:
+        return twin.score_block(values, counts, r_eff, estimator)
+    stats, done = BlockStats.blank(n_draws, n_columns), np.zeros(n_columns, dtype=bool)
+    values = _addressable(values)
+    most = min(tile_width(values), n_columns)
+    rows = scratch_rows(n_draws, estimator.n_chains, most)
+    rows[:2] = 0
+    _score(
+        values.ctypes.data,
+        values.itemsize,
+        *(step // values.itemsize for step in values.strides),
+        n_draws,
+        estimator.n_chains,
+        _CRITERIA.index(estimator.criterion),
+        np.array(counts),
+        np.array(r_eff),
+        rows.ctypes.data,
+        rows.shape[1],
+        most,
+        stats.columns,
+        done,
+    )
+    stats.totals[:], stats.influence[:] = rows[:2, :n_draws]
+    # The twin is given copies, so a wide block goes to it in parts.
+    left, most = np.flatnonzero(~done), max(_MOST_COPIED // n_draws, 1)
+    for odd in (left[start : start + most] for start in range(0, len(left), most)):
+        rest = twin.score_block(values[:, odd], counts[odd], r_eff[odd], estimator)
+        stats.columns[odd] = rest.columns
+        stats.influence[:] += rest.influence
+    if not np.isfinite(stats.totals).all():
+        parts = (slice(start, start + most) for start in range(0, n_columns, most))
+        with np.errstate(over="ignore", invalid="ignore"):
+            stats.totals[:] = sum(twin.weighted_sum(values.T[one], counts[one]) for one in parts)
     return stats
 
 

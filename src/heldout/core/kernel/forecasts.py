@@ -36,7 +36,7 @@ def leave_out_weighting(removed: Floats, r_eff: Floats) -> Weighting:
     weighting = Weighting(np.empty(removed.shape), np.empty(removed.shape), r_eff)
     rows, done = scratch_rows(removed.shape[1], 1, 1), np.zeros(len(removed), dtype=bool)
     _weigh(removed, rows.ctypes.data, rows.shape[1], np.empty(1, COLUMN), *weighting, done)
-    summary.weigh_rows(removed, np.flatnonzero(~done).tolist(), weighting)
+    summary.weigh_rows(removed, np.flatnonzero(~done), weighting)
     return weighting
 
 
@@ -199,12 +199,12 @@ def _measure(
         whole &= value == np.rint(value)
 
     above, spread, n_distinct = 0.0, 0.0, 1
-    variance = sample.weights[0] * (values[0] - centre) ** 2
+    variance = sample.weights[0] * (values[0] - centre) ** 2.0
     for s in range(sample.size - 1, 0, -1):
         gap = values[s] - values[s - 1]
         above += sample.weights[s]
         spread += sample.cumulative[s - 1] * above * gap
-        variance += sample.weights[s] * (values[s] - centre) ** 2
+        variance += sample.weights[s] * (values[s] - centre) ** 2.0
         n_distinct += gap != 0
 
     unbiasing = 1 / (1 - squares) if squares < 1 else math.nan
@@ -244,8 +244,8 @@ def _quantile(sample: _Sample, level: float, discrete: bool) -> tuple[float, boo
         if 0 < after < n:
             share = (level - cumulative[after - 1]) / (cumulative[after] - cumulative[after - 1])
             quantile = values[after - 1] + share * (values[after] - values[after - 1])
-    outer = squares[at] if level <= 0.5 else squares[n - 1] - squares[at] + weights[at] ** 2
-    return quantile, min(level, 1 - level) ** 2 >= FEWEST_BEYOND * outer
+    outer = squares[at] if level <= 0.5 else squares[n - 1] - squares[at] + weights[at] ** 2.0
+    return quantile, min(level, 1 - level) ** 2.0 >= FEWEST_BEYOND * outer
 
 
 @inlined

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from heldout.core.logspace import log_mean_exp, log_sum_exp
 from heldout.core.pareto import k_threshold
-from heldout.core.smoothing import smooth
+from heldout.core.smoothing import smooth_rows, tiles
 from heldout.core.types import Floats
 from heldout.support.errors import InputError, check_choice, warn
 from heldout.support.progress import working
@@ -61,8 +61,9 @@ def psis(
     efficiency = np.broadcast_to(efficiency.ravel(), ratios.shape[1])
 
     log_weights, pareto_k = np.empty_like(ratios), np.empty(ratios.shape[1])
-    for j, column in enumerate(ratios.T):
-        log_weights[:, j], pareto_k[j], _ = smooth(column, efficiency[j])
+    for tile in tiles(*ratios.T.shape):
+        rows = np.ascontiguousarray(ratios.T[tile])
+        log_weights.T[tile], pareto_k[tile], _ = smooth_rows(rows, efficiency[tile])
     if method != "psis":
         cap = log_mean_exp(ratios) + math.log(len(ratios)) / 2 if method == "tis" else np.inf
         log_weights = np.minimum(ratios, cap)
