@@ -1,5 +1,9 @@
 """The heldout command."""
 
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -22,11 +26,26 @@ unreliable result, and 130 after Ctrl-C.
 """
 
 
+@contextmanager
+def _few_full_collections() -> Iterator[None]:
+    """Keep Python from searching the imported libraries for garbage as they load, and at exit.
+
+    That is a quarter of a small command's time. Objects that die young are collected as usual.
+    """
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 20 * old)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
+
+
 class _Commands(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
         # On Windows, Click would expand --var "*", formulas and one model's glob into file names.
         options.setdefault("windows_expand_args", False)
-        with reporting_lost_output():
+        with reporting_lost_output(), _few_full_collections():
             return super().main(*arguments, **options)
 
 

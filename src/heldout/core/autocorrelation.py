@@ -47,8 +47,6 @@ def likeness(
     Each series' mean and any sum of the columns of `curves` are first taken out of the residuals,
     since a term that the model lacks would otherwise pass for dependence.
     """
-    from scipy.special import chdtrc, ndtr
-
     sizes = np.bincount(series)[series]
     residuals, *centred = (
         values - np.bincount(series, values)[series] / sizes for values in (residuals, *curves.T)
@@ -72,7 +70,9 @@ def likeness(
     p1, p2, p3 = (neighbours.sums(squares**power) for power in (1, 2, 3))
     skewness = 8 * (p1**3 - 3 * p1 * p2 + 2 * p3).sum() / variance**1.5
     if skewness < 0.01:
-        return Likeness(correlation, float(ndtr(-z)))
+        return Likeness(correlation, math.erfc(z / math.sqrt(2)) / 2)
+    from scipy.special import chdtrc
+
     degrees = 8 / skewness**2
     return Likeness(
         correlation, float(chdtrc(degrees, max(degrees + z * math.sqrt(2 * degrees), 0)))

@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy import linalg
 
 from heldout.core.types import Floats, Indices
 from heldout.families.family import Family
@@ -64,9 +63,12 @@ def learn_priors(
             # A known covariance matrix has a scale of its own, which the SD multiplies.
             unit = 1 if term.correlation is None else math.sqrt(term.correlation.variance)
             effects[term.name] = _of_effects(term, data.loadings[term.name], scale / unit)
-    root = linalg.block_diag(*roots)
     if family.categories == "unordered" and not shrinkage:
         root = np.kron(_contrasts_root(len(roots)), roots[0]).astype(np.float64)
+    else:
+        root = np.zeros((len(order), len(order)))
+        for own, end in zip(roots, np.cumsum([len(own) for own in roots]), strict=True):
+            root[end - len(own) : end, end - len(own) : end] = own
     fields = (term for predictor in predictors.values() for term in predictor.fields)
     decays = {term.decay: term.default_prior for term in fields}
     return DefaultPriors(
@@ -122,8 +124,7 @@ def _for_shrinkage(matrix: Floats, predictor: LinearPredictor) -> tuple[Floats, 
         regressions[:, j] += fitted[0] * constant if has_constant else 0
     order = np.lexsort(([len(own) for own in lower], slopes))
     square, root = np.ix_(order, order), np.empty_like(regressions)
-    identity = np.eye(len(order))
-    root[square] = linalg.solve_triangular(identity - regressions[square], identity)
+    root[square] = np.linalg.inv(np.eye(len(order)) - regressions[square])
     return sds[:, None] * root, order
 
 
@@ -146,8 +147,8 @@ def _of_effects(term: EffectTerm, loadings: Floats, scale: float) -> EffectPrior
             constant = root @ np.linalg.lstsq(loadings, np.ones(len(loadings)))[0]
             turn = np.linalg.qr(constant[:, None], mode="complete").Q
             root = turn.T[::-1] @ root
-        return EffectPrior(scale, term.basis @ linalg.inv(root), joint=True)
+        return EffectPrior(scale, term.basis @ np.linalg.inv(root), joint=True)
     # Independent effects are tied to their own columns, as they would be in separate terms.
-    columns = (loadings @ linalg.inv(term.basis)).T
+    columns = (loadings @ np.linalg.inv(term.basis)).T
     sizes = [moment_root(column[:, None], has_constant=False)[0, 0] for column in columns]
     return EffectPrior(scale, np.diag(1 / np.array(sizes)), joint=False)

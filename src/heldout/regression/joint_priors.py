@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.regression.priors import DefaultPriors
@@ -43,9 +42,7 @@ class Conditionals:
         triangle[own] = np.diag(1 / units[order])[own]
         units[order] = 1 / np.abs(np.diag(triangle))
         inverse = np.empty_like(triangle)
-        inverse[np.ix_(order, order)] = linalg.solve_triangular(
-            triangle, np.diag(np.diag(triangle))
-        )
+        inverse[np.ix_(order, order)] = np.linalg.solve(triangle, np.diag(np.diag(triangle)))
         shifts = np.abs(inverse - np.eye(len(units))) * units / units[:, None]
         dependent = np.flatnonzero(shifts.max(axis=1) > _ROUNDING)
         return cls(means, units, dependent, inverse[dependent].T)

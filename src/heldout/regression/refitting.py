@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from heldout.core.types import Floats, Indices
 from heldout.regression.default_priors import RULE, learn_priors
@@ -132,8 +131,8 @@ def priors_differ(regression: Regression, training: Indices) -> bool:
     ratios = [own.extras[name][1] / unit for name, (_, unit) in whole.extras.items()]
     for name, (scale, root, _) in whole.effects.items():
         other = own.effects[name]
-        ratios += list(linalg.svdvals(np.linalg.solve(scale * root, other.scale * other.root)))
+        ratios += list(np.linalg.svdvals(np.linalg.solve(scale * root, other.scale * other.root)))
     if regression.prior_sd is None:
-        ratios += list(linalg.svdvals(own.root @ np.linalg.inv(whole.root)))
+        ratios += list(np.linalg.svdvals(own.root @ np.linalg.inv(whole.root)))
         ratios.append(1 + np.linalg.norm(own.root @ (own.means - whole.means)) / whole.width)
     return bool((np.abs(np.log(ratios)) > np.log(_ALIKE)).any())

@@ -7,7 +7,7 @@ which a quadratic approximation guides and the true density accepts, and then mo
 import math
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from heldout.core.modes.newton import Target
 from heldout.core.samplers import driver
@@ -124,18 +124,24 @@ class _Conditional:
         precisions = noise_precision[:, :, None] * quadratic.precision
         diagonals = precisions.reshape(len(precisions), -1)[:, :: len(quadratic.linear) + 1]
         diagonals += prior_precision
-        self._roots = [lapack.dpotrf(one.T, lower=True, overwrite_a=True)[0] for one in precisions]
+        self._roots = [
+            scipy.linalg.lapack.dpotrf(one.T, lower=True, overwrite_a=True)[0] for one in precisions
+        ]
         self.mean = self.solve(noise_precision * quadratic.linear + prior_precision * prior_mean)
 
     def solve(self, forces: Floats) -> Floats:
         """Multiply each chain's vector by its covariance."""
         pairs = zip(self._roots, forces, strict=True)
-        return np.array([lapack.dpotrs(root, force, lower=True)[0] for root, force in pairs])
+        return np.array(
+            [scipy.linalg.lapack.dpotrs(root, force, lower=True)[0] for root, force in pairs]
+        )
 
     def velocity(self, rng: np.random.Generator) -> Floats:
         """Return a draw less the mean."""
         pairs = zip(self._roots, rng.standard_normal(self.mean.shape), strict=True)
-        return np.array([lapack.dtrtrs(root, z, lower=True, trans=1)[0] for root, z in pairs])
+        return np.array(
+            [scipy.linalg.lapack.dtrtrs(root, z, lower=True, trans=1)[0] for root, z in pairs]
+        )
 
 
 @np.errstate(all="ignore")

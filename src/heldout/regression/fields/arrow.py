@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
+import scipy
 
 from heldout.core.types import Floats, Indices
 from heldout.regression.multilevel.whitening import inverse_roots
@@ -70,9 +70,9 @@ class ArrowRoot:
         n = band.shape[1]
         coupling = np.ascontiguousarray(border[..., :n])
         for own, rows in zip(band, coupling, strict=True) if n else ():
-            if lapack.dpbtrf(own.T, lower=True, overwrite_ab=True)[1]:
+            if scipy.linalg.lapack.dpbtrf(own.T, lower=True, overwrite_ab=True)[1]:
                 own[:] = np.nan
-            lapack.dtbtrs(own.T, rows.T, uplo="L", overwrite_b=True)
+            scipy.linalg.lapack.dtbtrs(own.T, rows.T, uplo="L", overwrite_b=True)
         corner = np.tril(border[..., n:])
         corner += np.tril(corner, -1).mT
         return cls(band, coupling, inverse_roots(corner - coupling @ coupling.mT))
@@ -101,7 +101,7 @@ class ArrowRoot:
         head, tail = self._split(x)
         product = (tail[:, None] @ self.coupling)[:, 0]
         for band, own, total in zip(self.band, head, product, strict=True) if head.size else ():
-            total += blas.dtbmv(band.shape[1] - 1, band.T, own, lower=True, trans=True)
+            total += scipy.linalg.blas.dtbmv(band.shape[1] - 1, band.T, own, lower=True, trans=True)
         return np.hstack(
             [product, np.linalg.solve(self.corner_inverse.mT, tail[..., None])[..., 0]]
         )
@@ -168,5 +168,5 @@ class ArrowRoot:
         """Solve for (point, vector, band) values."""
         x = np.array(x, order="C")
         for band, own in zip(self.band, x, strict=True) if x.size else ():
-            lapack.dtbtrs(band.T, own.T, uplo="L", trans=trans, overwrite_b=True)
+            scipy.linalg.lapack.dtbtrs(band.T, own.T, uplo="L", trans=trans, overwrite_b=True)
         return x

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from heldout.core.types import Floats, Indices
 
@@ -148,7 +148,7 @@ class Correlation(ABC):
             every = np.broadcast_to(self.entries(decay), (len(decay), *used.shape))
             for own, entries in zip(values, every, strict=True):
                 band.ravel()[cells] = entries[used]
-                own[:] = lapack.dtbtrs(band.T, own.T, uplo="L")[0].T
+                own[:] = scipy.linalg.lapack.dtbtrs(band.T, own.T, uplo="L")[0].T
             return values
 
         return in_batches(of_batch, self.size, decay)
@@ -252,7 +252,7 @@ class Kriging:
 
 def inverse_root(covariance: Floats) -> Floats:
     """Return the full `Weights.entries` of U for one covariance matrix."""
-    return lapack.dtrtri(np.linalg.cholesky(covariance).T)[0]
+    return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(covariance).T)[0]
 
 
 def full_regression(root: Floats, between: Floats, variances: Floats | float) -> Floats:

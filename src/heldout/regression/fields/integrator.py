@@ -16,8 +16,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from heldout.core.types import Floats, Indices
 from heldout.effects.integrator import (
@@ -181,10 +180,10 @@ class FieldIntegrator(Integrator):
         others = np.hstack([given.design[0], dim + near.T])
         one, other = given.curvature.layout[1][np.array(given.curvature.prior_entries)]
         links = np.r_[one, (dim + rows.rows).repeat(others.shape[1])], np.r_[other, others.ravel()]
-        graph = sparse.coo_array((np.ones(len(links[0])), links), shape=(dim + len(rows),) * 2)
-        return np.unique(connected_components(graph, directed=False)[1][dim:], return_inverse=True)[
-            1
-        ]
+        size = dim + len(rows)
+        graph = scipy.sparse.coo_array((np.ones(len(links[0])), links), shape=(size, size))
+        _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
+        return np.unique(components[dim:], return_inverse=True)[1]
 
     @property
     def point_work(self) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import lapack
+import scipy
 
 from heldout.core.types import Floats, Indices
 from heldout.labels.identity import name_of, positions
@@ -68,7 +68,7 @@ class LabelledMatrix:
         return matrix
 
     def check_definite(self) -> None:
-        root, failed = lapack.dpotrf(self.values)
+        root, failed = scipy.linalg.lapack.dpotrf(self.values)
         left = np.square(root.diagonal()) <= _SINGULAR * self.values.diagonal()
         if failed or left.any():
             label = self.labels[failed - 1 if failed else left.argmax()]

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from heldout.core.types import Floats, Indices
 from heldout.regression.fields.correlation import (
@@ -114,7 +114,7 @@ class Sites(Correlation):
         columns = None
         if self.columns is not None:
             # Neighbours on all sides are at hand, so twice as many reach as far.
-            columns = np.transpose(KDTree(self.places).query(places, 2 * _NEAREST)[1])
+            columns = np.transpose(scipy.spatial.KDTree(self.places).query(places, 2 * _NEAREST)[1])
         table = Tabulated(partial(self._regressions, places, columns), with_ends(self._degree))
         return Prediction(columns, lambda decay: table(self._position(decay)))
 

@@ -9,8 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+import scipy
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.regression.fields.arrow import Arrow, ArrowRoot
@@ -57,13 +56,13 @@ class FieldCurvature:
     def layout(self) -> tuple[Arrow, Indices]:
         """The cheapest shape of those tried, and each latent coordinate's position in it."""
         dim, (one, other) = self.hessian.shape[0], self._links
-        graph = sparse.csr_array((np.ones(len(one), bool), (one, other)), shape=(dim, dim))
+        graph = scipy.sparse.csr_array((np.ones(len(one), bool), (one, other)), shape=(dim, dim))
         # The largest terms are put in the band: one in the order of its levels, or several mixed.
         largest = sorted((own.T.ravel() for _, own in self.terms), key=len, reverse=True)
         orders = [np.arange(0), *largest[:1]]
         for count in range(1, len(largest) + 1):
             own = np.concatenate(largest[:count])
-            orders.append(own[reverse_cuthill_mckee(graph[own][:, own])])
+            orders.append(own[scipy.sparse.csgraph.reverse_cuthill_mckee(graph[own][:, own])])
         layouts = []
         for order in orders:
             positions = np.argsort(np.r_[order, np.setdiff1d(np.arange(dim), order)])
@@ -180,7 +179,7 @@ class FieldCurvature:
         shares = (1 + (first == second)) / (1 + (rows == columns)[pairs])
         cells, owners = np.unique(self.layout[0].cells(first, second), return_inverse=True)
         entries = one.data[met.row] * met.data * shares, (owners, pairs)
-        return cells, sparse.csr_array(entries, shape=(len(cells), len(rows)))
+        return cells, scipy.sparse.csr_array(entries, shape=(len(cells), len(rows)))
 
 
 class FieldWhitening:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+import scipy
 
 from heldout.core.logspace import log_sum_exp, softmax
 from heldout.core.types import Flags, Floats, Indices
@@ -190,7 +190,9 @@ class JointModel:
             slope = weighted[before] @ residuals[:, own] - ridge[before, before] @ logit
             logits.append(logit + np.linalg.solve((products / 2 + ridge)[before, before], slope))
         # The inverse Cholesky factor regresses each feature on all those before it.
-        inverse = linalg.solve_triangular(linalg.cholesky(products + ridge), np.eye(len(products)))
+        inverse = scipy.linalg.solve_triangular(
+            scipy.linalg.cholesky(products + ridge), np.eye(len(products))
+        )
         degrees = np.maximum(weights.sum() - np.arange(len(products)), 1)
         whitener = (inverse * np.sqrt(degrees))[:, self._numbers]
         return replace(self, logits=tuple(logits), whitener=whitener)
@@ -199,7 +201,7 @@ class JointModel:
 @cache
 def contrasts(n_levels: int) -> Floats:
     """Return orthonormal contrasts as (level, contrast). Under them a ridge favours no level."""
-    return linalg.helmert(n_levels).T
+    return scipy.linalg.helmert(n_levels).T
 
 
 def count_nodes(n_cells: Floats, n_numbers: Indices) -> Floats:
@@ -257,7 +259,7 @@ def _normal_rule(dim: int, n_nodes: int) -> tuple[Floats, Floats, Floats]:
 
     points = qmc.Sobol(dim + 1, scramble=False).fast_forward(n_nodes).random(n_nodes)
     points = (np.floor(points * n_nodes) + 0.5) / n_nodes
-    quantiles, spread = special.ndtri(points[:, :dim]), 1 + 1 / max(dim, 1)
+    quantiles, spread = scipy.special.ndtri(points[:, :dim]), 1 + 1 / max(dim, 1)
     weights = softmax((1 - spread**2) * np.square(quantiles).sum(axis=1) / 2)
     nodes = quantiles - weights @ quantiles
     variances, axes = np.linalg.eigh((nodes.T * weights) @ nodes)

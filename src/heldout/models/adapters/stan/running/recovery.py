@@ -15,9 +15,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components, structural_rank
-from scipy.sparse.linalg import spsolve
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.models.adapters.stan.language.program import Program
@@ -146,12 +143,15 @@ def _cholesky_factors(factor: Floats, test: Floats, kept: _Kept) -> Floats | Non
 
 def _solved(values: Floats, is_unknown: Flags, test: Floats, kept: _Kept) -> Floats:
     """Return the unknown columns of (draw, element) `values` that reproduce the kept quantities."""
+    from scipy import sparse
+
     unknown = np.flatnonzero(is_unknown)
     pattern = _linear_pattern(unknown, test, kept)
     n_equations = pattern.shape[0]
     # Unknowns that share no equation, such as the effects of different groups, are moved at once.
     turns = _turns(pattern)
-    if structural_rank(pattern.tocsr()) < len(unknown) or turns.max() >= _MOST_TOGETHER:
+    rank = sparse.csgraph.structural_rank(pattern.tocsr())
+    if rank < len(unknown) or turns.max() >= _MOST_TOGETHER:
         raise np.linalg.LinAlgError("too few quantities were kept")
     solutions = []
     for batch in np.array_split(np.arange(len(values)), 1 + len(values) * pattern.nnz // _BATCH):
@@ -168,14 +168,15 @@ def _solved(values: Floats, is_unknown: Flags, test: Floats, kept: _Kept) -> Flo
             (slopes.ravel(), tuple(map(np.ravel, places))),
             shape=(len(batch) * n_equations, len(batch) * len(unknown)),
         )
-        solutions.append(
-            spsolve(system.T @ system, system.T @ (kept.draws[batch] - at_zero).ravel())
-        )
+        gaps = (kept.draws[batch] - at_zero).ravel()
+        solutions.append(sparse.linalg.spsolve(system.T @ system, system.T @ gaps))
     return np.concatenate(solutions).reshape(len(values), -1)
 
 
 def _linear_pattern(unknown: Indices, test: Floats, kept: _Kept) -> Any:
     """Return a sparse (kept quantity, unknown) matrix of which moves which linearly."""
+    from scipy import sparse
+
     step = np.zeros(len(test))
     step[unknown] = np.random.default_rng(1).uniform(0.5, 1, len(unknown))
     below, centre, above = kept.at(np.array([test - step, test, test + step]))
@@ -189,6 +190,8 @@ def _linear_pattern(unknown: Indices, test: Floats, kept: _Kept) -> Any:
 
 def _turns(pattern: Any) -> Indices:
     """Number the unknowns within each set of them that is linked by shared equations."""
+    from scipy.sparse.csgraph import connected_components
+
     n_sets, sets = connected_components(pattern.T @ pattern, directed=False)
     order = np.argsort(sets, kind="stable")
     turns = np.empty(len(sets), dtype=np.intp)
