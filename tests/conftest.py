@@ -1,3 +1,4 @@
+import math
 import os
 import runpy
 from pathlib import Path
@@ -6,6 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from laws import PARAMS, Law
+
+from heldout.core.kernel import availability
+
+
+@pytest.fixture(autouse=True)
+def _numba_is_paid_for(monkeypatch):
+    """Keep a test's choice of kernel or twin from depending on the tests that ran before it."""
+    monkeypatch.setattr(availability, "_spent", math.inf)
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,10 @@ SCRIPT = """
 import sys
 import numpy as np
 import heldout as ho
+from heldout.core.kernel import availability
 from heldout.sources.text import rows
 
+availability._LOADING = 1
 rows._BAND_CHARACTERS = 1000
 print(ho.loo(sys.argv[1], engine="numba").elpd)
 rng = np.random.default_rng(1)

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import heldout as ho
 from heldout.core.canonical import BINOMIAL, POISSON, CanonicalRows
-from heldout.core.kernel import terms
+from heldout.core.kernel import availability, terms
 from heldout.families import FAMILIES
 from heldout.families.family import Terms
 from heldout.regression import compiled
@@ -71,7 +71,7 @@ def test_a_model_is_the_same_whether_or_not_it_counts_as_large(monkeypatch, form
         return posterior.log_density(points), posterior.log_lik(points, rows), fit.cdf(points, rows)
 
     small = values()
-    monkeypatch.setattr(compiled, "MANY_ROWS", 1)
+    monkeypatch.setattr(availability, "_LOADING", 1)
     for ours, theirs in zip(values(), small, strict=True):
         assert_allclose(ours, theirs, rtol=1e-10, atol=1e-11)
 
@@ -92,7 +92,7 @@ def test_counts_follow_their_distribution(mean, phi):
 
 
 def test_a_large_model_with_a_known_sigma(monkeypatch):
-    monkeypatch.setattr(compiled, "MANY_ROWS", 1)
+    monkeypatch.setattr(availability, "_LOADING", 1)
     data = table()
     fit = ho.fit("x ~ 1", data, sigma="t", seed=1)
     exact = stats.norm.logpdf(data["x"], fit.draws["Intercept"][..., None], data["t"])

@@ -2,25 +2,26 @@
 
 import numpy as np
 
-from heldout.core.kernel.availability import can_compile
+from heldout.core.kernel.availability import pays, repays_loading, work_of
 from heldout.core.types import Flags, Floats
 from heldout.families.family import Family, Params, Terms
 from heldout.regression.parameters import Values
 from heldout.regression.terms import ETA
 
-MANY_ROWS = 2000
-"""From here on a kernel pays for loading Numba, which scoring will do in any case."""
+# A kernel is used where scoring the rows at this many draws will load Numba in any case.
+_USUAL_DRAWS = 4000
 # With more, the product with the coefficients is nearly all of the work, and BLAS does it better.
 _MOST_COLUMNS = 200
 
 
 def pays_for_rows(n_rows: int) -> bool:
-    """Say whether the compiled kernel is quicker than NumPy for this design matrix."""
-    return n_rows >= MANY_ROWS and can_compile()
+    """Say whether to draw counts by the kernel. Its draws are not NumPy's, so only size decides."""
+    return repays_loading(work_of(n_rows, _USUAL_DRAWS))
 
 
 def pays_for(matrix: Floats) -> bool:
-    return matrix.shape[1] <= _MOST_COLUMNS and pays_for_rows(len(matrix))
+    """Say whether the kernel should compute the terms of this design matrix."""
+    return matrix.shape[1] <= _MOST_COLUMNS and pays(work_of(len(matrix), _USUAL_DRAWS))
 
 
 def arguments(values: Values) -> tuple[Floats, Floats]:

@@ -49,7 +49,7 @@ class BlockScorer:
         values = self.loglik.fetch(block) if values is None else values
         units = self.order[block]
         arguments = values, self.counts[units], self.r_eff[units], self.estimator
-        if self.compiled and self.removed is None:
+        if self.compiled:
             from heldout.core.kernel import block as kernel
 
             stats = kernel.score_block(*arguments)
@@ -92,7 +92,7 @@ def plan_blocks(task: BlockScorer, options: Running) -> list[slice]:
 def _in_place(task: BlockScorer, options: Running) -> bool:
     """Say whether the kernel will read the user's array directly, with no copy of a block."""
     loglik = task.loglik
-    plain = task.compiled and not (task.removed or options.executor or loglik.block_size)
+    plain = task.compiled and not (options.executor or loglik.block_size)
     return plain and isinstance(loglik.fetch, InMemory) and loglik.fetch.in_place
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from heldout.core import block as numpy_engine
 from heldout.core.block import COLUMN, Estimator
-from heldout.core.kernel.availability import can_compile
+from heldout.core.kernel import availability
 from heldout.core.mixing import relative_efficiency
 from heldout.core.types import Array, Floats, Indices
 from heldout.scoring.dispatch import BlockScorer, map_blocks, plan_blocks
@@ -17,11 +17,6 @@ from heldout.scoring.validity import refusal
 from heldout.sources.blocks.joining import picked
 from heldout.sources.loglik import ordered_block_size
 from heldout.support.progress import tracking
-
-# NumPy spends as long on starting a column as on this many draws.
-_COLUMN_OVERHEAD = 4000
-# Work, in draws, that takes NumPy about as long as Numba takes to load.
-_WORTH_LOADING = 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +92,11 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
         order = np.argsort(loglik.blocks, kind="stable")
         block_size = ordered_block_size(loglik.n_draws, loglik.blocks)
         loglik = replace(loglik, fetch=picked(loglik.fetch, order), block_size=block_size)
-    task = BlockScorer(
-        loglik, estimator, counts, data.r_eff(), order, wants_kernel(data), data.removed
-    )
+    compiled = False
+    if data.removed is None and loglik.log_correction is None:  # The kernel takes neither.
+        compiled = wants_kernel(data)
+        availability.count(availability.work_of(loglik.n_obs, loglik.n_draws), compiled=compiled)
+    task = BlockScorer(loglik, estimator, counts, data.r_eff(), order, compiled, data.removed)
 
     blocks = plan_blocks(task, options)
     columns = np.empty(loglik.n_obs, COLUMN)
@@ -130,6 +127,6 @@ def summarise_draws(data: Prepared, criterion: str) -> DrawSummary:
 
 def wants_kernel(data: Prepared) -> bool:
     """Say whether to use Numba: if the user chose it, or if the input repays loading it."""
-    loglik, choice = data.loglik, data.options.engine
-    large = loglik.n_obs * (loglik.n_draws + _COLUMN_OVERHEAD) >= _WORTH_LOADING
-    return (large if choice == "auto" else choice == "numba") and can_compile()
+    if data.options.engine == "auto":
+        return availability.pays(availability.work_of(data.loglik.n_obs, data.loglik.n_draws))
+    return data.options.engine == "numba" and availability.can_compile()

@@ -1,4 +1,41 @@
-"""Whether the kernels can be used."""
+"""Whether a job goes to a compiled kernel or to its NumPy twin.
+
+Numba takes most of a second to load, and several to compile. A job goes to it if the job alone
+repays the loading, or once this process has given NumPy as much work as compiling would be. What
+is cached on disk plays no part, and the twins agree up to rounding.
+"""
+
+import math
+
+# NumPy spends as long on starting a column of draws as on this many of them.
+_COLUMN_OVERHEAD = 1000
+# Work is counted in draws scored. A job under the first size never goes to Numba, so that it gives
+# the very same digits whatever came before. NumPy does the next two while Numba loads and compiles.
+_SMALL, _LOADING, _COMPILING = 5_000_000, 45_000_000, 250_000_000
+
+_spent = 0.0
+
+
+def work_of(n_columns: int, n_draws: int) -> int:
+    return n_columns * (n_draws + _COLUMN_OVERHEAD)
+
+
+def repays_loading(work: int) -> bool:
+    """Say whether a job repays Numba by itself, whatever else the process has done."""
+    return work >= _LOADING and can_compile()
+
+
+def pays(work: int) -> bool:
+    """Say whether a job should go to a kernel."""
+    return repays_loading(work) or (
+        work >= _SMALL and _spent + work >= _COMPILING and can_compile()
+    )
+
+
+def count(work: int, *, compiled: bool) -> None:
+    """Note a job that a kernel could do. After one that it does, Numba is paid for."""
+    global _spent
+    _spent += math.inf if compiled else work * (work >= _SMALL)
 
 
 def can_compile() -> bool:

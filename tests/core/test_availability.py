@@ -1,0 +1,66 @@
+"""Numba and the heavier parts of SciPy are loaded only by a job that needs or repays them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import heldout as ho
+from heldout.core.kernel import availability
+from heldout.core.kernel.availability import count, pays, repays_loading, work_of
+
+SMALL, MIDDLING, LARGE = (work_of(n_columns, 4000) for n_columns in (500, 3000, 10_000))
+
+
+@pytest.fixture
+def new_process(monkeypatch):
+    monkeypatch.setattr(availability, "_spent", 0.0)
+
+
+@pytest.mark.usefixtures("new_process")
+def test_middling_jobs_go_to_the_kernel_once_they_have_added_up():
+    assert pays(LARGE)
+    for _ in range(1000):
+        count(SMALL, compiled=False)
+    chosen = []
+    for _ in range(30):
+        chosen.append(pays(MIDDLING))
+        count(MIDDLING, compiled=chosen[-1])
+    assert chosen == sorted(chosen)
+    assert 10 < chosen.index(True) < 20
+    assert not pays(SMALL)
+    assert not repays_loading(MIDDLING)
+
+
+@pytest.mark.usefixtures("new_process")
+def test_a_seed_gives_the_same_fit_and_score_before_and_after_numba_is_paid_for(rng):
+    x = rng.normal(size=1100)
+    table = {"x": x, "y": rng.poisson(np.exp(x / 2))}
+
+    def fitted():
+        fit = ho.fit("y ~ x", table, family="poisson", seed=1)
+        return fit.draws["x"], ho.loo(fit).pointwise.elpd
+
+    before = fitted()
+    assert not pays(MIDDLING)
+    ho.loo(rng.normal(0, 0.1, (400, 8)), engine="numba")
+    assert pays(work_of(1100, 4000))
+    for ours, theirs in zip(fitted(), before, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-8)
+
+
+def test_an_ordinary_fit_and_its_report_load_only_what_they_use(rng, tmp_path):
+    x = rng.normal(size=2000)
+    table = np.c_[x, rng.random(2000) < 1 / (1 + np.exp(-x))]
+    np.savetxt(tmp_path / "table.csv", table, delimiter=",", header="x,y", comments="")
+    script = """
+import sys
+from heldout.cli.main import main
+arguments = ["table.csv", "y ~ x", "y ~ 1", "--family", "bernoulli", "--report", "report.html"]
+main(["fit", *arguments, "--seed", "1"], standalone_mode=False)
+print({"numba", "scipy.stats", "scipy.integrate"} & set(sys.modules))
+"""
+    command = [sys.executable, "-c", script]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert output.stdout.splitlines()[-1] == "set()"
