@@ -74,6 +74,10 @@ def table_of(rows, groups=20, columns=8):
     )
 
 
+def labelled(table):
+    return table.assign(level=table.g.map("L{}".format))
+
+
 def tree_of(species):
     split = np.arange(species)
     shared = sum(split[:, None] >> depth == split >> depth for depth in range(8))
@@ -116,10 +120,9 @@ INPUTS = {
     "fits": lambda table: {name: fit(f, table, "poisson") for name, f in FORMULAS.items()},
     "hump": lambda table: fit("y ~ poly(x, 2) + plot", table, "poisson"),
     "line": lambda table: fit("z ~ x", table),
+    "levels": lambda n: fit("y ~ x + level", labelled(table_of(1000, groups=5 * n)), "poisson"),
     "long": lambda n: fit("y ~ poly(x, 2)", table_of(100), "poisson", draws=1000 * n),
-    "broad": lambda columns: fit(
-        everything("z", columns.iloc[:, : columns.shape[1] // 4]), columns
-    ),
+    "broad": lambda columns, n: fit(everything("z", columns.iloc[:, : 3 * n]), columns),
     "many": lambda columns: {
         x: fit(f"z ~ {x}", columns) for x in columns.filter(regex="x.*[135]$")
     },
@@ -167,12 +170,15 @@ CASES = {
     "compare/models": lambda many: ho.compare(many).to_html(),
     "kfold": lambda hump: ho.kfold(hump, k=10),
     "kfold_by_mixed/groups": lambda mixed: ho.kfold(mixed, k=5, by="g"),
+    "kfold/folds": lambda n: ho.kfold(fit("z ~ x", table_of(100)), k=10 * n),
     "kfold_near": lambda trends: ho.kfold(trends[0], near="day", k=5),
     "lfo": lambda line: ho.lfo(line, start=line.n_obs // 5),
+    "lfo_spline": lambda table: ho.lfo(fit("z ~ ns(x, 3)", table), start=len(table) * 9 // 10),
     "lfo_ar": lambda serial: ho.lfo(serial, start=serial.n_obs * 9 // 10),
     "alarm": lambda trends: ho.compare(trends),
     "near": lambda trends: ho.plot.radius(ho.compare(trends, near="day", radius=[0, 1, 2])),
     "near_x": lambda line: ho.loo(line, near="x", radius=0.1),
+    "near_mixed/groups": lambda mixed: ho.loo(mixed, near="day", radius=2),
     "near_space": lambda line: ho.loo(line, near=["east", "north"], radius=1),
     "ar": lambda table: ho.loo(fit("level ~ ar(day)", table)),
     "ar_predict": lambda serial, n: serial.predict({"day": serial.n_obs + np.arange(3 * n)}),
@@ -206,18 +212,24 @@ CASES = {
     "predictions_survival": lambda survival: str(ho.predictions(survival, horizon=2)),
     "average": lambda ranking, fits, table: ho.average(ranking, fits, new_data=table, seed=1),
     "contrast": lambda hump: (ho.contrast(hump, "plot"), ho.contrast(hump, "x", by="plot")),
+    "contrast/levels": lambda levels: ho.plot.contrast(ho.contrast(levels, "level")),
+    "contrast_by/levels": lambda levels: ho.contrast(levels, "x", by="level"),
     "contrast_fits": lambda fits: ho.contrast(fits, "x"),
     "contrast_mixed/groups": lambda mixed: ho.contrast(mixed, "x"),
     "drop1": lambda hump: ho.plot.drop1(ho.drop1(hump)),
     "drop1/columns": lambda broad: ho.drop1(broad),
     "search": lambda table: ho.search(everything("z", table), table, seed=1),
     "search/columns": lambda columns: ho.search(everything("z", columns), columns, seed=1),
+    "search_mixed/groups": lambda groups: ho.search("income ~ x + x1 + (1|g)", groups, seed=1),
     "sensitivity": lambda hump: ho.plot.sensitivity(ho.sensitivity(hump)),
+    "sensitivity_mixed/groups": lambda mixed: ho.sensitivity(mixed),
+    "sensitivity/columns": lambda broad: ho.sensitivity(broad),
     "sensitivity_fits": lambda fits: ho.sensitivity(fits),
     "evidence": lambda hump: ho.evidence(hump, seed=1),
     "evidence/columns": lambda broad: ho.evidence(broad, seed=1),
     "evidence_mixed/groups": lambda mixed: ho.evidence(mixed, seed=1),
     "bayes_factors": lambda fits: ho.bayes_factors(fits, seed=1),
+    "bayes_factors/models": lambda many: ho.bayes_factors(many, seed=1),
     "stan": lambda data: ho.from_stan(EXAMPLES / "hump.stan", data, seed=1),
     "stan_loo": lambda program: ho.loo(program),
     "stan_kfold_by/groups": lambda program: ho.kfold(
@@ -235,10 +247,12 @@ CASES = {
     "read_xlsx": lambda xlsx: fit("z ~ x", xlsx),
     "save": lambda hump: hump.save("hump.fit"),
     "load": lambda stored: ho.load(stored),
+    "save_load/groups": lambda mixed: ho.load(saved("mixed.fit", mixed.save)).group_effects(),
     "json": lambda ranking: ho.load(saved("ranking.json", ranking.to_json)),
     "exports": lambda ranking: (ranking.to_markdown(), ranking.criteria.to_latex()),
     "report": lambda ranking: ranking.to_html(),
     "plot_effects": lambda hump: ho.plot.effects(hump, "x", by="plot"),
+    "plot_effects/levels": lambda levels: ho.plot.effects(levels, "level"),
     "plot_reliability": lambda predicted, patients: ho.plot.reliability(predicted, x=patients.x),
     "command": lambda csv, test: command(
         f"fit {csv} 'y ~ x' 'y ~ poly(x, 2)' --family poisson --contrast x --test {test} "
@@ -278,7 +292,7 @@ def run_here(case, n, cap):
 
 
 def run_on_terminal(case, n, cap):
-    """Return CPU seconds, megabytes and the longest time without new text, with NaN if it failed."""
+    """Return CPU seconds, megabytes and the longest silence. The first two are NaN if it failed."""
     with tempfile.TemporaryDirectory() as folder:
         child, terminal = pty.fork()
         if child == 0:
@@ -301,7 +315,8 @@ def run_on_terminal(case, n, cap):
     silence = max(np.diff([*times, time.monotonic()]), default=np.nan)
     if result := re.search(r"RESULT (.*)", output):
         return *json.loads(result[1]), silence
-    print(output[output.rfind("Traceback") :][-400:].strip(), file=sys.stderr)
+    if "Traceback" in output:
+        print(output.strip().splitlines()[-1], file=sys.stderr)
     return np.nan, np.nan, silence
 
 

@@ -1,3 +1,4 @@
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -77,3 +78,14 @@ def test_named_variables_and_flags_are_mixed():
 def test_bad_input(weights, models, options, message):
     with pytest.raises(ho.InputError, match=message):
         average(weights, models, **options)
+
+
+def test_only_one_fits_predictions_are_held_at_a_time():
+    rng = np.random.default_rng(0)
+    fit = ho.fit("y ~ x", {"x": rng.normal(size=30), "y": rng.normal(size=30)}, draws=100, seed=1)
+    fits, new = dict.fromkeys("abcdefghij", fit), {"x": rng.normal(size=2000)}
+    tracemalloc.start()
+    mixed = ho.average(dict.fromkeys(fits, 0.1), fits, new_data=new, seed=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * mixed.nbytes

@@ -61,30 +61,43 @@ def average(
     rng = np.random.default_rng(settled_seed(seed))
 
     names = [name for name in sources if name in needed or name == next(iter(sources))]
-    predicted = {}
+    seeds = {name: int(rng.integers(2**31)) for name in names}
+    # A fit predicts only when its turn comes, so that memory holds one model's draws at a time.
+    given, counts = {}, []
     for name in names:
+        if (model := model_of(sources[name])) is not None and model.new_data is not None:
+            counts.append(len(model.flat_points))
+            continue
         with concerning(f"Model {name!r}"):
-            predicted[name] = _predictive(sources[name], new_data, var, int(rng.integers(2**31)))
-            if isinstance(weights, Comparison):
-                _check_against(weights, name, predicted[name], sources[name])
-    fewest = min(one.n_draws for one in predicted.values())
+            if new_data is not None:
+                raise InputError(
+                    "Only a heldout.fit can predict new_data. Pass its predictive draws."
+                )
+            given[name] = predictive_draws(sources[name], var)
+        counts.append(given[name].n_draws)
+    fewest = min(counts)
     size = fewest if draws is None else draws
     if not (isinstance(size, Integral) and 0 < size <= fewest):
         raise InputError(f"draws must be a whole number from 1 to {fewest:,}, not {draws!r}.")
 
-    first = predicted[names[0]]
     own_shares = np.array([shares[name] for name in names])
     # Systematic sampling gives each model its share of the draws to within one.
     owners = rng.permutation(resampled(own_shares / own_shares.sum(), rng, int(size)))
-    mixed = np.empty((int(size), first.n_obs))
-    for owner, (name, one) in enumerate(predicted.items()):
+    for owner, name in enumerate(names):
+        with concerning(f"Model {name!r}"):
+            one = given[name] if name in given else _predicted(sources[name], new_data, seeds[name])
+            if isinstance(weights, Comparison):
+                _check_against(weights, name, one, sources[name])
+        if owner == 0:
+            rows_of_first, mixed = one.observations, np.empty((int(size), one.n_obs))
         with concerning(f"Models {names[0]!r} and {name!r} cannot be mixed"):
-            order = pair(first.observations, one.observations).order
+            order = pair(rows_of_first, one.observations).order
         places = np.flatnonzero(owners == owner)
         chosen = rng.choice(one.n_draws, len(places), replace=False)
         with concerning(f"Model {name!r}"):
             for block in blocks_of(one) if len(places) else ():
                 mixed[places, block] = stored(one, order[as_indices(block)]).draws[chosen]
+        del one
 
     rows = weights.models if isinstance(weights, Comparison) else ()
     if doubted := [repr(row.name) for row in rows if not row.score.reliable]:
@@ -118,17 +131,11 @@ def _shares(weights: Any) -> dict[str, float]:
     return {str(name): float(share) for name, share in weights.items()}
 
 
-def _predictive(source: Any, new_data: Any, var: Var, seed: int) -> LogLik:
-    """Return predictive draws, in the form that blocks of columns are read from."""
-    if (model := model_of(source)) is not None and model.new_data is not None:
-        drawn = model.new_data.predict(new_data, seed=seed)
-        replicates = read(drawn.reshape(-1, drawn.shape[-1]))
-        if new_data is not None:
-            return replicates
-        return replace(replicates, layout=model.layout, y=model.y)
-    if new_data is not None:
-        raise InputError("Only a heldout.fit can predict new_data. Pass its predictive draws.")
-    return predictive_draws(source, var)
+def _predicted(fit: Any, new_data: Any, seed: int) -> LogLik:
+    """Return a fit's predictive draws, in the form that blocks of columns are read from."""
+    drawn = fit.new_data.predict(new_data, seed=seed)
+    replicates = read(drawn.reshape(-1, drawn.shape[-1]))
+    return replace(replicates, layout=fit.layout, y=fit.y) if new_data is None else replicates
 
 
 def _check_against(comparison: Comparison, name: str, drawn: LogLik, source: Any) -> None:

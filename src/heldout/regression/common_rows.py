@@ -7,7 +7,7 @@ import pandas as pd
 
 from heldout.regression.formula.gaps import merged
 from heldout.regression.reading import complete_rows
-from heldout.regression.regression import Regression
+from heldout.regression.regression import Regression, read_for_all
 from heldout.regression.specification import advice_to_impute
 from heldout.results.finding import Finding
 from heldout.sources.tables.rows import Rows
@@ -20,7 +20,7 @@ def common_new_rows(
 
     Each table also keeps the columns in `labels`. A finding lists the rows that were left out.
     """
-    tables = [one.read(source, observed=True, **hints) for one in regressions]
+    tables = read_for_all(regressions, source, observed=True, **hints)
     pairs = zip(regressions, map(Rows.of, tables), strict=True)
     gaps = merged(one.gaps(rows, observed=True) for one, rows in pairs)
     advice = advice_to_impute([one.specification for one in regressions], tables[0], gaps)

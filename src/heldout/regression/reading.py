@@ -1,7 +1,7 @@
 """Reading a table as some formulas need it, and choosing its rows."""
 
 import ast
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -31,7 +31,11 @@ _MOST_COUNTED = 2_000_000
 def uses_in_all(formulas: Iterable[Formula], *options: Any) -> Uses:
     """Join the uses of several formulas, and of the options that name a column."""
     named = {option: Use.QUANTITY for option in options if isinstance(option, str)}
-    each = [*map(uses_of, formulas), named]
+    return joined([*map(uses_of, formulas), named])
+
+
+def joined(each: Sequence[Uses]) -> Uses:
+    """Give each column every use that any of these has for it."""
     uses = {name: Use.NONE for own in each for name in own}
     for own, name in product(each, uses):
         uses[name] |= use_of(name, own)

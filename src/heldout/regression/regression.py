@@ -1,6 +1,6 @@
 """A regression before it is sampled: its formula, family and priors, learnt from some rows."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -29,7 +29,7 @@ from heldout.regression.multilevel.terms import EffectTerm, GroupTerm, SmoothTer
 from heldout.regression.parameters import Parameters
 from heldout.regression.posterior import Posterior
 from heldout.regression.priors import DefaultPriors
-from heldout.regression.reading import similar_levels, uses_like
+from heldout.regression.reading import joined, similar_levels, uses_like
 from heldout.regression.specification import Specification, advice_to_impute, is_positive
 from heldout.regression.terms import ETA, LinearPredictor
 from heldout.regression.weighting import WEIGHT
@@ -287,16 +287,7 @@ class Regression:
 
         They need a response only if they are to be `observed`. `hints` are as for `read_table`.
         """
-        formulas = self.specification.formulas.values()
-        needed = [name for name in self.columns(response=observed) if name not in ignored]
-        uses = uses_like(self.rows, needed, formulas)
-        counts = {name: Use.QUANTITY} if (name := self.rows.counts_column) and observed else {}
-        table = read_table(source, {**uses, **counts}, **{"keep_totals": not observed, **hints})
-        if observed:
-            refuse_imputations(table)
-        else:
-            self.response.require_trials(Rows.of(table))
-        return in_terms_of(self.rows, table, uses)
+        return read_for_all([self], source, observed=observed, ignored=ignored, **hints)[0]
 
     def predictors_of(self, rows: Rows, *, observed: bool = False) -> Data:
         """Return other rows without their response. Groups that were not fitted come last."""
@@ -397,3 +388,27 @@ def _given_parameters(
     elif sigma is not None:
         given[family.residual_sd] = np.full(len(rows), float(sigma))
     return given
+
+
+def read_for_all(
+    regressions: Sequence[Regression],
+    source: Any,
+    *,
+    observed: bool,
+    ignored: Collection[str] = (),
+    **hints: Any,
+) -> list[pd.DataFrame]:
+    """Read new rows once, and return them as `Regression.read` would for each regression."""
+    each, counts = [], {}
+    for one in regressions:
+        needed = [name for name in one.columns(response=observed) if name not in ignored]
+        each.append(uses_like(one.rows, needed, one.specification.formulas.values()))
+        if observed and one.rows.counts_column:
+            counts[one.rows.counts_column] = Use.QUANTITY
+    table = read_table(source, {**joined(each), **counts}, **{"keep_totals": not observed, **hints})
+    if observed:
+        refuse_imputations(table)
+    else:
+        for one in regressions:
+            one.response.require_trials(Rows.of(table))
+    return [in_terms_of(one.rows, table, uses) for one, uses in zip(regressions, each, strict=True)]
