@@ -56,6 +56,7 @@ def outline(comparison: Comparison) -> ResultOutline:
         notes,
         conclusion(comparison),
         comparison.findings,
+        question="Which model predicts best?",
     )
 
 

@@ -20,6 +20,8 @@ class ResultOutline(NamedTuple):
     findings: Sequence[Finding]
     key: Mapping[str, str] = {}
     """This explains the short names, if the tables have any."""
+    question: str = ""
+    """What the result answers, in plain words. It heads a page whose title is technical."""
 
 
 def doubt_codes(result: Result) -> list[str]:

@@ -61,7 +61,8 @@ def outline(score: Score) -> ResultOutline:
         conclusion = "This estimate could not be checked."
     tables = [main, *radius_table({"elpd_loo": score}), *filter(None, [grades])]
     conclusion = " ".join([conclusion, *on_dependence(score)])
-    return ResultOutline(title, tables, notes, conclusion, score.findings)
+    question = "What is the model's score, and can it be trusted?"
+    return ResultOutline(title, tables, notes, conclusion, score.findings, question=question)
 
 
 def methods(score: Score) -> list[str]:
