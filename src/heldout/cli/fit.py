@@ -170,7 +170,7 @@ def fit(
     first = next(iter(models.values()))
     ranking = {name: given.pop(name) for name in ("criterion", "weights", "cluster")}
     given["seed"] = first.seed
-    result, criteria = _scored(models, ranking, design, given)
+    result, criteria, estimates = _scored(models, ranking, design, given)
     if sensitivity:
         checked = models if len(models) > 1 else first
         result = with_sensitivity(result, checked, given | {"cluster": ranking["cluster"]})
@@ -191,7 +191,7 @@ def fit(
     return Printout(
         result,
         criteria=criteria,
-        predict=predictor(first, result, given | design),
+        predict=predictor(first, result, given | design, estimates),
         fits=models,
         conclusion_first=True,
         condensed=condensed(result, verbose=verbose) if len(models) > 1 else None,
@@ -233,8 +233,11 @@ def _fitted(
 
 def _scored(
     models: dict[str, Any], ranking: dict[str, Any], design: dict[str, Any], options: dict[str, Any]
-) -> tuple[Any, Callable[[], Any]]:
-    """Return the ranking or one model's score, and a function that makes the table of criteria."""
+) -> tuple[Any, Callable[[], Any], Any]:
+    """Return the ranking or one model's score, and a function that makes the table of criteria.
+
+    Last come the LOO estimates of a single model, or None.
+    """
     from heldout.comparison.criteria import criteria_table
     from heldout.results.comparison import PendingCriteria
     from heldout.scoring.assembly import warn_if_unreliable
@@ -248,11 +251,11 @@ def _scored(
         result = heldout.compare(models, **ranking, **design, **options)
         if not by_loo:
             result = replace(result, other_criteria=PendingCriteria(list(models), afresh))
-        return result, lambda: result.criteria
+        return result, lambda: result.criteria, None
     (only,) = models.values()
     scores = scores_by(ranking["criterion"], only, Options(**options, **design))
     from_loo = cache(partial(criteria_table, dict.fromkeys(models, scores), []))
-    return warn_if_unreliable(scores.main), from_loo if by_loo else afresh
+    return warn_if_unreliable(scores.main), from_loo if by_loo else afresh, scores.estimates
 
 
 def _check_contrasts(regressions: list[Any], columns: tuple[str, ...]) -> None:

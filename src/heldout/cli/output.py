@@ -52,15 +52,20 @@ class Printout(NamedTuple):
     """This writes the command's own files, and returns them."""
 
 
-def predictor(source: Any, result: Any, given: dict[str, Any]) -> Callable[[], Any]:
-    """Return a function that gives the predictions for one score's report, or gives None."""
-    from heldout.predicting.on_demand import may_predict, quiet_predictions
+def predictor(
+    source: Any, result: Any, given: dict[str, Any], estimates: Any = None
+) -> Callable[[], Any]:
+    """Return a function that gives the predictions for one score's report, or gives None.
+
+    They start from the score's LOO `estimates`, if those are given.
+    """
+    from heldout.predicting.on_demand import may_predict, quiet_predictions, reusable
     from heldout.results.score import Score
     from heldout.scoring.options import Options
 
     options = Options(**given)
     if isinstance(result, Score) and may_predict(source, result, options):
-        return functools.partial(quiet_predictions, source, options)
+        return functools.partial(quiet_predictions, source, options, reusable(estimates))
     return lambda: None
 
 

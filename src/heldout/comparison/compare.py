@@ -1,7 +1,7 @@
 """Ranking models by how well they predict."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -18,14 +18,15 @@ from heldout.core.totals import SamplingDesign
 from heldout.core.types import Floats, Indices
 from heldout.core.verdicts import Contender, Difference, difference_from
 from heldout.models.model import model_of
-from heldout.predicting.on_demand import may_predict, quiet_predictions
+from heldout.predicting.on_demand import may_predict, quiet_predictions, reusable
 from heldout.results.comparison import Comparison, Entry, PendingCriteria, Row, shared_design
 from heldout.results.finding import Finding
 from heldout.results.lineup import lined_up
 from heldout.results.score import Score
 from heldout.scoring.assembly import LEAVING_OUT
-from heldout.scoring.criteria.every import CRITERIA, FROM_ONE_FIT, scores_by
+from heldout.scoring.criteria.every import CRITERIA, FROM_ONE_FIT, Scores, scores_by
 from heldout.scoring.options import COMMON, OF_SOME_CRITERIA, Options
+from heldout.scoring.smoothing import Estimates
 from heldout.support.errors import InputError, check_choice, warn_quoting
 from heldout.support.progress import working
 from heldout.support.seeds import settled_seed
@@ -96,7 +97,7 @@ def compare(
     # Draws beside a finished K-fold score get LOO, which it may be compared with.
     wanted = criterion or next((name for name in given if name in FROM_ONE_FIT), "loo")
     sources = given_alike(sources) if wanted in LEAVING_OUT else sources
-    every = score_all(sources, checked, partial(scores_by, wanted))
+    every = score_all(sources, checked, scorer := _Scorer(wanted))
     scores = {name: own.main for name, own in every.items()}
     _check_comparable(scores, criterion)
     entries, findings = lined_up(scores)
@@ -115,9 +116,25 @@ def compare(
     comparison = replace(comparison, sources=regressions)
     best = comparison.models[0]
     if may_predict(sources[best.name], best.score, checked):
-        predict = cache(partial(quiet_predictions, sources[best.name], checked))
+        known = scorer.estimates if scorer.best is scores[best.name] else None
+        predict = cache(partial(quiet_predictions, sources[best.name], checked, known))
         return replace(comparison, predict_best=predict)
     return comparison
+
+
+@dataclass
+class _Scorer:
+    """Scores sources by a criterion, and keeps the estimates of the best alone, for its report."""
+
+    criterion: str
+    best: Score | None = None
+    estimates: Estimates | None = None
+
+    def __call__(self, source: Any, options: Options) -> Scores:
+        main, others, estimates = scores_by(self.criterion, source, options)
+        if self.best is None or main.elpd > self.best.elpd:
+            self.best, self.estimates = main, reusable(estimates)
+        return Scores(main, others)
 
 
 def _check_comparable(scores: dict[str, Score], criterion: str | None) -> None:

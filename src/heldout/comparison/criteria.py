@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,11 @@ def criteria(models: Any, **options: Any) -> Criteria:
         models: a dict of sources by name.
         **options: those of `loo`.
     """
-    sources, scorer = given_alike(named_sources(models)), partial(scores_by, "loo", or_dic=True)
+
+    def scorer(source: Any, options: Options) -> Scores:
+        return scores_by("loo", source, options, or_dic=True)._replace(estimates=None)
+
+    sources = given_alike(named_sources(models))
     scores = score_all(sources, Options.of(options, sources=sources.values()), scorer)
     _, findings = lined_up({name: own.main for name, own in scores.items()})
     table = criteria_table(scores, findings)
@@ -43,7 +46,7 @@ def criteria(models: Any, **options: Any) -> Criteria:
 def criteria_table(models: dict[str, Scores], findings: list[Finding]) -> Criteria:
     scores = {
         name: {score.criterion: score for score in (main, *(others() if others else ()))}
-        for name, (main, others) in models.items()
+        for name, (main, others, _) in models.items()
     }
     every = [(name, score) for name, own in scores.items() for score in own.values()]
     found = [*findings, *(f for name, one in every for f in attributed(name, one.findings))]

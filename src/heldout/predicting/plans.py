@@ -33,7 +33,7 @@ from heldout.scoring.refits.refitting import (
     relearnt,
     unmixed,
 )
-from heldout.scoring.smoothing import PsisEstimate, psis_loo
+from heldout.scoring.smoothing import Estimates, PsisEstimate, psis_loo
 from heldout.sources.loglik import LogLik
 from heldout.support.errors import InputError
 from heldout.support.wording import listing
@@ -60,10 +60,18 @@ class PredictionPlan(NamedTuple):
     one batch for all observations, and says whether its weights are sound enough to multiply."""
 
 
-def by_importance(data: Prepared, predictor: Simulate | LogLik, seed: int) -> PredictionPlan:
-    """Plan to predict by PSIS weights, with integration and repair where the options allow."""
-    plain = psis_loo(data)
-    estimate = repair_from_model(integrate_local_effects(plain), keep_draws=True)
+def by_importance(
+    data: Prepared, predictor: Simulate | LogLik, seed: int, known: Estimates | None = None
+) -> PredictionPlan:
+    """Plan to predict by PSIS weights, with integration and repair where the options allow.
+
+    Those steps are not repeated if a score of the same data has made them `known`.
+    """
+    if known is not None and all(len(one.points) for one in known.final.repairs.values()):
+        plain, estimate = known
+    else:
+        plain = psis_loo(data)
+        estimate = repair_from_model(integrate_local_effects(plain), keep_draws=True)
     score, leave_out = to_score(estimate), LeaveOut(data, predictor, seed)
     pareto_k, reliable, method = (
         getattr(score.pointwise, name).copy() for name in ("pareto_k", "reliable", "method")

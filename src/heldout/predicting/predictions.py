@@ -38,6 +38,7 @@ from heldout.scoring.dependence.places import radii_of
 from heldout.scoring.one_pass import wants_kernel
 from heldout.scoring.options import OF_REPAIR, Options
 from heldout.scoring.prepare import Prepared, prepare
+from heldout.scoring.smoothing import Estimates
 from heldout.scoring.survey.folds import survey_folds
 from heldout.scoring.survey.totals import Surveyed
 from heldout.support.errors import InputError, warn_quoting
@@ -97,6 +98,22 @@ def predictions(
     >>> predicted.mean.shape, predicted.metrics["r2"].value > 0.9, predicted.calibrated
     ((8,), True, True)
     """
+    return predict(source, options, new_data, horizon, y, y_rep, k, quantiles, predictors)
+
+
+def predict(
+    source: Any,
+    options: dict[str, Any],
+    new_data: Any = None,
+    horizon: float | None = None,
+    y: ArrayLike | None = None,
+    y_rep: Any = None,
+    k: int | None = None,
+    quantiles: ArrayLike = (),
+    predictors: Any = None,
+    known: Estimates | None = None,
+) -> Predictions:
+    """Compute `predictions`, from any `known` LOO estimates of this model with these options."""
     levels, model = _levels(quantiles), model_of(source) if y_rep is None else None
     if y_rep is not None and (own := model_of(source)) is not None and own.survey is not None:
         raise InputError(
@@ -157,7 +174,7 @@ def predictions(
             seeded = replace(data, options=replace(checked, seed=seed))
             if data.groups is not None and data.model and data.model.apart is not None:
                 origin = data.model.apart(data.groups.codes)
-            plan = plans.by_importance(seeded, partial(simulate, origin), seed)
+            plan = plans.by_importance(seeded, partial(simulate, origin), seed, known)
 
     rare = None if predictive is not None and predictive.bounded else RareCounts.beside(outcomes)
     values = common_values(outcomes) if censoring is None else np.empty(0)

@@ -27,6 +27,8 @@ _FAR_K = 3.0
 _MATCH_PASSES = 10
 # The terms of a batch's units are held at once: 8 MB for 4,000 draws.
 _LARGEST_BATCH = 256
+# Repairs keep their draws up to this many values, 64 MB, so that a report can predict from them.
+_KEPT_VALUES = 2**23
 # Whether the needed repairs can all be afforded is judged after this share of their budget, which
 # is about one run of the sampler.
 _TRIAL_SHARE = 0.2
@@ -78,6 +80,7 @@ class Schedule:
         self._tried: set[tuple[int, bool]] = set()
         """Each attempt that ran to its end, as (unit, whether it made new draws)."""
         self._shared_refit: set[int] = set()
+        self._n_kept = 0
 
     def repair(self, units: list[int], work: float, *, all_needed: bool) -> float:
         """Repair these units within this much work, and return the work that is left.
@@ -181,7 +184,7 @@ class Schedule:
         self._shared_refit.update(mild)
         for unit, estimate in zip(chain(*sets), chain(*results), strict=True):
             if estimate is not None:
-                self.estimates[unit] = estimate if self.keep_draws else _without_draws(estimate)
+                self.estimates[unit] = estimate if self._keeps_draws() else _without_draws(estimate)
         return work - cost
 
     def _tilts(self, units: list[int]) -> dict[int, Floats | None]:
@@ -214,8 +217,13 @@ class Schedule:
         )
         seed = (self.options.seed or 0, unit)
         return partial(
-            _repair, self.omissions[unit], self.base, tilt, method, seed, limit, self.keep_draws
+            _repair, self.omissions[unit], self.base, tilt, method, seed, limit, self._keeps_draws()
         )
+
+    def _keeps_draws(self) -> bool:
+        """Say whether one more repair may keep its draws, and count them."""
+        self._n_kept += self.model.flat_points.size
+        return self.keep_draws or self._n_kept <= _KEPT_VALUES
 
     def _record(self, unit: int, attempt: Attempt, sample: bool) -> None:
         self._tried.add((unit, sample))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,13 @@ class PsisEstimate(LooEstimate):
 
     def efficiency(self, per_draw: Floats) -> float:
         return self.summary.efficiency(per_draw)
+
+
+class Estimates(NamedTuple):
+    """A LOO estimate after smoothing alone, and after any integration and repair."""
+
+    plain: PsisEstimate
+    final: PsisEstimate
 
 
 def psis_loo(data: Prepared) -> PsisEstimate:

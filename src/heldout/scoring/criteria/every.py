@@ -23,7 +23,7 @@ from heldout.scoring.options import Options
 from heldout.scoring.prepare import Prepared, prepare
 from heldout.scoring.refits.kfold import kfold_score
 from heldout.scoring.refits.lfo import lfo_score
-from heldout.scoring.smoothing import psis_loo
+from heldout.scoring.smoothing import Estimates, psis_loo
 from heldout.scoring.survey.totals import has_survey
 from heldout.support.errors import InputError, check_choice
 
@@ -37,6 +37,8 @@ class Scores(NamedTuple):
     main: Score
     others: Callable[[], list[Score]] | None = None
     """Returns the other criteria. AIC's maximum is sought only when it is called."""
+    estimates: Estimates | None = None
+    """What a LOO score was made from. It holds the source's draws, so it is not kept for long."""
 
 
 def scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool = False) -> Scores:
@@ -48,10 +50,10 @@ def scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool = F
     check_choice("criterion", criterion, CRITERIA)
     options.check_criterion(criterion)
     scorer = partial(_scores_by, criterion, options=options, or_dic=or_dic)
-    main, others = scorer(source)
+    main, others, estimates = scorer(source)
     if criterion not in MAXIMUM_CRITERIA:
         main = checking_default_prior(main, source, lambda wider: scorer(wider).main)
-    return Scores(noting_dependence(main, source, options), others)
+    return Scores(noting_dependence(main, source, options), others, estimates)
 
 
 def _scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool) -> Scores:
@@ -72,12 +74,11 @@ def _scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool) -
         return Scores(score)
     if data.loglik.only_total:
         return Scores(dic_score(summarise_draws(data, "waic")))
-    waic = None
+    waic = estimates = None
     if criterion == "loo":
-        estimate = psis_loo(data)
-        summary = estimate.summary
-        estimate = repair_from_model(integrate_local_effects(estimate))
-        main = to_score(estimate)
+        plain = psis_loo(data)
+        summary, estimate = plain.summary, repair_from_model(integrate_local_effects(plain))
+        main, estimates = to_score(estimate), Estimates(plain, estimate)
         if estimate.integrator is not None:
             waic = waic_score(estimate.summary, *estimate.findings)
     else:
@@ -85,7 +86,8 @@ def _scores_by(criterion: str, source: Any, options: Options, *, or_dic: bool) -
         main = integrated_waic(summary) if criterion == "waic" else integrated_dic(data)
     # These are made at once, so that a comparison does not keep the source's draws alive.
     others = _from_same_pass(summary, criterion, waic)
-    return Scores(main, partial(_with_maximum, others, data if has_maximum(data) else None))
+    with_maximum = partial(_with_maximum, others, data if has_maximum(data) else None)
+    return Scores(main, with_maximum, estimates)
 
 
 def _from_same_pass(summary: DrawSummary, criterion: str, waic: Score | None) -> list[Score]:
