@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,7 +20,13 @@ from heldout.scoring.options import Options
 # A batch holds several arrays of this many values, 4 MB each.
 _BATCH_VALUES = 2**19
 
-Outcomes = Callable[[Indices, np.random.Generator], PredictiveDraws]
+
+class Outcomes(Protocol):
+    """Gives predictive draws of some rows. With `only_risks`, only `event_probabilities` count."""
+
+    def __call__(
+        self, rows: Indices, rng: np.random.Generator, *, only_risks: bool = False
+    ) -> PredictiveDraws: ...
 
 
 class Batch(NamedTuple):

@@ -57,19 +57,27 @@ def simulated(
     *,
     has_mean: bool,
     time: float | None,
+    only_risks: bool = False,
 ) -> PredictiveDraws:
-    """Predict these rows at each point. With a `time`, give the risks of an event by then too."""
-    predictive, risks = model.predictive, None
+    """Predict these rows at each point. With a `time`, give the risks of an event by then too.
+
+    With `only_risks`, exact probabilities of the event stand in for the draws, if there are any.
+    """
+    predictive, exact = model.predictive, model.event_risk
     assert predictive is not None
+    risks = None if time is None or exact is None else exact(points, rows, time)
+    if only_risks and risks is not None:
+        return PredictiveDraws(risks)
     expected = predictive.expected(points, rows) if has_mean else None
+    if only_risks and time is None and expected is not None:
+        return PredictiveDraws(expected)
     draws = predictive.simulate(points, rows, rng)
-    if time is not None:
-        exact = model.event_risk
-        risks = (draws <= time).astype(float) if exact is None else exact(points, rows, time)
+    if time is not None and risks is None:
+        risks = (draws <= time).astype(float)
     return PredictiveDraws(draws, expected, predictive.cdf(points, rows), risks)
 
 
-def stored(replicates: LogLik, rows: Indices, rng: object = None) -> PredictiveDraws:
+def stored(replicates: LogLik, rows: Indices, rng: object = None, **_: bool) -> PredictiveDraws:
     """Read draws that were made before. `rng` is ignored, so this can stand for a simulator."""
     draws = np.asarray(replicates.fetch(rows), dtype=np.float64)
     if len(bad := np.argwhere(~np.isfinite(draws))):

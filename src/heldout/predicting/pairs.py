@@ -108,7 +108,7 @@ def _without_each_other(
 ) -> tuple[Floats, Floats]:
     """Return each row's log odds without itself, and a matrix of row i's without i and j."""
     weights = shared.weighting(rows).weights
-    weighted = weights * shared.outcomes(rows, rng).event_probabilities.T
+    weighted = weights * shared.outcomes(rows, rng, only_risks=True).event_probabilities.T
     alone, overlap = weighted.sum(axis=1), weights @ weights.T
     # Weights that have no draw in common say nothing of the pair.
     paired = np.repeat(alone[:, None], len(rows), axis=1)

@@ -40,7 +40,7 @@ def tabulated(
 
 
 def _read(
-    spills: dict[str, Spill], ascending: Indices, rows: Indices, rng: object
+    spills: dict[str, Spill], ascending: Indices, rows: Indices, rng: object, **_: bool
 ) -> PredictiveDraws:
     parts = {name: spill(np.searchsorted(ascending, rows)) for name, spill in spills.items()}
     cdf = (parts["below"], parts["at_most"]) if "below" in parts else None
