@@ -9,8 +9,9 @@ from scipy import special
 
 from heldout.core import canonical
 from heldout.core.types import Flags, Floats
-from heldout.families.counts import log_coefficient, log_coefficient_slope
+from heldout.families.counts import log_coefficient_slope, once_per_count
 from heldout.families.family import Extra, Family, Params, is_count, log_tail, logistic, softplus
+from heldout.families.gamma_functions import log_gamma, log_rising
 from heldout.families.sums import beta_below_beta, count_cdf
 
 
@@ -102,11 +103,11 @@ class BetaBinomial(Binomial):
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
         a, b = _beta_shapes(eta, params)
-        coefficients = log_coefficient(y, a) + log_coefficient(self.trials(params) - y, b)
-        return super().kernel(y, eta, params) + coefficients
+        return log_rising(a, y) + log_rising(b, self.trials(params) - y)
 
     def constant(self, y: Floats, params: Params) -> Floats:
-        return -log_coefficient(self.trials(params), params["phi"])
+        of_trials = once_per_count(_log_rising_from, self.trials(params), params["phi"])
+        return super().constant(y, params) - of_trials
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         a, b = _beta_shapes(eta, params)
@@ -118,7 +119,7 @@ class BetaBinomial(Binomial):
     def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
         (a, b), trials, phi = _beta_shapes(eta, params), self.trials(params), params["phi"]
         both = a * log_coefficient_slope(y, a) + b * log_coefficient_slope(trials - y, b)
-        return {"phi": both / phi - log_coefficient_slope(trials, phi)}
+        return {"phi": both / phi - once_per_count(log_coefficient_slope, trials, phi)}
 
     def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
         chance = rng.beta(*_beta_shapes(eta, params))
@@ -169,7 +170,7 @@ class Beta(Family):
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
         a, b = _beta_shapes(eta, params)
-        return a * np.log(y) + b * np.log1p(-y) - special.gammaln(a) - special.gammaln(b)
+        return a * np.log(y) + b * np.log1p(-y) - log_gamma(a) - log_gamma(b)
 
     def constant(self, y: Floats, params: Params) -> Floats:
         return special.gammaln(params["phi"]) - np.log(y) - np.log1p(-y)
@@ -194,13 +195,20 @@ class Beta(Family):
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         a, b = _beta_shapes(eta, params)
-        # Where it underflows, the series of DLMF eq. 8.17.8 is nearly geometric.
-        rest = np.log(np.abs(1 - y * (a + b) / (a + 1)) + 1e-9)
-        far = a * np.log(y) + b * np.log1p(-y) - np.log(a) - special.betaln(a, b) - rest
+
+        def far() -> Floats:
+            # The series of DLMF eq. 8.17.8 is then nearly geometric.
+            rest = np.log(np.abs(1 - y * (a + b) / (a + 1)) + 1e-9)
+            return a * np.log(y) + b * np.log1p(-y) - np.log(a) - special.betaln(a, b) - rest
+
         return log_tail(special.betainc(a, b, y), far)
 
     def log_survival(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return self.log_cdf(1 - y, -eta, params)
+
+
+def _log_rising_from(count: Floats, phi: Floats) -> Floats:
+    return log_rising(phi, count)
 
 
 def _beta_shapes(eta: Floats, params: Params) -> tuple[Floats, Floats]:

@@ -61,12 +61,12 @@ class Censored(Modified):
         """Return log P(lower < Y <= upper), as a difference within the nearer tail."""
         lower, upper, (least, most) = params["lower"], params["upper"], self.support
         log_cdf, log_survival = self.base.log_cdf, self.base.log_survival
-        above = _at_bound(log_survival, lower, lower > least, eta, params)
-        below = _at_bound(log_cdf, upper, upper < most, eta, params)
-        closed, is_high = (lower > least) & (upper < most), above < below
+        closed = (lower > least) & (upper < most)
+        is_high = np.where(closed, lower > self.base.mean(eta, params), lower > least)
+        tail = _at_bound(log_survival, lower, is_high, eta, params)
+        tail += _at_bound(log_cdf, upper, ~is_high & (upper < most), eta, params)
         beyond = _at_bound(log_survival, upper, closed & is_high, eta, params)
         beyond += _at_bound(log_cdf, lower, closed & ~is_high, eta, params)
-        tail = np.minimum(above, below)
         ratio = np.where(closed & (tail > -math.inf), np.minimum(beyond - tail, 0), -math.inf)
         return tail + np.log(-np.expm1(ratio))
 

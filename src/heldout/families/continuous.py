@@ -119,6 +119,7 @@ class Student(_Location):
     name = "student"
     extras = (Extra("sigma", "sd"), Extra("nu", "degrees"))
     log_concave = False
+    discounts_outliers = True
 
     def peak(self, y: Floats) -> Floats:
         return y
@@ -156,9 +157,11 @@ class Student(_Location):
         return special.stdtr(params["nu"], (y - eta) / params["sigma"])
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        nu, sigma, gap = params["nu"], params["sigma"], np.abs(y - eta) + 1e-300
-        # Far out, the tail is the density times Mills's ratio.
-        far = self.log_prob(y, eta, params) + np.log(nu * sigma**2 + gap**2) - np.log(nu * gap)
+        def far() -> Floats:
+            # The tail is then the density times Mills's ratio.
+            nu, sigma, gap = params["nu"], params["sigma"], np.abs(y - eta) + 1e-300
+            return self.log_prob(y, eta, params) + np.log(nu * sigma**2 + gap**2) - np.log(nu * gap)
+
         return log_tail(self.cdf(y, eta, params), far)
 
 
@@ -218,17 +221,23 @@ class Gamma(_Positive):
     def log_survival(self, y: Floats, eta: Floats, params: Params) -> Floats:
         shape = params["shape"]
         x = shape * y * np.exp(-eta)
-        tail = special.gammaincc(shape, x)
-        # Where that underflows, Legendre's continued fraction (DLMF eq. 8.9.2) needs one term.
-        far = shape * np.log(x) - x - special.gammaln(shape) - np.log(np.abs(x + 1 - shape) + 1e-9)
-        return log_tail(tail, far)
+
+        def far() -> Floats:
+            # Legendre's continued fraction (DLMF eq. 8.9.2) then needs one term.
+            rest = np.log(np.abs(x + 1 - shape) + 1e-9)
+            return shape * np.log(x) - x - special.gammaln(shape) - rest
+
+        return log_tail(special.gammaincc(shape, x), far)
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         shape = params["shape"]
         x = shape * y * np.exp(-eta)
-        # Where it underflows, the series of DLMF eq. 8.7.1 is nearly geometric.
-        rest = np.log(np.abs(1 - x / (shape + 1)) + 1e-9)
-        far = shape * np.log(x) - x - special.gammaln(shape + 1) - rest
+
+        def far() -> Floats:
+            # The series of DLMF eq. 8.7.1 is then nearly geometric.
+            rest = np.log(np.abs(1 - x / (shape + 1)) + 1e-9)
+            return shape * np.log(x) - x - special.gammaln(shape + 1) - rest
+
         return log_tail(special.gammainc(shape, x), far)
 
 
@@ -265,7 +274,7 @@ class Weibull(_Positive):
         return -np.expm1(self.log_survival(y, eta, params))
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return log_tail(self.cdf(y, eta, params), params["shape"] * (np.log(y) - eta))
+        return log_tail(self.cdf(y, eta, params), lambda: params["shape"] * (np.log(y) - eta))
 
     def log_survival(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return -np.exp(params["shape"] * (np.log(y) - eta))

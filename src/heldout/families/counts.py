@@ -105,7 +105,7 @@ class NegativeBinomial(_Counts):
         return values
 
     def constant(self, y: Floats, params: Params) -> Floats:
-        return _once_per_count(log_coefficient, y, params["phi"])
+        return once_per_count(log_coefficient, y, params["phi"])
 
     def count_dispersion(self, params: Params) -> Floats:
         return 1 / params["phi"]
@@ -123,7 +123,7 @@ class NegativeBinomial(_Counts):
         phi = params["phi"]
         excess = eta - np.log(phi)
         of_kernel = (1 + y / phi) * logistic(excess) - softplus(excess)
-        return {"phi": of_kernel + _once_per_count(log_coefficient_slope, y, phi)}
+        return {"phi": of_kernel + once_per_count(log_coefficient_slope, y, phi)}
 
     def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
         return _poisson_draws(rng.gamma(params["phi"], np.exp(eta) / params["phi"]), rng)
@@ -171,7 +171,10 @@ class ZeroInflated(_Counts):
         # Below this, P(0) is nothing beside zi, and exp would be slow on its way to underflow.
         of_zero = np.exp(np.clip(values, -700, 0))
         of_zero += zi
-        return np.where(y == 0, np.log(of_zero), values)
+        np.log(of_zero, out=of_zero)
+        # Inflation only adds to P(0), so this picks what np.where would, several times as fast.
+        of_zero += np.where(y == 0, 0, -np.inf)
+        return np.maximum(values, of_zero, out=values)
 
     def constant(self, y: Floats, params: Params) -> Floats:
         return self.counts.constant(y, params)
@@ -262,23 +265,26 @@ def _poisson_draws(rate: Floats, rng: np.random.Generator) -> Floats:
     return np.where(rate < _LARGEST_RATE, rng.poisson(np.minimum(rate, _LARGEST_RATE)), rate)
 
 
-def _once_per_count(function: Callable[[Floats, Floats], Floats], y: Floats, phi: Floats) -> Floats:
+def once_per_count(function: Callable[[Floats, Floats], Floats], y: Floats, phi: Floats) -> Floats:
     """Evaluate a function once for each distinct count, since gamma functions are slow."""
     if y.ndim == 1 and phi.shape[-1:] == (1,):
         distinct, which = np.unique(y, return_inverse=True)
-        return function(distinct, phi)[..., which]
+        return function(distinct, phi).take(which, axis=-1)
     return function(y, phi)
 
 
 def log_coefficient(y: Floats, phi: Floats) -> Floats:
     """Return log of Gamma(y + phi) / (Gamma(phi) phi^y y!)."""
-    exact = special.gammaln(y + phi) - special.gammaln(phi) - y * np.log(phi)
-    stirling = (y + phi - 0.5) * np.log1p(y / phi) - y - y / (12 * phi * (y + phi))
-    return np.where(phi < _STIRLING_FROM, exact, stirling) - special.gammaln(y + 1)
+    values = special.gammaln(y + phi) - special.gammaln(phi) - y * np.log(phi)
+    if (large := phi >= _STIRLING_FROM).any():
+        stirling = (y + phi - 0.5) * np.log1p(y / phi) - y - y / (12 * phi * (y + phi))
+        values = np.where(large, stirling, values)
+    return values - special.gammaln(y + 1)
 
 
 def log_coefficient_slope(y: Floats, phi: Floats) -> Floats:
     """Return the derivative of `log_coefficient` in phi."""
-    exact = special.digamma(y + phi) - special.digamma(phi)
-    stirling = np.log1p(y / phi) + y / (2 * phi * (y + phi))
-    return np.where(phi < _STIRLING_FROM, exact, stirling) - y / phi
+    values = special.digamma(y + phi) - special.digamma(phi)
+    if (large := phi >= _STIRLING_FROM).any():
+        values = np.where(large, np.log1p(y / phi) + y / (2 * phi * (y + phi)), values)
+    return values - y / phi

@@ -34,7 +34,7 @@ class Terms(NamedTuple):
         params = {name: spread(values) for name, values in self.params.items()}
         return Terms(spread(self.y), self.eta.ravel(), params)
 
-    def take(self, entries: Indices) -> "Terms":
+    def take(self, entries: Indices | slice) -> "Terms":
         params = {name: values[entries] for name, values in self.params.items()}
         return Terms(self.y[entries], self.eta[entries], params)
 
@@ -85,6 +85,8 @@ class Family(Likelihood):
     other_links: tuple[str, ...] = ()
     confines_eta = False
     """If this is true, only some values of eta give a mean that the response can have."""
+    discounts_outliers = False
+    """If this is true, a few rows that agree can hold eta against others that lie far away."""
     measure: str
     requirement: str = "a finite number"
     """This ends the sentence that says what each response must be."""
@@ -197,9 +199,11 @@ def weighted(weights: Floats, values: Floats) -> Floats:
     return np.where(weights > 1e-250, weights * values, 0.0)
 
 
-def log_tail(tail: Floats, far: Floats) -> Floats:
+def log_tail(tail: Floats, far: Callable[[], Floats]) -> Floats:
     """Return the logarithm of a probability, or the approximation `far` where that underflows."""
-    return np.where(tail > 1e-300, np.log(np.maximum(tail, 1e-300)), far)
+    if (resolved := tail > 1e-300).all():
+        return np.log(tail)
+    return np.where(resolved, np.log(np.maximum(tail, 1e-300)), far())
 
 
 def is_count(y: Floats) -> Flags:
