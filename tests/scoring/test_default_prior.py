@@ -103,6 +103,36 @@ def test_a_prior_that_is_felt_only_where_the_likelihood_is_flat_needs_no_new_fit
     assert not codes(ho.loo(fit))
 
 
+def test_nor_does_such_a_fit_with_group_effects(rng):
+    g, site = np.arange(200) % 2, np.arange(200) // 20
+    y = rng.poisson(np.exp(1 + rng.normal(0, 0.5, 10)[site])) * (rng.random(200) > 0.6 * g)
+    table = {"g": g, "site": site, "y": y}
+    fit = ho.fit("y ~ (1|site); zi ~ g", table, family="zip", draws=400, seed=1)
+    assert fit.default_prior.log_widening(fit.flat_points).var() > 0.3
+    object.__setattr__(fit.default_prior, "widened", pytest.fail)
+    assert not codes(ho.dic(fit))
+
+
+def test_a_prior_that_holds_back_a_fit_with_group_effects_is_found(steep):
+    table = {**steep, "g": np.arange(400) % 10}
+    fit = ho.fit("y ~ x + (1|g)", table, family="bernoulli", draws=400, seed=1)
+    with pytest.warns(ho.HeldoutWarning, match="prior_too_tight"):
+        ho.dic(fit)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("log(y) ~ x + (x|g)", "gaussian"), ("y ~ x + (1|g)", "lognormal"), ("n ~ (x|g)", "poisson")],
+)
+def test_an_ordinary_fit_s_groups_are_fitted_a_little_below_the_maximum(rng, formula, family):
+    """In the second, the slopes differ, and the groups' own lppd would be above the maximum."""
+    x, g = rng.normal(size=200), np.arange(200) % 20
+    mean = np.exp(2 + rng.normal(0, 0.5, 20)[g] + rng.normal(0, 0.5, 20)[g] * x)
+    table = {"x": x, "g": g, "y": mean * rng.lognormal(0, 0.2, 200), "n": rng.poisson(mean)}
+    best = ho.fit(formula, table, family=family, draws=400, seed=1).maximum()
+    assert 0 < best.terms.sum() - best.marginal_lppd() < 2
+
+
 def test_a_cost_that_shows_only_under_far_wider_priors_is_found(rng):
     # Half of the rows are far away, so that they set the prior's scale.
     x = rng.normal(size=300) + np.repeat([0, 500], 150)

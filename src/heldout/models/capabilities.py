@@ -112,6 +112,8 @@ class Maximum(NamedTuple):
     """False if the terms are only shares of their groups' marginal likelihoods."""
     obstacle: str = ""
     """The reason why there are no terms."""
+    marginal_lppd: Callable[[], float] | None = None
+    """Where effects were integrated out, gives the lppd that the maximum can be compared with."""
 
 
 @dataclass(frozen=True, eq=False)

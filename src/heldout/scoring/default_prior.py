@@ -121,8 +121,10 @@ def _fits_as_well_as_any(model: Model) -> bool:
     The prior is then felt only where the likelihood is flat, as for a zero inflation that may be
     absent. No width can gain much there, and each is far slower to sample than the last.
     """
-    if model.maximum is None or (best := model.maximum()).terms is None or not best.pointwise:
+    if model.maximum is None or (best := model.maximum()).terms is None:
         return False
+    if not best.pointwise:
+        return bool(best.marginal_lppd and best.terms.sum() - best.marginal_lppd() < _TOLERATED)
     lppd = summarise_draws(prepare(model, Options(progress=False)), "lppd").columns["lppd"]
     return bool(best.terms.sum() - lppd.sum() < _TOLERATED)
 

@@ -4,12 +4,14 @@ A fit's points always hold the effects. This likelihood serves what cannot work 
 BIC, and the samplers that need a posterior of few dimensions with a well-defined mode.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from heldout.core.logspace import log_mean_exp
 from heldout.core.samplers.chains import Chains
 from heldout.core.types import Floats, Indices
 from heldout.effects.blocks import Blocks
@@ -29,6 +31,9 @@ _TOLERANCE = 1e-5
 # Most of a rule's nodes only look for other peaks. Those with less of the mass than this add
 # nothing to a derivative, nor to the differences of derivatives that give a curvature.
 _SLIGHT_SHARE = 1e-11
+# An lppd that is compared with a margin of 2 needs no more draws than this, for an error of about
+# 0.2, nor a higher Gauss-Hermite order for an intercept and a slope.
+_LPPD_DRAWS, _LPPD_ORDER = 200, 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +144,25 @@ def marginal_of(posterior: Posterior) -> Posterior | None:
     if effects_per_group(posterior) != 1:
         return None
     return marginal_by(posterior, intercept_rules(posterior.likelihood.family, _TOLERANCE))
+
+
+def marginal_lppd(posterior: Posterior, draws: Floats) -> float:
+    """Return how well (n, dim) draws fit whole groups, with their effects integrated out.
+
+    That is the groups' lppd, but at most the log-likelihood at the mean draw: groups that differ in
+    a way that the model lacks would each find draws that suit them. It is NaN unless the effects
+    share one grouping, and are few or have a closed form.
+    """
+    n_slots, family = effects_per_group(posterior), posterior.likelihood.family
+    if n_slots == 0 or (n_slots > 2 and not family.normal_in_eta):
+        return math.nan
+    rule = None if family.normal_in_eta else hermite(_LPPD_ORDER, n_slots)
+    marginal = marginal_of(posterior) or marginal_by(posterior, [rule])
+    assert isinstance(marginal.likelihood, Marginal)
+    draws = draws[:, : marginal.parameters.dim]
+    points = np.vstack([draws.mean(axis=0), draws[:: max(len(draws) // _LPPD_DRAWS, 1)]])
+    terms = marginal.likelihood.by_group(marginal.parameters.values(points))
+    return float(np.minimum(terms[0].sum(), log_mean_exp(terms[1:]).sum()))
 
 
 def with_drawn_effects(posterior: Posterior, chains: Chains, seed: int) -> Chains:

@@ -10,7 +10,12 @@ from heldout.core.types import Floats
 from heldout.effects.blockwise.rules import hermite
 from heldout.models.capabilities import Maximum
 from heldout.regression.multilevel.approximation import LaplaceMarginal, QuadraticLikelihood
-from heldout.regression.multilevel.marginal import effects_per_group, marginal_by, marginal_of
+from heldout.regression.multilevel.marginal import (
+    effects_per_group,
+    marginal_by,
+    marginal_lppd,
+    marginal_of,
+)
 from heldout.regression.parameters import Parameters
 from heldout.regression.posterior import Posterior
 from heldout.regression.regression import Regression
@@ -63,7 +68,8 @@ def maximum_of(regression: Regression, points: Floats) -> Maximum:
         f"The likelihood of {regression.formula} has no maximum, so it has no deviance, AIC or "
         "BIC. The model has too many parameters for its data; LOO and WAIC still apply."
     )
-    return Maximum(terms, n_params, not flat.multilevel, obstacle * (terms is None))
+    lppd = partial(marginal_lppd, posterior, points) if flat.multilevel else None
+    return Maximum(terms, n_params, not flat.multilevel, obstacle * (terms is None), lppd)
 
 
 def _unconfined(regression: Regression) -> Parameters:

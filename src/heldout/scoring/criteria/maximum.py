@@ -53,7 +53,7 @@ def maximum_score(data: Prepared, criterion: str) -> Score:
             f"{criterion.upper()} needs the maximum of the likelihood, which posterior draws do "
             "not give. Pass a model from heldout.fit, or use loo, waic or dic."
         )
-    terms, n_params, pointwise, obstacle = model.maximum()
+    terms, n_params, pointwise, obstacle, *_ = model.maximum()
     penalty = _penalty(criterion, n_params, model.n_obs)
     if terms is not None and math.isnan(penalty):
         obstacle = f"AICc needs at least {n_params + 2} observations for {n_params} parameters."
