@@ -1,6 +1,7 @@
 """Local effects found in a bare Model and integrated out, against exact scores."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,15 @@ from scipy import special, stats
 from synthetic import codes
 
 import heldout as ho
+from heldout.effects.blocks import Blocks
+from heldout.effects.blockwise.integrals import Integrals
+from heldout.effects.blockwise.priors import StandardNormal
+from heldout.effects.blockwise.rules import hermite
 from heldout.effects.blockwise.tabulated import TabulatedPrior
 from heldout.effects.discovery.candidates import Structure
+from heldout.effects.discovery.coordinates import Effects
 from heldout.effects.discovery.reach import rows_reached
+from heldout.effects.sets import Sets
 from heldout.scoring.integration.leave_out import integrate_local_effects
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare
@@ -254,6 +261,69 @@ def test_a_row_whose_probability_rounds_to_one_still_belongs_to_its_effect():
     draws = np.random.default_rng(0).normal(0.2, 0.3, (1, 200, 5))
     model = ho.Model(draws=draws, n_obs=20, log_density=lambda p: p[:, 0], log_lik=log_lik)
     np.testing.assert_array_equal(rows_reached(model), np.arange(20).reshape(5, 4))
+
+
+def test_a_zero_that_only_its_inflation_explains_still_belongs_to_its_effect():
+    rng, g = np.random.default_rng(0), np.arange(60) // 6
+    y = rng.poisson(np.exp(np.linspace(0, 4.5, 10))[g]) * (np.arange(60) % 6 > 0)
+    fit = ho.fit("y ~ (1|g)", {"y": y, "g": g}, family="zip", draws=200, seed=1)
+    np.testing.assert_array_equal(rows_reached(fit)[-10:], np.arange(60).reshape(10, 6))
+
+
+@pytest.mark.parametrize("is_built_in", [True, False])
+def test_a_fit_s_k_that_barely_passes_is_left_if_effects_have_one_peak(monkeypatch, is_built_in):
+    rng, g = np.random.default_rng(0), np.arange(120) // 10
+    table = {"y": rng.poisson(np.exp(rng.normal(2, 0.5, 12)[g])), "g": g}
+    fit = ho.fit("y ~ (1|g)", table, family="poisson", draws=500, seed=1)
+    fit.evaluation = replace(fit.evaluation, built_in=is_built_in)
+    estimate = psis_loo(prepare(fit, Options(seed=1)))
+    for name, units in {"in_doubt": [], "near_threshold": [estimate.pareto_k.argmax()]}.items():
+        monkeypatch.setattr(f"heldout.scoring.integration.leave_out.{name}", lambda _, u=units: u)
+    assert (integrate_local_effects(estimate) is estimate) == is_built_in
+
+
+def test_a_group_that_is_split_in_two_is_scored_at_both_of_its_peaks():
+    """The draws stay with five rows. Without one of those, the other five are far the likelier."""
+    rng, g = np.random.default_rng(0), np.arange(120) // 10
+    y = rng.normal(size=12)[g] + 0.1 * rng.normal(size=120) + 3 * (np.arange(120) < 5)
+    priors = {"nu": stats.uniform(2, 1)}
+    fit = ho.fit("y ~ (1|g)", {"y": y, "g": g}, family="student", priors=priors, draws=500, seed=1)
+    mean, sigma, nu, sd = (draws.ravel()[:, None] for draws in fit.draws.values())
+    effects = np.linspace(-1, 4, 251)
+    terms = stats.t.logpdf(y[:10, None, None], nu, effects, sigma)
+    whole = terms.sum(axis=0) + stats.norm.logpdf(effects, mean, sd)
+    ratios = special.logsumexp(whole - terms, axis=2) - special.logsumexp(whole, axis=1)
+    exact = -np.log(np.exp(ratios).mean(axis=1))
+    assert exact[5:].max() < -3
+    np.testing.assert_allclose(ho.loo(fit, seed=1).pointwise.elpd[:10], exact, atol=0.3)
+
+
+def test_leaving_a_row_out_costs_no_more_for_the_size_of_another_block():
+    """Each row far from its block's peak gets nodes of its own, where only its block is seen."""
+    group, n_terms = np.r_[np.zeros(12, int), np.arange(2, 62) // 2], []
+    y = np.where(np.arange(72) % 2, 30.0, 2.0)
+
+    def log_lik(points, rows):
+        n_terms.append(len(points) * len(rows))
+        return poisson(y[rows], points[:, group[rows]])
+
+    model = ho.Model(
+        draws=np.random.default_rng(0).normal(2.7, 0.2, (1, 50, 31)),
+        n_obs=72,
+        log_density=lambda p: p[:, 0],
+        log_lik=log_lik,
+    )
+    at = Effects(model, Blocks(group), np.arange(31)[:, None]).about_points(model.flat_points[:1])
+    integrals = Integrals(at, StandardNormal(at.shape), hermite(9, 1))
+    n_terms.clear()
+    found = integrals.changed(Sets.singly(np.arange(72)), -np.ones(72))[0]
+    # Twelve rounds over all the rows would take twice this.
+    assert sum(n_terms) < 6 * 72 * (9 + 2 * 3)
+    grid = np.linspace(-30, 30, 6001)[:, None]
+    terms = poisson(y, at.points[0, group] + at.scales[group] * grid)
+    whole = terms @ np.equal.outer(group, group) - grid**2 / 2
+    exact = special.logsumexp(whole - terms, axis=0) - special.logsumexp(whole, axis=0)
+    np.testing.assert_allclose(found, exact, atol=1e-3)
 
 
 def test_a_flat_prior_leaves_a_lone_row_with_no_score():

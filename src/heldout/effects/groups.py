@@ -14,7 +14,7 @@ import numpy as np
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.effects.blocks import Blocks
-from heldout.effects.blockwise.conditional import Conditional
+from heldout.effects.blockwise.conditional import EVERY, Conditional
 from heldout.effects.blockwise.integrals import Integrals, Pieces
 from heldout.effects.blockwise.priors import StandardNormal
 from heldout.effects.blockwise.rules import Rule, calls_by, checked_rules
@@ -49,18 +49,19 @@ class Cells(Conditional):
         # Differences of a quadratic are exact, and a long step loses least to rounding.
         return 1.0 if self.likelihood.normal_in_eta else _DIFFERENCE
 
-    def at(self, effects: Floats) -> Terms:
-        """Return the entries' terms at (node, 1, cell, slot) effects."""
-        eta = self.without_effects.eta
-        for slot, loading in enumerate(self.loadings.T):
-            shifts = effects[..., slot].take(self.blocks.of_row, axis=-1)
+    def at(self, effects: Floats, rows: Indices | slice = EVERY) -> Terms:
+        """Return the terms of these entries at (node, 1, cell, slot) effects."""
+        terms = self.without_effects.take(rows)
+        eta = terms.eta
+        for slot, loading in enumerate(self.loadings[rows].T):
+            shifts = effects[..., slot].take(self.blocks.of_row[rows], axis=-1)
             shifts *= loading
             eta = np.add(shifts, eta, out=shifts)
-        return self.without_effects._replace(eta=eta)
+        return terms._replace(eta=eta)
 
-    def terms(self, effects: Floats) -> Floats:
+    def terms(self, effects: Floats, rows: Indices | slice = EVERY) -> Floats:
         """Return the log-likelihood of each entry, but for the family's constant."""
-        terms = self.likelihood.kernel(*self.at(effects))
+        terms = self.likelihood.kernel(*self.at(effects, rows))
         terms[~(terms < np.inf)] = -np.inf
         return terms
 

@@ -57,6 +57,11 @@ class Integrator(ABC):
         return len(self.kept) == self.model.n_params
 
     @property
+    def single_peaked(self) -> bool:
+        """Whether the checks showed that the effects keep one peak, whichever set is left out."""
+        return False
+
+    @property
     def probes(self) -> Floats:
         """The kept coordinates of the few draws at which the integrator is checked."""
         draws = self.model.flat_points

@@ -208,6 +208,8 @@ class Computation(TypedDict, total=False):
         effects: the group effects that have already been integrated out.
         known_modes: every mode of the posterior, which spares the search for them. If the last
             coordinates are group effects, the modes may be those with the effects integrated out.
+        hidden_peaks: whether a group's effects may have a second peak that no draw visits, as under
+            a likelihood that discounts outliers. LOO then looks for one, whatever Pareto k says.
     """
 
     evaluation: Evaluation
@@ -215,6 +217,7 @@ class Computation(TypedDict, total=False):
     integrator: Callable[[Any], Any] | None
     effects: IntegratedEffects | None
     known_modes: Sequence[Mode] | None
+    hidden_peaks: bool
 
 
 class Capabilities(

@@ -66,7 +66,7 @@ class Model:
     | `Labels` | `name, description, layout, column, whole_table, other_columns` |
     | `Prediction` | `predictive, apart, new_data, new_rows, event_risk` |
     | `Rebuilding` | `maximum, default_prior, relearning` |
-    | `Computation` | `evaluation, integrable, integrator, effects, known_modes` |
+    | `Computation` | `evaluation, integrable, integrator, effects, known_modes, hidden_peaks` |
 
     In that order they unlock dependent or weighted terms, harder repairs, `sensitivity`,
     `evidence`, checks that models share their data, `by="column"`, `predictions`, AIC, and speed.
@@ -166,6 +166,7 @@ class Model:
         self.evaluation = given.get("evaluation", Evaluation())
         self.integrable, self.integrator = given.get("integrable", True), given.get("integrator")
         self.effects, self.known_modes = given.get("effects"), given.get("known_modes")
+        self.hidden_peaks = given.get("hidden_peaks", False)
 
     def _guarded(self, function: Any) -> Any:
         """Wrap a function so that threads take turns in the model, unless it is thread safe."""

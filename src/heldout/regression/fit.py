@@ -28,6 +28,7 @@ from heldout.regression.fields.serial import Serial
 from heldout.regression.imputation.refinement import refined, sampled
 from heldout.regression.level_integrator import level_integrator
 from heldout.regression.means import Quantity, RowMeans
+from heldout.regression.multilevel.marginal import effects_per_group
 from heldout.regression.new_rows import rows_to_predict, rows_to_score
 from heldout.regression.outputs.description import described, fitted_by
 from heldout.regression.outputs.export import to_arviz
@@ -145,6 +146,7 @@ class Fit(Model):
             maximum=self._maximum,
             **declared,
             known_modes=chains.modes,
+            hidden_peaks=family.discounts_outliers and effects_per_group(posterior) > 0,
             evaluation=Evaluation(
                 built_in=True,
                 thread_safe=True,

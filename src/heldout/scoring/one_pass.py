@@ -31,12 +31,14 @@ class DrawSummary:
     """The log-likelihood of all the units together, at each draw."""
     influence: Floats
     """Each draw's first-order effect on the total score, which gives its Monte Carlo error."""
+    given_effects: "DrawSummary | None" = None
+    """If effects are integrated out, any pass that was made before that. It spares a second."""
 
     @cached_property
     def in_sample(self) -> "DrawSummary":
         """The summary that lppd, p and DIC come from. See `Prepared.in_sample`."""
         data = self.data.in_sample()
-        return self if data is self.data else summarise_draws(data, "waic")
+        return self if data is self.data else self.given_effects or summarise_draws(data, "waic")
 
     def pointwise_mcse(self) -> Floats:
         """Return the Monte Carlo error of each unit's score, by the estimator's criterion."""

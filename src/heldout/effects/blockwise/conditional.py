@@ -19,6 +19,8 @@ _SLOPE_STEP, _CURVATURE_STEP = 1e-4, 5e-3
 # Differences are taken for as many effects at once as keeps this many values in memory.
 _BATCH_VALUES = 2**18
 
+EVERY = slice(None)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conditional(ABC):
@@ -39,8 +41,11 @@ class Conditional(ABC):
         return _CURVATURE_STEP
 
     @abstractmethod
-    def terms(self, effects: Floats) -> Floats:
-        """Return the terms of the blocks' rows, as (node, point, row). An undefined one is -inf."""
+    def terms(self, effects: Floats, rows: Indices | slice = EVERY) -> Floats:
+        """Return the terms of the blocks' rows, as (node, point, row). An undefined one is -inf.
+
+        `rows` picks some of them, by their positions in `blocks.members.rows`.
+        """
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,8 +81,8 @@ class OfModel(Conditional):
     def along(self, gradients: Floats) -> Floats:
         """Turn (node, point, dim) gradients into slopes in the effects."""
 
-    def terms(self, effects: Floats) -> Floats:
-        terms = self.model.log_lik(self.placed(effects), self.blocks.members.rows)
+    def terms(self, effects: Floats, rows: Indices | slice = EVERY) -> Floats:
+        terms = self.model.log_lik(self.placed(effects), self.blocks.members.rows[rows])
         terms = np.reshape(terms, (len(effects), len(self.points), -1))
         return np.where(terms < np.inf, terms, -np.inf)
 

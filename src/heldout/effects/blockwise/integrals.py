@@ -13,7 +13,7 @@ import numpy as np
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.effects.blocks import Blocks
-from heldout.effects.blockwise.conditional import Conditional, powered
+from heldout.effects.blockwise.conditional import EVERY, Conditional, powered
 from heldout.effects.blockwise.priors import FLATTEST, BlockPriors
 from heldout.effects.blockwise.rules import Rule
 from heldout.effects.integrator import NotIntegrated
@@ -65,7 +65,7 @@ class Expansion(NamedTuple):
         if self.slope.shape[-1] == 1:
             values, axes = self.curvature[..., 0], np.ones(1)
         else:
-            values, axes = np.linalg.eigh(np.where(np.isfinite(self.curvature), self.curvature, 1))
+            values, axes = _eigh(np.where(np.isfinite(self.curvature), self.curvature, 1))
         widths = np.maximum(np.abs(values), FLATTEST) ** -0.5
         root = axes * widths[..., None, :]
         standard = (root * self.slope[..., None]).sum(axis=-2)
@@ -128,7 +128,7 @@ class Integrals:
         self.stencil = at.step * np.vstack([0 * axes[0], axes, -axes, *pairs])[:, None, None]
         # A normal integrand's closed form holds about any place, so its peak need not be sought.
         n_steps = 1 if rule is None else _MOST_NEWTON_STEPS
-        self.peak = self._peak(at.start, self.powers, slice(None), n_steps)
+        self.peak = self._peak(at.start, self.powers, n_steps=n_steps)
 
     @cached_property
     def log_integrals(self) -> Floats:
@@ -197,11 +197,11 @@ class Integrals:
 
         With several effects in a block, two rules could miss the same peak, and agree.
         """
-        peak, rng = self._peak(self.at.start, self.powers, slice(None)), np.random.default_rng(0)
+        peak, rng = self._peak(self.at.start, self.powers), np.random.default_rng(0)
         first = peak.expansion
         for _ in range(_OTHER_STARTS):
             start = self.at.start + self.prior.widths * rng.standard_normal(self.at.shape)
-            place, other, shape, _ = self._peak(start, self.powers, slice(None))
+            place, other, shape, _ = self._peak(start, self.powers)
             gap = place + shape.step - peak.centre
             far = (gap * _times(first.curvature, gap)).sum(axis=-1) > _OTHER_DISTANCE**2
             heavy = other.log_integral() - first.log_integral() > _OTHER_SHARE
@@ -254,48 +254,65 @@ class Integrals:
             start = self.peak.place.copy()
             start[:, owners[chosen]] += np.where(new.gain[..., None] < 8, new.step, 0)[:, chosen]
             peak = self._peak(start, powers, owners[chosen])
-            values[:, chosen] = self.rule.log_sum(
-                self._integrands(peak, powers)[0][..., owners[chosen]]
-            )
+            values[:, chosen] = self.rule.log_sum(self._integrands(peak, powers, owners[chosen])[0])
         return values
 
     @cached_property
     def _at_nodes(self) -> tuple[Floats, Floats]:
         return self._integrands(self.peak, self.powers)
 
-    def _integrands(self, peak: Peak, powers: Floats | None) -> tuple[Floats, Floats]:
-        """Return each node's log mass, and the terms there."""
+    def _integrands(
+        self, peak: Peak, powers: Floats | None, wanted: Indices | slice = EVERY
+    ) -> tuple[Floats, Floats]:
+        """Return each node's log mass in the `wanted` blocks, and their terms there."""
         assert self.rule is not None
         shape = peak.shape
         effects = peak.centre + _times(shape.root, self.rule.nodes[:, None, None])
-        values, terms = self._evaluated(effects, powers)
+        values, terms = self._evaluated(effects, powers, wanted)
         log_volume = np.where(shape.gain < _LOST_GAIN, shape.log_volume, np.nan)
-        return values + self.rule.log_weights[:, None, None] + log_volume, terms
+        return values + self.rule.log_weights[:, None, None] + log_volume[:, wanted], terms
 
-    def _evaluated(self, effects: Floats, powers: Floats | None) -> tuple[Floats, Floats]:
-        terms = self.at.terms(effects)
-        summed = self.members.sums(powered(terms, powers))
-        return self.prior(effects) + summed, terms
+    def _evaluated(
+        self, effects: Floats, powers: Floats | None, wanted: Indices | slice = EVERY
+    ) -> tuple[Floats, Floats]:
+        """Return the log integrands of the `wanted` blocks, and the terms of their rows."""
+        members = self.members if isinstance(wanted, slice) else self.members.take(wanted)
+        rows = self._rows_of(wanted)
+        terms = self.at.terms(effects, rows)
+        summed = members.sums(terms if powers is None else powered(terms, powers[rows]))
+        return self.prior(effects)[..., wanted] + summed, terms
+
+    def _rows_of(self, blocks: Indices | slice) -> Indices | slice:
+        if isinstance(blocks, slice):
+            return blocks
+        return stretches(self.members.starts[blocks], self.members.sizes[blocks])
 
     def _peak(
         self,
         start: Floats,
         powers: Floats | None,
-        wanted: Indices | slice,
+        wanted: Indices | slice = EVERY,
         n_steps: int = _MOST_NEWTON_STEPS,
     ) -> Peak:
-        """Seek each integrand's peak by Newton's method, shortening any step that goes downhill.
+        """Seek the `wanted` blocks' peaks by Newton's method, shortening any step that goes down.
 
-        The search ends when the `wanted` blocks have settled.
+        Each step evaluates only the blocks that have yet to settle at some point.
         """
-        place, last, height = start, start, np.full(self.at.shape[:2], -np.inf)
+        n_points, n_blocks = self.at.shape[:2]
+        place, last, height = start, start, np.full((n_points, n_blocks), -np.inf)
+        values = np.zeros((len(self.stencil), n_points, n_blocks))
+        terms = np.zeros((len(self.stencil), n_points, len(self.members.rows)))
         for _ in range(n_steps):
-            values, terms = self._evaluated(place + self.stencil, powers)
+            found = self._evaluated(place + self.stencil, powers, wanted)
+            values[..., wanted], terms[..., self._rows_of(wanted)] = found
             expansion = self._expansion(values)
             peak = Peak(place, expansion, shape := expansion.normal(), terms)
             fell = ~((values[0] >= height - 1e-3) & np.isfinite(shape.gain))
-            if not (fell | (shape.gain > _SETTLED_GAIN))[:, wanted].any():
+            moving = np.flatnonzero((fell | (shape.gain > _SETTLED_GAIN)).any(axis=0))
+            if len(moving) == 0:
                 break
+            # Picking out most of the blocks would cost more than it saves.
+            wanted = wanted if isinstance(wanted, slice) and 2 * len(moving) > n_blocks else moving
             # A block that has settled stays, so that its result does not depend on the others.
             step = np.where(shape.gain[..., None] > _SETTLED_GAIN, shape.step, 0)
             onward = np.where(fell[..., None], last + (place - last) / 4, place + step)
@@ -345,6 +362,17 @@ class Pieces:
 def is_emptied(held: Floats | Indices, change: Floats) -> Flags:
     """Tell whether this change in the sum of a block's powers leaves it with its prior alone."""
     return held + change <= 1e-12 * held
+
+
+def _eigh(matrices: Floats) -> tuple[Floats, Floats]:
+    """Do as `np.linalg.eigh`, which for 2 by 2 matrices takes ten times as long as one rotation."""
+    if matrices.shape[-1] != 2:
+        return np.linalg.eigh(matrices)
+    a, b, c = matrices[..., 0, 0], matrices[..., 0, 1], matrices[..., 1, 1]
+    angle, radius = np.arctan2(-b, (c - a) / 2) / 2, np.hypot(b, (c - a) / 2)
+    cos, sin = np.cos(angle), np.sin(angle)
+    axes = np.stack([cos, -sin, sin, cos], axis=-1).reshape(matrices.shape)
+    return np.stack([(a + c) / 2 - radius, (a + c) / 2 + radius], axis=-1), axes
 
 
 def _times(matrices: Floats, vectors: Floats) -> Any:

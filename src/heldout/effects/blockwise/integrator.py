@@ -73,6 +73,13 @@ class BlockIntegrator(Integrator):
         return self._example.shape[-1]
 
     @property
+    def single_peaked(self) -> bool:
+        # A few nodes about a block's own peak have then served for all of its integrals.
+        rule = self.rule
+        is_near = isinstance(rule, Rule) and rule.order > 0 and not rule.own_nodes
+        return (rule is None or is_near) and not self.tied
+
+    @property
     def point_work(self) -> float:
         calls = calls_by(self.n_slots, self.blocks.members.sizes.max(), self.rule)
         return (self.setup_calls + calls + _CHECKING_CALLS) * self._call_work()
@@ -169,7 +176,8 @@ class BlockIntegrator(Integrator):
                 values[misfit(prior, at, 1, tied=self.tied)[0] > _GROSS_MISFIT] = np.nan
             return values
 
-        return in_batches(of_sets, points, self._width)
+        # A batch makes several small calls of the model, which cost more than a full cache does.
+        return in_batches(of_sets, points, self._width / 3)
 
     def drawn_without(
         self, points: Floats, sets: Sets, rng: np.random.Generator, repeats: int = 1

@@ -132,8 +132,9 @@ def misfit(prior: BlockPriors, at: OfModel, n_places: int, *, tied: bool) -> Flo
     if tied or len(blocks) == 1:
         moving = np.arange(len(blocks)) == rng.integers(len(blocks), size=(*shape[:2], 1))
     # Without its observations an effect ranges over its prior, or as widely as the others do.
-    is_wide = np.arange(n_places)[:, None, None, None] % 2
-    widths = np.where(is_wide, np.maximum(at.scatter, prior.widths), 1.5)
+    widths = np.full((n_places, *at.shape), 1.5)
+    if n_places > 1:
+        widths[1::2] = np.maximum(at.scatter, prior.widths)
     effects = np.zeros((1 + n_places, *at.shape))
     effects[1:] = np.nan_to_num(widths) * rng.standard_normal(shape) * moving[..., None] * at.used
     if at.shape[-1] > _MOST_MOVED:

@@ -206,8 +206,11 @@ class Structure:
             prior = priors.normal(replace(first, by_differences=True))
             yield integrator(recover=partial(_constant, prior), setup_calls=0)
         slope_calls = 2 * n_slots + _slope_calls(first)
-        # A non-centred prior is the same at every draw.
-        yield integrator(recover=partial(_constant, priors.normal(first)), setup_calls=0)
+        # A non-centred prior is the same at every draw. In a built-in fit without fields, a
+        # design fixes the blocks too, so only the probes need to confirm them.
+        is_declared = model.evaluation.built_in and model.given != "others"
+        prior = priors.normal(first)
+        yield integrator(recover=partial(_constant, prior), setup_calls=0, is_declared=is_declared)
         yield integrator(recover=priors.normal, setup_calls=(n_slots + 1) * slope_calls)
         if n_slots == 1 and not _are_tied(first):
             yield integrator(recover=partial(_constant, TabulatedPrior(first)), setup_calls=0)

@@ -39,7 +39,12 @@ def rows_reached(model: Model) -> list[Indices]:
     reach = _reached(terms, model.n_obs)
     # A probability that rounds to 1 shows what it depends on only after a long move.
     at_draws = model.log_lik(model.flat_points[[0, -1]], everything)
-    certain = np.flatnonzero((np.abs(at_draws) < _CERTAIN).all(axis=0))
+    is_flat = (np.abs(at_draws) < _CERTAIN).all(axis=0)
+    # So does a zero that only its inflation can explain, which seems to have few parameters.
+    if model.evaluation.built_in:
+        n_reaching = np.bincount(np.concatenate(reach), minlength=model.n_obs)
+        is_flat |= (n_reaching < np.median(n_reaching)) & (model.y == 0)
+    certain = np.flatnonzero(is_flat)
 
     def of_certain(points: Floats) -> Floats:
         with np.errstate(all="ignore"):

@@ -51,22 +51,26 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
     """Return the estimate with the model's local effects integrated out, if that is called for.
 
     It is when smoothing is in doubt or misses a tail; when the sampler is in doubt, as it often is
-    over a hierarchy; and when modes are known only without the effects. If it cannot be done, a
-    finding says why. The coordinates in `staying` are not taken for effects.
+    over a hierarchy; when modes are known only without the effects; and when an effect may have a
+    second peak. If it cannot be done, a finding says why. The coordinates in `staying` are not
+    taken for effects.
     """
     data = estimate.summary.data
-    if data.model is None or not data.options.repair:
+    if (model := data.model) is None or not data.options.repair:
         return estimate
-    doubted = in_doubt(estimate) or near_threshold(estimate)
-    findings = draw_findings(estimate.summary)
-    of_sampler = sampler_doubts(estimate.summary)
-    if not (doubted or of_sampler or data.model.marginal_modes or tail_bias(estimate)):
+    failed, findings = in_doubt(estimate), draw_findings(estimate.summary)
+    doubted, of_sampler = failed or near_threshold(estimate), sampler_doubts(estimate.summary)
+    is_needed = bool(failed or of_sampler or model.marginal_modes or tail_bias(estimate))
+    if not (is_needed or doubted or model.hidden_peaks):
         return estimate
-    integration, refusal = plan_integration(
-        data, [] if of_sampler or data.model.marginal_modes else doubted, staying
-    )
+    for_all = of_sampler or model.marginal_modes or model.hidden_peaks
+    integration, refusal = plan_integration(data, [] if for_all else doubted, staying)
     if integration is None:
         return replace(estimate, findings=(refusal,)) if doubted or not of_sampler else estimate
+    # A k that barely passes, with a bias too small to matter, is feared only as the sign of a
+    # second peak. A built-in fit's other parameters have been searched for those already.
+    if not is_needed and model.evaluation.built_in and integration.integrator.single_peaked:
+        return estimate
     try:
         first = _smoothed(integration.at_draws(integration.widest_stride))
         if any(first.doubts) or of_sampler:
@@ -80,7 +84,13 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
     integrated = integration.finding(smoothed.summary.data, before)
     if of_sampler and smoothed.summary.data.new_points is not None:
         findings = (_superseded(of_sampler), *(f for f in findings if f not in of_sampler))
-    return replace(smoothed, findings=(integrated, *findings), integrator=integration.integrator)
+    plain = estimate.summary if data.removed is None else None
+    return replace(
+        smoothed,
+        summary=replace(smoothed.summary, given_effects=plain),
+        findings=(integrated, *findings),
+        integrator=integration.integrator,
+    )
 
 
 def _more_jointly(
