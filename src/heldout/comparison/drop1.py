@@ -14,7 +14,7 @@ from heldout.results.drop1 import Drop1, DroppedTerm
 from heldout.scoring.assembly import warn_of_doubts
 from heldout.scoring.criteria.loo import loo
 from heldout.support.errors import HeldoutWarning, InputError, concerning
-from heldout.support.progress import working
+from heldout.support.progress import waiting, working
 from heldout.support.seeds import settled_seed
 
 _FULL = "full"
@@ -50,7 +50,7 @@ def drop1(fit: Fit, seed: int | None = None, *, cluster: Any = None, **options: 
             if formula is None:
                 continue
             name, settings = f"without {term}", fit.settings._replace(seed=seed)
-            with concerning(f"Without {term}"):
+            with concerning(f"Without {term}"), waiting(f"Without {term}"):
                 smaller = Fit(with_formula(fit.regression, formula), settings)
                 score = loo(smaller, seed=seed, **options)
             pair = compare({_FULL: full, name: score}, weights=None, cluster=clusters)

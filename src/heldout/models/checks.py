@@ -9,6 +9,7 @@ import numpy as np
 
 from heldout.core.types import Floats
 from heldout.support.errors import InputError, check_choice
+from heldout.support.progress import working
 
 # How many log-likelihood values are checked up front; scoring checks the rest.
 _CHECKED_VALUES, _CHECKED_POINTS = 2**22, 8
@@ -72,6 +73,7 @@ def checked_weights(given: Any, n_obs: int, *, dependent: bool) -> Floats | None
     return weights
 
 
+@working("Checking the model")
 def check_functions(model: Any) -> None:
     """Call each function that a new Model declares, at its own draws."""
     points, n_obs = model.flat_points, model.n_obs

@@ -19,6 +19,7 @@ from heldout.results.ranking import Ranking
 from heldout.results.score import Score
 from heldout.results.sensitivity import Sensitivity
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -235,6 +236,7 @@ class Comparison(Ranking[Row]):
     """These are the compared regressions by name, whose curves the report draws."""
 
     @cached_property
+    @working("Computing the criteria")
     def criteria(self) -> Criteria | None:
         """These are the models' other criteria. Likelihoods are maximised on the first reading."""
         table = self.other_criteria
@@ -256,6 +258,7 @@ class Comparison(Ranking[Row]):
         rows = [{name: getattr(row, name) for name in _COLUMNS} for row in self.models]
         return pd.DataFrame(rows, index=pd.Index(list(self), name="model"))
 
+    @working("Comparing the pairs")
     def pairwise(self) -> "pd.DataFrame":
         """Set every model against each one ranked above it, indexed by (model, against)."""
         import pandas as pd

@@ -14,6 +14,7 @@ from heldout.results.description import Description
 from heldout.results.finding import Finding
 from heldout.sources.blocks.function import ComputedColumns
 from heldout.support.errors import InputError
+from heldout.support.progress import working
 
 Columns = slice | Indices
 """Observations are given as a slice with its start and stop, or as indices in any order."""
@@ -127,6 +128,7 @@ class LogLik:
     def labels(self) -> Array:
         return self.layout.labels
 
+    @working("Reading the draws")
     def to_numpy(self) -> Floats:
         """Return the whole matrix, as a new array shaped (chain, draw, obs)."""
         values = np.array(self.fetch(slice(0, self.n_obs)), dtype=np.float64)

@@ -73,7 +73,7 @@ def tracking(what: str, total: int, wanted: bool | None) -> Iterator[Callable[[f
         is_shown = bool(is_outermost or outer) and wanted is not False
 
     def advance(amount: float) -> None:
-        step.done = min(step.done + amount, total)
+        step.done, step.advanced = min(step.done + amount, total), time.monotonic()
         if is_shown:
             _line.notice()
 
@@ -108,6 +108,8 @@ class _Step:
     total: int
     done: float = 0
     began: float = field(default_factory=time.monotonic)
+    advanced: float = 0
+    """The time at which `done` last grew."""
 
     def text(self, now: float, *, in_full: bool) -> str:
         if not self.total:
@@ -116,8 +118,9 @@ class _Step:
         if not in_full:
             return f"{plain(self.what)} {int(100 * share)}%"
         bar = ("#" * int(_BAR_WIDTH * share)).ljust(_BAR_WIDTH, "-")
-        left = f", {_clock((now - self.began) * (1 / share - 1))} left" if 0 < share < 1 else ""
-        return f"{plain(self.what)} [{bar}] {int(100 * share)}%{left}"
+        text = f"{plain(self.what)} [{bar}] {int(100 * share)}%"
+        left = self.began + (self.advanced - self.began) / share - now if share else 0
+        return f"{text}, {_clock(left)} left" if left >= 1 else text
 
 
 class _Line:

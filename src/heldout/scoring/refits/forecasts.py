@@ -8,7 +8,7 @@ import numpy as np
 
 from heldout.core.logspace import log_mean_exp, log_sum_exp, softmax
 from heldout.core.pareto import k_threshold
-from heldout.core.smoothing import smooth
+from heldout.core.smoothing import Smoothed, smooth
 from heldout.core.types import Floats, Indices
 from heldout.models.model import Model
 from heldout.repair.methods import estimate_log_ratio
@@ -74,10 +74,17 @@ class _Origin:
         """They are the log-likelihood of the rows that have been added since the refit."""
         self.influence = np.zeros(len(self.points))
         self.own_variance = 0.0
+        self._last = self.log_ratios, smooth(self.log_ratios)
 
     @property
     def variance(self) -> float:
         return self.own_variance + variance_of(self.influence, len(self.draws))
+
+    def smoothed(self, log_ratios: Floats) -> Smoothed:
+        """Smooth some ratios. Those that one step checks are usually the next step's weights."""
+        if not np.array_equal(log_ratios, self._last[0]):
+            self._last = log_ratios, smooth(log_ratios)
+        return self._last[1]
 
     def terms(self, row: int, n_rows: int) -> Floats:
         """Return the joint log-likelihood of the rows from `row` on, given those before."""
@@ -112,7 +119,7 @@ def forecast_series(
     origin: _Origin | None = None
     with tracking("Predicting", len(rows), options.progress) as advance:
         for row in rows.tolist():
-            if origin is None or _too_heavy(origin.log_ratios):
+            if origin is None or _too_heavy(origin, origin.log_ratios):
                 future = Omission(model, np.arange(row, model.n_obs))
                 series.variance += 0.0 if origin is None else origin.variance
                 draws, diverged = draws_without(future, full, rng)
@@ -174,12 +181,12 @@ def _predict(
     `ahead` is their joint log-likelihood at each draw. If the weights fail and `rng` is given, the
     score is estimated again by moment matching or bridge sampling.
     """
-    log_weights, k, _ = smooth(origin.log_ratios)
+    log_weights, k, _ = origin.smoothed(origin.log_ratios)
     weights, terms = np.exp(log_weights), log_weights + ahead
     elpd = float(log_sum_exp(terms))
     method = "refit" if row == origin.future.indices[0] else "psis"
     influence = (softmax(terms) if elpd > -math.inf else 0) - weights
-    own_variance, reliable = 0.0, not _too_heavy(origin.log_ratios + ahead)
+    own_variance, reliable = 0.0, not _too_heavy(origin, origin.log_ratios + ahead)
     if not reliable and rng is not None:
         seen = np.arange(origin.future.indices[0], row)
         pair = origin.future.restoring(np.arange(row, row + horizon), seen)
@@ -196,13 +203,13 @@ def _predict(
     return Forecast(elpd, k, mcse, 1 / (weights @ weights), method, reliable)
 
 
-def _too_heavy(log_ratios: Floats) -> bool:
+def _too_heavy(origin: _Origin, log_ratios: Floats) -> bool:
     """Say whether importance ratios have too high a Pareto k, or too few effective draws.
 
     Ratios can have a light tail and still put nearly all their weight on a few draws.
     """
     if log_ratios.max() == -math.inf:
         return True
-    log_weights, k, _ = smooth(log_ratios)
+    log_weights, k, _ = origin.smoothed(log_ratios)
     effective_share = 1 / np.exp(2 * log_weights).sum() / len(log_ratios)
     return bool(k > k_threshold(len(log_ratios)) or effective_share < _LEAST_SHARE)
