@@ -15,8 +15,6 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from heldout.core.kernel.linking import ForLinking
-
 # Eight doubles fill a cache line, and an AVX-512 register.
 LANES = 8
 
@@ -28,12 +26,7 @@ _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _INTEGERS = ir.VectorType(_INT64, LANES)
 
-_OPTIONS = {
-    "error_model": "numpy",
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-    "pipeline_class": ForLinking,
-}
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 routine: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS)
 """This decorates a function that only other compiled code calls. A call from Python crashes."""
 inlined: Callable[[Callable[..., Any]], Any] = njit(forceinline=True, **_OPTIONS)
