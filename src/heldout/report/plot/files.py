@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from heldout.report.kinds.criteria import set_beside
 from heldout.report.plot import (
@@ -168,9 +169,13 @@ def picture(panels: Sequence[Panel], file_format: str) -> bytes:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         if file_format == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure((sum(widths), max(heights)), layout="constrained")
+        layout = ConstrainedLayoutEngine()
+        figure = Figure((sum(widths), max(heights)), dpi=160, layout=layout)
         axes = figure.subplots(1, len(panels), squeeze=False)[0]
         for panel, ax in zip(panels, axes, strict=True):
             panel.draw(ax=ax)
-        figure.savefig(buffer, format=file_format, dpi=160, metadata=_UNDATED.get(file_format))
+        # Left to lay the figure out itself, savefig would draw everything twice.
+        layout.execute(figure)
+        figure.set_layout_engine(None)
+        figure.savefig(buffer, format=file_format, metadata=_UNDATED.get(file_format))
     return buffer.getvalue()
