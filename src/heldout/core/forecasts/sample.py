@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heldout.core.pareto import fit_paretos, tail_length
-from heldout.core.types import Flags, Floats
+from heldout.core.types import Flags, Floats, Indices
 
 FEWEST_BEYOND = 5
 """A quantile needs this many effective draws on its outer side."""
@@ -27,8 +27,8 @@ class PredictiveSample(NamedTuple):
 
     @classmethod
     def of(cls, draws: Floats, weights: Floats) -> "PredictiveSample":
-        order = np.argsort(draws, kind="stable")
-        return cls(draws[order], weights[order], np.cumsum(weights[order]))
+        order = _stable_order(draws)
+        return cls(draws[order], weights := weights[order], np.cumsum(weights))
 
     @property
     def few_values(self) -> bool:
@@ -74,6 +74,15 @@ class PredictiveSample(NamedTuple):
     def _unbiasing(self) -> float:
         pairs = 1 - float(self.weights @ self.weights)
         return 1 / pairs if pairs > 0 else math.nan
+
+
+@np.errstate(invalid="ignore")
+def _stable_order(draws: Floats) -> Indices:
+    """Return the stable argsort, which NumPy is slow to find for floats."""
+    if ((counts := draws.astype(np.int16)) == draws).all():
+        return np.argsort(counts, kind="stable")
+    order = np.argsort(draws)
+    return order if (np.diff(draws[order]) > 0).all() else np.argsort(draws, kind="stable")
 
 
 def k_of_mean(values: Floats, ratios: Floats, r_eff: float) -> float:
