@@ -131,7 +131,12 @@ def criteria(folder):
                 seconds,
                 f"{peer / seconds:.0f} x the fastest peer",
             )
-    show("one plain read, values.sum()", best_of(values.sum)[0])
+    read = best_of(values.sum)[0]
+    show(
+        "one plain read, values.sum()",
+        read,
+        f"the first row is {times['float64', 'C'] / read:.2f} reads",
+    )
     tracemalloc.start()  # It sees NumPy's arrays, which include the kernel's scratch memory.
     ho.loo(values, threads=2)
     print(f"  memory beyond the input: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")

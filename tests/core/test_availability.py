@@ -10,7 +10,7 @@ import heldout as ho
 from heldout.core.kernel import availability
 from heldout.core.kernel.availability import count, pays, repays_loading, work_of
 
-SMALL, MIDDLING, LARGE = (work_of(n_columns, 4000) for n_columns in (500, 3000, 10_000))
+SMALL, MIDDLING = work_of(500, 4000), work_of(3000, 4000)
 
 
 @pytest.fixture
@@ -19,16 +19,16 @@ def new_process(monkeypatch):
 
 
 @pytest.mark.usefixtures("new_process")
-def test_middling_jobs_go_to_the_kernel_once_they_have_added_up():
-    assert pays(LARGE)
+@pytest.mark.parametrize(("in_memory", "n_by_numpy"), [(False, 16), (True, 2)])
+def test_middling_jobs_go_to_the_kernel_once_they_have_added_up(in_memory, n_by_numpy):
+    assert all(pays(work_of(n, 40_000_000 // n)) for n in (40, 400, 10_000, 400_000))
     for _ in range(1000):
         count(SMALL, compiled=False)
     chosen = []
     for _ in range(30):
-        chosen.append(pays(MIDDLING))
+        chosen.append(pays(MIDDLING, in_memory=in_memory))
         count(MIDDLING, compiled=chosen[-1])
-    assert chosen == sorted(chosen)
-    assert 10 < chosen.index(True) < 20
+    assert chosen == [job >= n_by_numpy for job in range(30)]
     assert not pays(SMALL)
     assert not repays_loading(MIDDLING)
 

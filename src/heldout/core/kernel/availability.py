@@ -11,7 +11,7 @@ import math
 _COLUMN_OVERHEAD = 1000
 # Work is counted in draws scored. A job under the first size never goes to Numba, so that it gives
 # the very same digits whatever came before. NumPy does the next two while Numba loads and compiles.
-_SMALL, _LOADING, _COMPILING = 5_000_000, 45_000_000, 250_000_000
+_SMALL, _LOADING, _COMPILING = 5_000_000, 40_000_000, 250_000_000
 
 _spent = 0.0
 
@@ -25,11 +25,14 @@ def repays_loading(work: int) -> bool:
     return work >= _LOADING and can_compile()
 
 
-def pays(work: int) -> bool:
-    """Say whether a job should go to a kernel."""
-    return repays_loading(work) or (
-        work >= _SMALL and _spent + work >= _COMPILING and can_compile()
-    )
+def pays(work: int, *, in_memory: bool = False) -> bool:
+    """Say whether a job should go to a kernel.
+
+    Draws `in_memory` belong to a session that is likely to go on, so there the jobs so far need
+    only add up to the loading.
+    """
+    enough = _spent + work >= (_LOADING if in_memory else _COMPILING)
+    return repays_loading(work) or (work >= _SMALL and enough and can_compile())
 
 
 def count(work: int, *, compiled: bool) -> None:
