@@ -62,20 +62,20 @@ def average(
 
     names = [name for name in sources if name in needed or name == next(iter(sources))]
     seeds = {name: int(rng.integers(2**31)) for name in names}
-    # A fit predicts only when its turn comes, so that memory holds one model's draws at a time.
-    given, counts = {}, []
-    for name in names:
-        if (model := model_of(sources[name])) is not None and model.new_data is not None:
-            counts.append(len(model.flat_points))
-            continue
+
+    def predicted(name: str) -> LogLik:
         with concerning(f"Model {name!r}"):
-            if new_data is not None:
-                raise InputError(
-                    "Only a heldout.fit can predict new_data. Pass its predictive draws."
-                )
-            given[name] = predictive_draws(sources[name], var)
-        counts.append(given[name].n_draws)
-    fewest = min(counts)
+            drawn = _predictive(sources[name], new_data, var, seeds[name])
+            if isinstance(weights, Comparison):
+                _check_against(weights, name, drawn, sources[name])
+        return drawn
+
+    # A fit's number of draws is known, so it predicts in its turn, and memory holds one at a time.
+    fits = {name: m for name in names if (m := model_of(sources[name])) and m.evaluation.built_in}
+    given = {name: predicted(name) for name in names if name not in fits}
+    fewest = min(
+        len(fits[name].flat_points) if name in fits else given[name].n_draws for name in names
+    )
     size = fewest if draws is None else draws
     if not (isinstance(size, Integral) and 0 < size <= fewest):
         raise InputError(f"draws must be a whole number from 1 to {fewest:,}, not {draws!r}.")
@@ -84,10 +84,7 @@ def average(
     # Systematic sampling gives each model its share of the draws to within one.
     owners = rng.permutation(resampled(own_shares / own_shares.sum(), rng, int(size)))
     for owner, name in enumerate(names):
-        with concerning(f"Model {name!r}"):
-            one = given[name] if name in given else _predicted(sources[name], new_data, seeds[name])
-            if isinstance(weights, Comparison):
-                _check_against(weights, name, one, sources[name])
+        one = predicted(name) if name in fits else given[name]
         if owner == 0:
             rows_of_first, mixed = one.observations, np.empty((int(size), one.n_obs))
         with concerning(f"Models {names[0]!r} and {name!r} cannot be mixed"):
@@ -131,11 +128,17 @@ def _shares(weights: Any) -> dict[str, float]:
     return {str(name): float(share) for name, share in weights.items()}
 
 
-def _predicted(fit: Any, new_data: Any, seed: int) -> LogLik:
-    """Return a fit's predictive draws, in the form that blocks of columns are read from."""
-    drawn = fit.new_data.predict(new_data, seed=seed)
-    replicates = read(drawn.reshape(-1, drawn.shape[-1]))
-    return replace(replicates, layout=fit.layout, y=fit.y) if new_data is None else replicates
+def _predictive(source: Any, new_data: Any, var: Var, seed: int) -> LogLik:
+    """Return predictive draws, in the form that blocks of columns are read from."""
+    if (model := model_of(source)) is not None and model.new_data is not None:
+        drawn = model.new_data.predict(new_data, seed=seed)
+        replicates = read(drawn.reshape(-1, drawn.shape[-1]))
+        if new_data is not None:
+            return replicates
+        return replace(replicates, layout=model.layout, y=model.y)
+    if new_data is not None:
+        raise InputError("Only a heldout.fit can predict new_data. Pass its predictive draws.")
+    return predictive_draws(source, var)
 
 
 def _check_against(comparison: Comparison, name: str, drawn: LogLik, source: Any) -> None:

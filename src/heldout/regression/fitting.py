@@ -93,7 +93,7 @@ def fit(
         draws: kept from each chain.
         warmup: steps of each chain that are not kept.
         seed: the same seed gives the same draws. Without one, `Fit.seed` records the one used.
-        progress: whether to show a bar. By default a slow fit shows one on a terminal.
+        progress: whether to show it. By default a slow fit does, in a terminal or a notebook.
 
     >>> counts = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 2, 2, 6, 9, 14]}
     >>> model = fit("y ~ x", counts, family="poisson", seed=1)

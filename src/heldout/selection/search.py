@@ -78,7 +78,7 @@ def search(
         sheet: as for `heldout.fit`.
         seed: of the folds and the draws. By default it is that of a `Fit`, or a fresh one.
         executor: runs the folds, for example a Dask client or a pool of processes.
-        progress: whether to show progress bars; by default on a terminal, for long work.
+        progress: whether to show it. By default long work does, in a terminal or a notebook.
 
     >>> import numpy as np
     >>> a, b, c, noise = np.random.default_rng(1).normal(size=(4, 60))

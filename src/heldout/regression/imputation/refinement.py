@@ -36,7 +36,7 @@ _AT_ONCE = 20_000
 def sampled(regression: Regression, settings: Settings) -> tuple[Regression, Chains]:
     """Sample a regression, and again with finer quadrature for as long as its draws call for it."""
     while True:
-        chains = sample(regression.posterior, settings, f"Fitting {regression.formula}")
+        chains = sample(regression.posterior, settings, f"Sampling {regression.formula}")
         coarse, points = regression.data, np.concatenate(chains.points)
         data, is_finer = _checked(regression, regression.rows, coarse, points)
         if data is not coarse:

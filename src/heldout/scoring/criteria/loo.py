@@ -69,7 +69,7 @@ def loo(source: Any, **options: Any) -> Score:
         engine: "numpy", "numba", or "auto", which loads Numba only for large inputs.
         threads: how many to use; by default one per core, up to 16.
         executor: runs blocks and refits, for example a Dask client.
-        progress: whether to show a progress bar; by default on a terminal, for long work.
+        progress: whether to show it. By default long work does, in a terminal or a notebook.
         seed: for the repair.
 
     >>> import numpy as np, heldout as ho
