@@ -38,6 +38,7 @@ def test_it_declines(row):
 
 def test_files_by_that_route(draws, tmp_path, monkeypatch):
     monkeypatch.setattr(text_rows, "_BAND_CHARACTERS", 2000)
+    monkeypatch.setattr(text_rows, "_BANDS_TO_REPAY", 1)
     draws[1, 70, 0, 0] = -1e-40
     paths = write_stan(tmp_path, draws)
     assert_holds(ho.read(paths), draws)

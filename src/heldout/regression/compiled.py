@@ -1,4 +1,7 @@
-"""A large regression's terms, draws and CDF through `core.kernel`, where its family allows."""
+"""A large regression's terms, draws and CDF through `core.kernel`, where its family allows.
+
+A regression is large if scoring its rows will load Numba in any case.
+"""
 
 import numpy as np
 
@@ -8,20 +11,18 @@ from heldout.families.family import Family, Params, Terms
 from heldout.regression.parameters import Values
 from heldout.regression.terms import ETA
 
-# A kernel is used where scoring the rows at this many draws will load Numba in any case.
-_USUAL_DRAWS = 4000
 # With more, the product with the coefficients is nearly all of the work, and BLAS does it better.
 _MOST_COLUMNS = 200
 
 
 def pays_for_rows(n_rows: int) -> bool:
     """Say whether to draw counts by the kernel. Its draws are not NumPy's, so only size decides."""
-    return repays_loading(work_of(n_rows, _USUAL_DRAWS))
+    return repays_loading(work_of(n_rows))
 
 
 def pays_for(matrix: Floats) -> bool:
     """Say whether the kernel should compute the terms of this design matrix."""
-    return matrix.shape[1] <= _MOST_COLUMNS and pays(work_of(len(matrix), _USUAL_DRAWS))
+    return matrix.shape[1] <= _MOST_COLUMNS and pays(work_of(len(matrix)))
 
 
 def arguments(values: Values) -> tuple[Floats, Floats]:

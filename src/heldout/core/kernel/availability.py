@@ -16,7 +16,8 @@ _SMALL, _LOADING, _COMPILING = 5_000_000, 40_000_000, 250_000_000
 _spent = 0.0
 
 
-def work_of(n_columns: int, n_draws: int) -> int:
+def work_of(n_columns: int, n_draws: int = 4000) -> int:
+    """Return the work of scoring these observations, by default at the usual number of draws."""
     return n_columns * (n_draws + _COLUMN_OVERHEAD)
 
 

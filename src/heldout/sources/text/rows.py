@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from heldout.core.kernel.availability import can_compile
+from heldout.core.kernel.availability import can_compile, pays, work_of
 from heldout.core.types import Floats, Indices
 from heldout.sources.blocks.spill import Spill
 from heldout.sources.opening import Line
@@ -19,6 +19,8 @@ from heldout.support.errors import InputError
 
 # A band ends at either size, which bounds the text in memory for wide and for narrow tables.
 _BAND_CHARACTERS, _BAND_LINES = 2**24, 2**18
+# NumPy parses this many bands while Numba loads.
+_BANDS_TO_REPAY = 8
 _QUOTED = re.compile(r'"[^"]*"')
 
 
@@ -40,11 +42,14 @@ class RowParser:
         """Add the columns at `positions` to `spill`, and return the few `extras`, as (rows, k)."""
         wanted = [*positions.tolist(), *extras]
         kept = [np.empty((0, len(extras)))]
-        is_large = False
+        read = 0
         for band in _bands(lines):
-            # Only a file that fills a whole band repays loading the compiler.
-            is_large = is_large or sum(len(text) for _, text in band) > _BAND_CHARACTERS
-            values = self._parse_compiled(band, wanted) if is_large and can_compile() else None
+            read += sum(len(text) for _, text in band)
+            # The compiler is loaded for a long file, or sooner if scoring will load it anyway.
+            is_large = (read > _BANDS_TO_REPAY * _BAND_CHARACTERS and can_compile()) or (
+                read > _BAND_CHARACTERS and pays(work_of(len(positions)))
+            )
+            values = self._parse_compiled(band, wanted) if is_large else None
             values = self.parse(band, wanted) if values is None else values
             spill.add_band([values[:, : len(positions)]])
             kept.append(values[:, len(positions) :].copy())
