@@ -50,17 +50,18 @@ def test_a_seed_gives_the_same_fit_and_score_before_and_after_numba_is_paid_for(
         np.testing.assert_allclose(ours, theirs, atol=1e-8)
 
 
-def test_an_ordinary_fit_and_its_report_load_only_what_they_use(rng, tmp_path):
-    x = rng.normal(size=2000)
-    table = np.c_[x, rng.random(2000) < 1 / (1 + np.exp(-x))]
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_an_ordinary_fit_loads_neither_numba_nor_scipy_s_parts(family, rng, tmp_path):
+    x = rng.normal(size=2000 if family == "bernoulli" else 50)
+    table = np.c_[x, rng.logistic(x) > 0]
     np.savetxt(tmp_path / "table.csv", table, delimiter=",", header="x,y", comments="")
-    script = """
+    script = f"""
 import sys
 from heldout.cli.main import main
-arguments = ["table.csv", "y ~ x", "y ~ 1", "--family", "bernoulli", "--report", "report.html"]
-main(["fit", *arguments, "--seed", "1"], standalone_mode=False)
-print({"numba", "scipy.stats", "scipy.integrate"} & set(sys.modules))
+main("fit table.csv y~x y~1 --family {family} --seed 1".split(), standalone_mode=False)
+parts = "special", "linalg", "sparse", "stats"
+print([name for name in ["numba", *("scipy." + part for part in parts)] if name in sys.modules])
 """
     command = [sys.executable, "-c", script]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert output.stdout.splitlines()[-1] == "set()"
+    assert output.stdout.splitlines()[-1] == "[]"

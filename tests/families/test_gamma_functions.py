@@ -5,12 +5,18 @@ import pytest
 from scipy import special, stats
 
 from heldout.families import FAMILIES
-from heldout.families.gamma_functions import log_gamma, log_rising
+from heldout.families.gamma_functions import log_factorial, log_gamma, log_rising
 
 
 def test_log_gamma_is_scipy_s():
     x = np.geomspace(1e-300, 1e300, 6001)
     np.testing.assert_allclose(log_gamma(x), special.gammaln(x), rtol=1e-14, atol=1e-11)
+
+
+@pytest.mark.parametrize("y", [range(1024), [3, 1024], [2, 2.5], [-1, 4], [np.nan, 1]])
+def test_log_factorials_are_scipy_s_in_the_table_and_beyond(y):
+    y = np.array(y, float)
+    np.testing.assert_allclose(log_factorial(y), special.gammaln(y + 1), rtol=2e-15)
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 5000])

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import special
+import scipy
 
 from heldout.core import canonical
 from heldout.core.types import Flags, Floats
@@ -43,7 +43,7 @@ class Binomial(Family):
 
     def constant(self, y: Floats, params: Params) -> Floats:
         trials = self.trials(params)
-        return -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
+        return -np.log1p(trials) - scipy.special.betaln(y + 1, trials - y + 1)
 
     def canonical_form(self) -> int | None:
         return canonical.BINOMIAL
@@ -64,7 +64,9 @@ class Binomial(Family):
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         """The binomial sum is an incomplete beta function (DLMF eq. 8.17.5)."""
         failures = self.trials(params) - y
-        inside = special.betainc(np.maximum(failures, 1), np.maximum(y + 1, 1), logistic(-eta))
+        inside = scipy.special.betainc(
+            np.maximum(failures, 1), np.maximum(y + 1, 1), logistic(-eta)
+        )
         return np.where(y < 0, 0.0, np.where(failures <= 0, 1.0, inside))
 
 
@@ -89,6 +91,10 @@ class Bernoulli(Binomial):
 
     def constant(self, y: Floats, params: Params) -> Floats:
         return np.zeros(1)
+
+    def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
+        # Predictions lay eta out in Fortran order.
+        return np.heaviside(logistic(eta) - rng.random(eta.shape[::-1]).T, 0)
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return np.where(y == 0, logistic(-eta), y > 0)
@@ -163,26 +169,33 @@ class Beta(Family):
     support = (0, 1)
 
     def centre(self, y: Floats, offset: Floats, params: Params) -> float:
-        return float(special.logit(y.mean()) - offset.mean())
+        return float(scipy.special.logit(y.mean()) - offset.mean())
 
     def peak(self, y: Floats) -> Floats:
-        return special.logit(y)
+        return scipy.special.logit(y)
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
         a, b = _beta_shapes(eta, params)
         return a * np.log(y) + b * np.log1p(-y) - log_gamma(a) - log_gamma(b)
 
     def constant(self, y: Floats, params: Params) -> Floats:
-        return special.gammaln(params["phi"]) - np.log(y) - np.log1p(-y)
+        return scipy.special.gammaln(params["phi"]) - np.log(y) - np.log1p(-y)
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         a, b = _beta_shapes(eta, params)
-        return (special.logit(y) - special.digamma(a) + special.digamma(b)) * a * b / params["phi"]
+        return (
+            (scipy.special.logit(y) - scipy.special.digamma(a) + scipy.special.digamma(b))
+            * a
+            * b
+            / params["phi"]
+        )
 
     def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
         (a, b), phi = _beta_shapes(eta, params), params["phi"]
-        both = a * (np.log(y) - special.digamma(a)) + b * (np.log1p(-y) - special.digamma(b))
-        return {"phi": both / phi + special.digamma(phi)}
+        both = a * (np.log(y) - scipy.special.digamma(a)) + b * (
+            np.log1p(-y) - scipy.special.digamma(b)
+        )
+        return {"phi": both / phi + scipy.special.digamma(phi)}
 
     def mean(self, eta: Floats, params: Params) -> Floats:
         return logistic(eta)
@@ -191,7 +204,7 @@ class Beta(Family):
         return rng.beta(*_beta_shapes(eta, params))
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return special.betainc(*_beta_shapes(eta, params), y)
+        return scipy.special.betainc(*_beta_shapes(eta, params), y)
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         a, b = _beta_shapes(eta, params)
@@ -199,9 +212,9 @@ class Beta(Family):
         def far() -> Floats:
             # The series of DLMF eq. 8.17.8 is then nearly geometric.
             rest = np.log(np.abs(1 - y * (a + b) / (a + 1)) + 1e-9)
-            return a * np.log(y) + b * np.log1p(-y) - np.log(a) - special.betaln(a, b) - rest
+            return a * np.log(y) + b * np.log1p(-y) - np.log(a) - scipy.special.betaln(a, b) - rest
 
-        return log_tail(special.betainc(a, b, y), far)
+        return log_tail(scipy.special.betainc(a, b, y), far)
 
     def log_survival(self, y: Floats, eta: Floats, params: Params) -> Floats:
         return self.log_cdf(1 - y, -eta, params)

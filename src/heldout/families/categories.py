@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import accumulate, islice
 
 import numpy as np
-from scipy import special
+import scipy
 
 from heldout.core.types import Flags, Floats
 from heldout.families.family import Extra, Family, Params, is_count, logistic, softplus
@@ -82,7 +82,7 @@ class Cumulative(Categories):
         shares = np.cumsum(np.bincount(y.astype(np.intp)))[:-1] / len(y)
         # The rows of a refit may lack the lowest category.
         shares = np.maximum(shares, 0.5 / len(y))
-        return -float(self.relink.inverse(special.logit(shares)).mean() + offset.mean())
+        return -float(self.relink.inverse(scipy.special.logit(shares)).mean() + offset.mean())
 
     def kernel(self, y: Floats, eta: Floats, params: Params) -> Floats:
         low, high = map(self.relink.value, self._margins(y, eta, params))
@@ -117,7 +117,7 @@ class Cumulative(Categories):
 
     def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
         """Count the thresholds that eta passes when it is given the link's noise."""
-        latent = eta + self.relink.inverse(special.logit(rng.random(eta.shape[::-1]).T))
+        latent = eta + self.relink.inverse(scipy.special.logit(rng.random(eta.shape[::-1]).T))
         passed = np.zeros_like(latent, dtype=np.min_scalar_type(len(self.labels)))
         for threshold in self._each_threshold(params):
             passed += latent > threshold

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from heldout.core import canonical
 from heldout.core.logspace import log_mean_exp
@@ -65,10 +65,10 @@ class Gaussian(_Location):
         return eta + params["sigma"] * rng.standard_normal(eta.shape)
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return special.ndtr((y - eta) / params["sigma"])
+        return scipy.special.ndtr((y - eta) / params["sigma"])
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return special.log_ndtr((y - eta) / params["sigma"])
+        return scipy.special.log_ndtr((y - eta) / params["sigma"])
 
 
 class Lognormal(Gaussian):
@@ -110,7 +110,7 @@ class Lognormal(Gaussian):
         return super().log_cdf(np.log(y), eta, params)
 
     def log_survival(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return special.log_ndtr((eta - np.log(y)) / params["sigma"])
+        return scipy.special.log_ndtr((eta - np.log(y)) / params["sigma"])
 
 
 class Student(_Location):
@@ -131,7 +131,7 @@ class Student(_Location):
     def constant(self, y: Floats, params: Params) -> Floats:
         nu = params["nu"]
         # The ratio of gamma functions keeps its digits as nu grows; their logarithms do not.
-        return np.log(special.poch(nu / 2, 0.5) / (np.sqrt(nu * math.pi) * params["sigma"]))
+        return np.log(scipy.special.poch(nu / 2, 0.5) / (np.sqrt(nu * math.pi) * params["sigma"]))
 
     def slope(self, y: Floats, eta: Floats, params: Params) -> Floats:
         nu, residual = params["nu"], y - eta
@@ -145,7 +145,7 @@ class Student(_Location):
         nu, sigma = params["nu"], params["sigma"]
         ratio = np.square((y - eta) / sigma) / nu
         pull = (nu + 1) * ratio / (1 + ratio)
-        exact = special.digamma((nu + 1) / 2) - special.digamma(nu / 2) - 1 / nu
+        exact = scipy.special.digamma((nu + 1) / 2) - scipy.special.digamma(nu / 2) - 1 / nu
         # For a large nu the digamma functions cancel, and the first term of their series is better.
         of_constant = np.where(nu < 1e3, exact, 1 / (2 * nu**2))
         return {"sigma": (pull - 1) / sigma, "nu": (of_constant - np.log1p(ratio) + pull / nu) / 2}
@@ -154,7 +154,7 @@ class Student(_Location):
         return eta + params["sigma"] * rng.standard_t(params["nu"], eta.shape)
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return special.stdtr(params["nu"], (y - eta) / params["sigma"])
+        return scipy.special.stdtr(params["nu"], (y - eta) / params["sigma"])
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         def far() -> Floats:
@@ -192,7 +192,7 @@ class Gamma(_Positive):
 
     def constant(self, y: Floats, params: Params) -> Floats:
         shape = params["shape"]
-        exact = shape * (np.log(shape) - 1) - special.gammaln(shape)
+        exact = shape * (np.log(shape) - 1) - scipy.special.gammaln(shape)
         # Stirling's series (DLMF eq. 5.11.1) keeps the digits that a large shape cancels.
         stirling = np.log(shape) / 2 - _LOG_ROOT_TWO_PI - 1 / (12 * shape)
         return np.where(shape < 1e4, exact, stirling) - np.log(y)
@@ -205,7 +205,7 @@ class Gamma(_Positive):
 
     def scores(self, y: Floats, eta: Floats, params: Params) -> dict[str, Floats]:
         shape, excess = params["shape"], np.log(y) - eta
-        exact = np.log(shape) - special.digamma(shape)
+        exact = np.log(shape) - scipy.special.digamma(shape)
         of_constant = np.where(shape < 1e4, exact, (1 + 1 / (6 * shape)) / (2 * shape))
         return {"shape": excess - np.expm1(excess) + of_constant}
 
@@ -216,7 +216,7 @@ class Gamma(_Positive):
         return rng.gamma(params["shape"], np.exp(eta) / params["shape"])
 
     def cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
-        return special.gammainc(params["shape"], params["shape"] * y * np.exp(-eta))
+        return scipy.special.gammainc(params["shape"], params["shape"] * y * np.exp(-eta))
 
     def log_survival(self, y: Floats, eta: Floats, params: Params) -> Floats:
         shape = params["shape"]
@@ -225,9 +225,9 @@ class Gamma(_Positive):
         def far() -> Floats:
             # Legendre's continued fraction (DLMF eq. 8.9.2) then needs one term.
             rest = np.log(np.abs(x + 1 - shape) + 1e-9)
-            return shape * np.log(x) - x - special.gammaln(shape) - rest
+            return shape * np.log(x) - x - scipy.special.gammaln(shape) - rest
 
-        return log_tail(special.gammaincc(shape, x), far)
+        return log_tail(scipy.special.gammaincc(shape, x), far)
 
     def log_cdf(self, y: Floats, eta: Floats, params: Params) -> Floats:
         shape = params["shape"]
@@ -236,9 +236,9 @@ class Gamma(_Positive):
         def far() -> Floats:
             # The series of DLMF eq. 8.7.1 is then nearly geometric.
             rest = np.log(np.abs(1 - x / (shape + 1)) + 1e-9)
-            return shape * np.log(x) - x - special.gammaln(shape + 1) - rest
+            return shape * np.log(x) - x - scipy.special.gammaln(shape + 1) - rest
 
-        return log_tail(special.gammainc(shape, x), far)
+        return log_tail(scipy.special.gammainc(shape, x), far)
 
 
 class Weibull(_Positive):
@@ -265,7 +265,7 @@ class Weibull(_Positive):
         return {"shape": 1 / shape - excess * np.expm1(shape * excess)}
 
     def mean(self, eta: Floats, params: Params) -> Floats:
-        return np.exp(eta + special.gammaln(1 + 1 / params["shape"]))
+        return np.exp(eta + scipy.special.gammaln(1 + 1 / params["shape"]))
 
     def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
         return np.exp(eta) * rng.standard_exponential(eta.shape) ** (1 / params["shape"])

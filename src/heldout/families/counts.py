@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import special
+import scipy
 
 from heldout.core import canonical
 from heldout.core.logspace import log_sum_exp
@@ -19,6 +19,7 @@ from heldout.families.family import (
     softplus,
     weighted,
 )
+from heldout.families.gamma_functions import log_factorial
 from heldout.families.sums import count_cdf
 
 # Above this dispersion, differences of log-gamma and of digamma functions lose more digits than
@@ -55,7 +56,7 @@ class Poisson(_Counts):
         return values
 
     def constant(self, y: Floats, params: Params) -> Floats:
-        return -special.gammaln(y + 1)
+        return -log_factorial(y)
 
     def canonical_form(self) -> int:
         return canonical.POISSON
@@ -88,7 +89,7 @@ class Poisson(_Counts):
             mass = mass * mean / count
 
     def _by_gamma(self, y: Floats, mean: Floats) -> Floats:
-        return special.gammaincc(y + 1, mean)
+        return scipy.special.gammaincc(y + 1, mean)
 
 
 class NegativeBinomial(_Counts):
@@ -149,7 +150,7 @@ class NegativeBinomial(_Counts):
     def _by_beta(self, y: Floats, eta: Floats, phi: Floats) -> Floats:
         # Past this dispersion the argument below rounds to 1, and the law is Poisson anyway.
         phi = np.minimum(phi, 1e8 * (1 + np.exp(eta)))
-        return special.betainc(phi, y + 1, logistic(np.log(phi) - eta))
+        return scipy.special.betainc(phi, y + 1, logistic(np.log(phi) - eta))
 
 
 class ZeroInflated(_Counts):
@@ -275,16 +276,16 @@ def once_per_count(function: Callable[[Floats, Floats], Floats], y: Floats, phi:
 
 def log_coefficient(y: Floats, phi: Floats) -> Floats:
     """Return log of Gamma(y + phi) / (Gamma(phi) phi^y y!)."""
-    values = special.gammaln(y + phi) - special.gammaln(phi) - y * np.log(phi)
+    values = scipy.special.gammaln(y + phi) - scipy.special.gammaln(phi) - y * np.log(phi)
     if (large := phi >= _STIRLING_FROM).any():
         stirling = (y + phi - 0.5) * np.log1p(y / phi) - y - y / (12 * phi * (y + phi))
         values = np.where(large, stirling, values)
-    return values - special.gammaln(y + 1)
+    return values - scipy.special.gammaln(y + 1)
 
 
 def log_coefficient_slope(y: Floats, phi: Floats) -> Floats:
     """Return the derivative of `log_coefficient` in phi."""
-    values = special.digamma(y + phi) - special.digamma(phi)
+    values = scipy.special.digamma(y + phi) - scipy.special.digamma(phi)
     if (large := phi >= _STIRLING_FROM).any():
         values = np.where(large, np.log1p(y / phi) + y / (2 * phi * (y + phi)), values)
     return values - y / phi

@@ -7,6 +7,7 @@ only a few more terms, so that all values take the same steps and NumPy can vect
 import math
 
 import numpy as np
+import scipy
 
 from heldout.core.types import Floats
 
@@ -15,6 +16,14 @@ _SHIFT = 6
 _FRACTION = 1 / 12, 1 / 30, 53 / 210, 195 / 371, 22999 / 22737
 # Beyond this, adding a count changes no factor, and a product of six would soon overflow.
 _HUGE = 1e40
+_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(1024)])
+
+
+def log_factorial(y: Floats) -> Floats:
+    """Return log y!. Small counts are looked up, which also spares a Poisson fit SciPy's import."""
+    if np.all((y >= 0) & (y < len(_LOG_FACTORIALS)) & (y == np.floor(y))):
+        return _LOG_FACTORIALS[np.asarray(y, np.intp)]
+    return scipy.special.gammaln(y + 1)
 
 
 def log_gamma(x: Floats) -> Floats:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from heldout.core.types import Floats
-from heldout.families.family import Family, Modified, Params
+from heldout.families.family import Family, Modified, Params, logistic
 
 # A mean stays this far inside its range, so that its logarithm and reciprocal are finite.
 _TINY = 1e-300
@@ -32,17 +32,19 @@ def _same(eta: Floats) -> Floats:
 
 def _probit_odds(eta: Floats) -> Floats:
     """Return logit(Phi(eta)), accurately in both tails."""
-    log_tail = special.log_ndtr(-np.abs(eta))
+    log_tail = scipy.special.log_ndtr(-np.abs(eta))
     return np.copysign(np.log1p(-np.exp(log_tail)) - log_tail, eta)
 
 
 def _probit_slope(eta: Floats) -> Floats:
     far = np.abs(eta)
-    return math.sqrt(2 / math.pi) / special.erfcx(far / math.sqrt(2)) / special.ndtr(far)
+    return (
+        math.sqrt(2 / math.pi) / scipy.special.erfcx(far / math.sqrt(2)) / scipy.special.ndtr(far)
+    )
 
 
 def _probit(log_odds: Floats) -> Floats:
-    return special.ndtri(special.expit(log_odds))
+    return scipy.special.ndtri(scipy.special.expit(log_odds))
 
 
 def _cloglog_odds(eta: Floats) -> Floats:
@@ -56,7 +58,7 @@ def _cloglog_slope(eta: Floats) -> Floats:
 
 
 def _cloglog(log_odds: Floats) -> Floats:
-    return np.log(-special.log_expit(-log_odds))
+    return np.log(-scipy.special.log_expit(-log_odds))
 
 
 def _log_odds(eta: Floats) -> Floats:
@@ -68,6 +70,14 @@ def _log_slope(eta: Floats) -> Floats:
     return -1 / np.expm1(eta)
 
 
+def _log_logistic(log_odds: Floats) -> Floats:
+    return -np.logaddexp(0, -log_odds)
+
+
+def _logit(eta: Floats) -> Floats:
+    return scipy.special.logit(eta)
+
+
 def _logit_slope(eta: Floats) -> Floats:
     return 1 / (eta * (1 - eta))
 
@@ -76,8 +86,8 @@ RELINKS = {
     ("logit", "logit"): Relink(_same, np.ones_like, _same),
     ("logit", "probit"): Relink(_probit_odds, _probit_slope, _probit),
     ("logit", "cloglog"): Relink(_cloglog_odds, _cloglog_slope, _cloglog),
-    ("logit", "log"): Relink(_log_odds, _log_slope, special.log_expit, (-math.inf, -_TINY)),
-    ("logit", "identity"): Relink(special.logit, _logit_slope, special.expit, (_TINY, 1 - 1e-16)),
+    ("logit", "log"): Relink(_log_odds, _log_slope, _log_logistic, (-math.inf, -_TINY)),
+    ("logit", "identity"): Relink(_logit, _logit_slope, logistic, (_TINY, 1 - 1e-16)),
     ("log", "identity"): Relink(np.log, np.reciprocal, np.exp, (_TINY, math.inf)),
     ("identity", "log"): Relink(np.exp, np.exp, np.log),
 }

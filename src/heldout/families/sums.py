@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import special
+import scipy
 
 from heldout.core.types import Floats
 
@@ -98,6 +98,6 @@ def _nearly_normal(shapes: Floats) -> Floats:
     skewness = -signs @ (shapes - 0.5) ** -2 / variance**1.5
     kurtosis = 2 * (shapes**-3).sum(axis=0) / variance**2
     # The cubic turns back far beyond this, where the probability has long been 0 or 1.
-    z = np.clip(-signs @ special.digamma(shapes) / np.sqrt(variance), -40, 40)
+    z = np.clip(-signs @ scipy.special.digamma(shapes) / np.sqrt(variance), -40, 40)
     second_order = skewness**2 * (4 * z**2 - 7) / 36 - kurtosis * (z**2 - 3) / 24
-    return special.ndtr(z - skewness * (z**2 - 1) / 6 + z * second_order)
+    return scipy.special.ndtr(z - skewness * (z**2 - 1) / 6 + z * second_order)

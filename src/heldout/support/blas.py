@@ -14,6 +14,7 @@ def limited_to(share: int) -> Iterator[None]:
     The limit holds for the whole process, but threadpoolctl lets only the thread that set it lift
     it. So of any overlapping calls, the first sets and lifts the limit, and the others do nothing.
     """
+    import scipy.linalg  # noqa: F401 (SciPy has a BLAS of its own, limited only if it is loaded)
     from threadpoolctl import ThreadpoolController
 
     if not _in_force.acquire(blocking=False):

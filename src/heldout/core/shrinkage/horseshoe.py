@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import special
+import scipy
 
 from heldout.core.logspace import log_sum_exp, softmax
 from heldout.core.types import Floats, Indices
@@ -78,5 +78,5 @@ def _log_densities() -> Floats:
     """Tabulate p(coefficient | tau) = exp(x) E1(x) / tau, with x = coefficient² / (2 tau²)."""
     x = np.exp(2 * (_LOG_SIZES[:, None] - _LOG_TAUS)) / 2
     moderate = np.minimum(x, 500)
-    scaled = np.where(x < 500, np.exp(moderate) * special.exp1(moderate), 1 / (x + 1))
+    scaled = np.where(x < 500, np.exp(moderate) * scipy.special.exp1(moderate), 1 / (x + 1))
     return np.log(scaled) - _LOG_TAUS

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+import scipy
 
 from heldout.core.types import Flags, Floats
 from heldout.regression.formula.factors import categories
@@ -75,7 +75,7 @@ class Number:
         column = observed.column(name).infer_objects()
         x = np.sort(observed.numbers(column))
         # These are Blom's approximations to the expected order statistics.
-        scores = ndtri((np.arange(len(x)) + 0.625) / (len(x) + 0.25))
+        scores = scipy.special.ndtri((np.arange(len(x)) + 0.625) / (len(x) + 0.25))
         if 1 - np.corrcoef(x, scores)[0, 1] ** 2 < _NORMAL_MISFIT + _SAMPLING_MISFIT / len(x):
             ends = np.array([-_REACH, _REACH])
             to_value = ends, x.mean() + x.std() * ends

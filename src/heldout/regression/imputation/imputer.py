@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr
+import scipy
 
 from heldout.core.types import Flags, Floats, Indices
 from heldout.regression.formula.design import GroupingFactor, columns_of
@@ -352,7 +352,7 @@ def _check_varies_within(groups: GroupingFactor, name: str, values: Floats, rows
         of_a_tie = np.square(column.value_counts(normalize=True)).sum()
         chance = of_a_tie ** np.maximum(n_known - 1, 0).sum()
     else:
-        chance = bdtr(1, sizes, column.notna().mean()).prod()
+        chance = scipy.special.bdtr(1, sizes, column.notna().mean()).prod()
     if by_group.nunique().max() == 1 and chance < _BY_CHANCE:
         lacking = np.array(groups.names)[np.unique(groups.codes[np.isnan(values)])].tolist()
         raise InputError(
