@@ -26,7 +26,7 @@ from heldout.regression import refitting
 from heldout.regression.fields.declaring import approximate_fields, declared_by, term_work
 from heldout.regression.fields.serial import Serial
 from heldout.regression.imputation.refinement import refined, sampled
-from heldout.regression.level_integrator import level_integrator
+from heldout.regression.level_integrator import LevelIntegrator
 from heldout.regression.means import Quantity, RowMeans
 from heldout.regression.multilevel.marginal import effects_per_group
 from heldout.regression.new_rows import rows_to_predict, rows_to_score
@@ -100,7 +100,7 @@ class Fit(Model):
         of_outcome = {*regression.columns()} - {*self.predictors}
         others = [name for name in regression.rows.names if name not in of_outcome]
         declared: dict[str, Any] = {"given": "past" if is_lagged else None}
-        declared |= {"integrator": partial(level_integrator, posterior)} | declared_by(posterior)
+        declared |= {"integrator": partial(LevelIntegrator.of, posterior)} | declared_by(posterior)
         super().__init__(
             draws=chains.points,
             n_obs=len(regression.rows),

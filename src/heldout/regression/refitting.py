@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from heldout.core.triangles import triangle_of
 from heldout.core.types import Floats, Indices
 from heldout.regression.default_priors import RULE, learn_priors
 from heldout.regression.formula.knots import places_knots
@@ -47,7 +48,7 @@ def informs_alone(regression: Regression, sets: Indices) -> bool:
         return False
     for matrix in regression.data.matrices.values():
         # Forming Q itself takes several times as long for a tall table.
-        basis = matrix @ np.linalg.inv(np.asarray(np.linalg.qr(matrix, mode="r")))
+        basis = matrix @ np.linalg.inv(triangle_of(matrix))
         # The leverages add up to the number of columns, so few sets have a whole unit of them.
         for one in np.flatnonzero(np.bincount(sets, np.vecdot(basis, basis)) > _ALL):
             own = basis[sets == one]
