@@ -46,3 +46,14 @@ def test_each_row_and_draw_keeps_its_own_parameters():
     found = family_named("betabinomial").cdf(y, eta, {"phi": phi[:3], "trials": trials})
     shapes = phi[:3] * special.expit(eta), phi[:3] * special.expit(-eta)
     np.testing.assert_allclose(found, stats.betabinom.cdf(y, trials, *shapes), atol=1e-9)
+
+
+@pytest.mark.parametrize("mean", [9e5, 1.1e6, 1e9])
+def test_the_far_tails_of_a_huge_poisson_count(mean):
+    counts = np.arange(round(mean - 9 * mean**0.5), round(mean + 9 * mean**0.5), dtype=float)
+    masses = special.softmax(np.cumsum(np.log(mean / counts)))
+    places = np.searchsorted(counts, mean + np.array([-5, -1, 0, 2, 4.6, 5.5]) * mean**0.5)
+    found = family_named("poisson").cdf(counts[places], np.full((1, 6), np.log(mean)), {})[0]
+    truth = np.cumsum(masses)[places]
+    np.testing.assert_allclose(found, truth, atol=1e-8, rtol=0)
+    np.testing.assert_allclose(1 - found, 1 - truth, rtol=1e-4)

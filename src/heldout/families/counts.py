@@ -27,6 +27,9 @@ from heldout.families.sums import count_cdf
 _STIRLING_FROM = 1e4
 # NumPy draws no Poisson count with a larger mean. Its noise is then a billionth of it.
 _LARGEST_RATE = 1e18
+# Above this count, SciPy's incomplete gamma function understates a tail beyond 4.5 SDs, tenfold
+# at 1e10. A normal approximation is then right to 1e-8.
+_HUGE_COUNT = 1e6
 _ZERO = np.zeros(1)
 
 
@@ -89,7 +92,11 @@ class Poisson(_Counts):
             mass = mass * mean / count
 
     def _by_gamma(self, y: Floats, mean: Floats) -> Floats:
-        return scipy.special.gammaincc(y + 1, mean)
+        # The cube root of a gamma variable is nearly normal (Wilson and Hilferty 1931).
+        z = 3 * np.sqrt(y + 1) * (1 - 1 / (9 * (y + 1)) - np.cbrt(mean / (y + 1)))
+        at_most, usual = scipy.special.ndtr(z), y <= _HUGE_COUNT
+        at_most[usual] = scipy.special.gammaincc(y[usual] + 1, mean[usual])
+        return at_most
 
 
 class NegativeBinomial(_Counts):
