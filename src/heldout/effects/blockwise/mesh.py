@@ -2,13 +2,14 @@
 
 A fixed rule about one peak misses a second peak, a spike in a prior, or a very long tail. Here each
 block at each point has knots of its own, and the intervals with the largest errors are halved until
-all are small. One call of the model adds a knot to every block.
+all are small. One call of the model adds a knot to every block that needs one.
 
 The log of an integrand is interpolated, and not the integrand itself: a normal peak and a power
-tail then need few knots. Arrays are shaped (knot or interval, point, column).
+tail then need few knots. Arrays have the knots or intervals along their first axis.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,32 +43,50 @@ def refined(
     evaluate: Callable[[Floats], Floats],
     errors: Callable[[Mesh], Floats],
     tolerance: float,
-) -> Mesh:
+    *,
+    together: bool = False,
+) -> Iterator[tuple[Indices, Mesh]]:
     """Halve intervals until none has an error above `tolerance`, or the rounds run out.
 
-    `evaluate` turns (knot, point, block) knots into the functions' values. `owners` gives each
-    function's block, in ascending order. `errors` takes a mesh with knots for each function,
-    and counts the tail beyond each end as an interval. A tail is "halved" by a knot further out.
+    `evaluate` turns (knot, point, block) knots into (knot, point, function) values. `owners` gives
+    each function's block, in ascending order. `errors` takes a mesh with a column for each function
+    and point, and counts the tail beyond each end as an interval. A tail is "halved" by a knot
+    further out.
+
+    Yield the meshes of the columns that each round finishes, after their positions in a flattened
+    (point, function) array. If `together`, all go on to the same round, and so come at once.
     """
-    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-    values = evaluate(knots)
+    shape, values = knots.shape[1:], evaluate(knots).reshape(len(knots), -1)
+    # A cell is one block at one point. These are the unfinished ones, and their columns.
+    cells, columns = np.arange(math.prod(shape)), np.arange(values.shape[1])
+    knots, cell_of = knots.reshape(len(knots), -1), (cells[:: shape[1], None] + owners).ravel()
     for _ in range(_MOST_ROUNDS):
-        worst = np.nan_to_num(errors(Mesh(knots[..., owners], values)))
-        if len(firsts) < len(owners):
-            worst = np.maximum.reduceat(worst, firsts, axis=-1)
-        if worst.max() <= tolerance:
+        mesh = Mesh(knots.take(cell_of, axis=1), values)
+        worst = np.fmax(errors(mesh), 0)
+        if len(cells) < len(columns):
+            worst = np.maximum.reduceat(worst, np.flatnonzero(np.diff(cell_of, prepend=-1)), axis=1)
+        rough = worst.max(axis=0) > tolerance
+        if not rough.any():
             break
-        # Blocks that are done get knots too, but none further out, where a model may fail.
+        if not (together or rough.all()):
+            kept = rough[cell_of]
+            yield columns[~kept], Mesh(*(part.compress(~kept, axis=1) for part in mesh))
+            cells, columns = cells[rough], columns[kept]
+            cell_of = (rough.cumsum() - 1)[cell_of[kept]]
+            knots, worst, values = knots[:, rough], worst[:, rough], values.compress(kept, axis=1)
+        # An end that will do gets no knot further out, where a model may fail.
         worst[[0, -1]] = np.where(worst[[0, -1]] > tolerance, worst[[0, -1]], -1)
         chosen = np.argpartition(-worst, _HALVED, axis=0)[:_HALVED]
         ends = np.concatenate([knots[:1] - 2 * _OUTWARD, knots, knots[-1:] + 2 * _OUTWARD])
-        middles = np.take_along_axis(ends[:-1] + ends[1:], chosen, axis=0) / 2
-        knots = np.concatenate([knots, middles])
+        middles = np.zeros((_HALVED, math.prod(shape)))
+        middles[:, cells] = np.take_along_axis(ends[:-1] + ends[1:], chosen, axis=0) / 2
+        found = evaluate(middles.reshape(_HALVED, *shape)).reshape(_HALVED, -1)
+        knots = np.concatenate([knots, middles[:, cells]])
         order = np.argsort(knots, axis=0, kind="stable")
         knots = np.take_along_axis(knots, order, axis=0)
-        values = np.concatenate([values, evaluate(middles)])
-        values = np.take_along_axis(values, order[..., owners], axis=0)
-    return Mesh(knots[..., owners], values)
+        values = np.concatenate([values, found[:, columns]])
+        values = np.take_along_axis(values, order.take(cell_of, axis=1), axis=0)
+    yield columns, Mesh(knots.take(cell_of, axis=1), values)
 
 
 def bends(mesh: Mesh) -> tuple[Floats, Floats, Floats]:

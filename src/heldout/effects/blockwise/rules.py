@@ -72,9 +72,9 @@ class Adaptive(NamedTuple):
     """The largest estimated error of an interval, as a share of its integral."""
 
 
-ADAPTIVE, FINEST = Adaptive(3e-3), Adaptive(1e-4)
+ADAPTIVE, FINEST = Adaptive(1e-3), Adaptive(3e-5)
 """The first is accurate to about 0.002, and the second serves as the truth."""
-EXACTING = Adaptive(3e-6)
+EXACTING = Adaptive(1e-6)
 """A marginal likelihood sums the errors of all blocks. Those of `FINEST` are 0.006 on roaches."""
 
 

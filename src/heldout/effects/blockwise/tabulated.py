@@ -54,7 +54,8 @@ class TabulatedPrior:
         )
         slopes = partial(self._shared_slopes if alike else self._slopes, at)
         tolerance = _TOLERANCE * min(_FEW_BLOCKS / at.shape[1], 1)
-        mesh = refined(first, tables, slopes, _errors, tolerance)
+        ((_, flat),) = refined(first, tables, slopes, _errors, tolerance, together=True)
+        mesh = Mesh(*(part.reshape(-1, *first.shape[1:]) for part in flat))
         self.knots, self.slopes = _filled(mesh)
         self.values = _integrated(Mesh(self.knots, self.slopes))[0]
         self.values[:, ~(_errors(mesh)[1:-1].max(axis=0) < _FAILURE)] = np.nan
@@ -132,7 +133,7 @@ def _filled(mesh: Mesh, *, steepening: bool = False) -> Mesh:
     With `steepening`, a slope that was growing there goes on growing at that rate.
     """
     knots, slopes = mesh.knots, mesh.values.copy()
-    unknown = np.flatnonzero(np.isnan(slopes).any(axis=(1, 2)))
+    unknown = np.flatnonzero(np.isnan(slopes).reshape(len(knots), -1).any(axis=1))
     for side, order in ((1, unknown[unknown > 0]), (-1, unknown[unknown < len(knots) - 1][::-1])):
         for k in order:
             last, earlier = k - side, np.clip(k - 2 * side, 0, len(knots) - 1)
