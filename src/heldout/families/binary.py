@@ -167,6 +167,7 @@ class Beta(Family):
     dispersion = ("phi", 1)
     log_concave = False
     support = (0, 1)
+    costly_tails = True
 
     def centre(self, y: Floats, offset: Floats, params: Params) -> float:
         return float(scipy.special.logit(y.mean()) - offset.mean())

@@ -6,8 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from heldout.core.types import Flags, Floats
+from heldout.core.types import Flags, Floats, Indices
 from heldout.families.family import STEP, Family, Modified, Params, Statistic
+
+# Gauss-Legendre nodes across an interval. If the two highest terms of the polynomial through them
+# are under this share of the mean density, those that the rule misses are near its square.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
+_HIGHEST_TERMS = 11 * _WEIGHTS * np.polynomial.legendre.legvander(_NODES, 11).T[-2:]
+_SMOOTH = 1e-5
+# The densities at the nodes of this many intervals stay in the cache.
+_INTERVALS = 2**12
 
 OfBounds = Callable[[Floats, Params], Floats]
 """A function of eta and the parameters, each of which has one value for each censored entry."""
@@ -58,7 +66,28 @@ class Censored(Modified):
         return self.base.cdf(y, eta, params)
 
     def _log_mass(self, eta: Floats, params: Params) -> Floats:
-        """Return log P(lower < Y <= upper), as a difference within the nearer tail."""
+        """Return log P(lower < Y <= upper)."""
+        if not self.costly_tails:
+            return self._by_tails(eta, params)
+        values, (least, most) = np.full(len(eta), np.nan), self.support
+        closed = np.flatnonzero((params["lower"] > least) & (params["upper"] < most))
+        for some in np.array_split(closed, len(closed) // _INTERVALS + 1):
+            values[some] = self._by_quadrature(eta[some], _taken(params, some))
+        if (left := np.isnan(values)).any():
+            values[left] = self._by_tails(eta[left], _taken(params, left))
+        return values
+
+    def _by_quadrature(self, eta: Floats, params: Params) -> Floats:
+        """Return the log mass of closed intervals, or NaN where the density is too uneven."""
+        half = (params["upper"] - params["lower"]) / 2
+        logs = self.base.log_prob(params["lower"] + half * (1 + _NODES[:, None]), eta, params)
+        densities = np.exp(logs - (highest := logs.max(axis=0)))
+        mean = _WEIGHTS @ densities / 2
+        is_smooth = np.abs(_HIGHEST_TERMS @ densities).sum(axis=0) < _SMOOTH * mean
+        return np.where(is_smooth, highest + np.log(2 * half * mean), np.nan)
+
+    def _by_tails(self, eta: Floats, params: Params) -> Floats:
+        """Return the log mass as a difference within the nearer tail."""
         lower, upper, (least, most) = params["lower"], params["upper"], self.support
         log_cdf, log_survival = self.base.log_cdf, self.base.log_survival
         closed = (lower > least) & (upper < most)
@@ -119,6 +148,9 @@ def _at_bound(
         return function(bound, eta, params)
     values = np.zeros(len(eta))
     if wanted.any():
-        own = {name: one[wanted] for name, one in params.items()}
-        values[wanted] = function(bound[wanted], eta[wanted], own)
+        values[wanted] = function(bound[wanted], eta[wanted], _taken(params, wanted))
     return values
+
+
+def _taken(params: Params, entries: Flags | Indices) -> Params:
+    return {name: one[entries] for name, one in params.items()}

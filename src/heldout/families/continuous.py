@@ -119,7 +119,7 @@ class Student(_Location):
     name = "student"
     extras = (Extra("sigma", "sd"), Extra("nu", "degrees"))
     log_concave = False
-    discounts_outliers = True
+    discounts_outliers = costly_tails = True
 
     def peak(self, y: Floats) -> Floats:
         return y

@@ -98,6 +98,8 @@ class Family(Likelihood):
     """A continuous response lies strictly between these."""
     categories: Literal["", "two", "ordered", "unordered"] = ""
     """The response may be categories of this kind, which are numbered from 0."""
+    costly_tails = False
+    """If this is true, `log_cdf` takes as long as the density does at dozens of places."""
     residual_sd = ""
     """This names the parameter that scales the noise, if one does. A user may fix it."""
     dispersion: tuple[str, float] = ("", 0)
