@@ -325,7 +325,7 @@ def load_everything():
     for name in ho.__all__:
         getattr(ho, name)
     large = fit("y ~ x", table_of(2000), "poisson")
-    ho.loo(large).to_html(include=[ho.predictions(large)])
+    ho.loo(large, engine="numba").to_html(include=[ho.predictions(large, engine="numba")])
 
 
 def main():

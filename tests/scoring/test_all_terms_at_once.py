@@ -1,11 +1,16 @@
 """A model that computes all its terms at once, as a Stan program does, is not run for each unit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import heldout as ho
 from heldout.models.capabilities import Evaluation
+from heldout.scoring.integration.plan import plan_integration
+from heldout.scoring.options import Options
+from heldout.scoring.prepare import prepare
 
 Y = np.random.default_rng(0).normal(size=120)
 
@@ -45,3 +50,19 @@ def test_refits_take_a_few_passes_and_give_the_same_score(score):
     (plain, _), (compiled, calls) = (counting_model(all_terms_at_once=one) for one in (False, True))
     assert score(compiled).pointwise.elpd == pytest.approx(score(plain).pointwise.elpd, abs=1e-10)
     assert sum(calls) < 10 * 2000
+
+
+def test_the_marginal_terms_of_all_groups_come_from_one_pass():
+    rng = np.random.default_rng(0)
+    groups = np.arange(60) // 3
+    table = {"g": groups, "y": rng.normal(size=20)[groups] + rng.normal(size=60)}
+    fit = ho.fit("y ~ (1|g)", table, draws=100, seed=1)
+    integration, _ = plan_integration(prepare(fit, Options(by="g")), [])
+    marginal, calls = integration.marginal(1), []
+    each = marginal.effects.each
+    marginal.effects = replace(marginal.effects, each=lambda *some: calls.append(1) or each(*some))
+    terms = prepare(marginal, Options(by=groups)).loglik.to_numpy()[0, 0]
+    assert len(calls) == 1
+    mean, sd, sigma = (fit.draws[name][0, 0] for name in ("Intercept", "sd(g)", "sigma"))
+    of_a_group = stats.multivariate_normal(np.full(3, mean), sd**2 + sigma**2 * np.eye(3))
+    assert terms == pytest.approx(of_a_group.logpdf(table["y"].reshape(20, 3)))

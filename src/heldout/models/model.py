@@ -1,9 +1,9 @@
 """`Model`, through which everything that scores a fitted model evaluates it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -283,25 +283,25 @@ class Model:
             given_effects=None if effects is None else self._given_effects,
             findings=self.findings,
         )
+        if effects is not None:
+            loglik = replace(loglik, joint=MarginalJoints(self.joint, points, effects.each))
         if self.evaluation.all_terms_at_once:
-            return replace(
-                loglik, fetch=_Deferred(partial(self.stored_terms, points, np.arange(self.n_obs)))
-            )
+            return replace(loglik, fetch=_Deferred(self._spilled))
         if effects is not None:
             return replace(loglik, block_size=dependent_block_size(len(points)))
         return loglik
-
-    def stored_terms(self, points: Floats, indices: Indices) -> Spill:
-        """Compute these terms once and store them, for a model that cannot compute just a few."""
-        with Spill(len(indices)).filling() as spill:
-            for band in bands(points, len(indices)):
-                spill.add_band([self.log_lik(band, indices)])
-        return spill
 
     def _n_masses(self) -> Floats | None:
         if self.is_mass is None or self.measure == "mass" or not self.is_mass.any():
             return None
         return self.is_mass.astype(np.float64)
+
+    def _spilled(self) -> Spill:
+        """Compute all terms once and store them, for a model that cannot compute just a few."""
+        with Spill(self.n_obs).filling() as spill:
+            for band in bands(self.flat_points, self.n_obs):
+                spill.add_band([self.log_lik(band, np.arange(self.n_obs))])
+        return spill
 
     def _given_effects(self) -> LogLik:
         assert self.effects is not None
@@ -331,6 +331,19 @@ class _AtDraws:
 
     def __call__(self, columns: Columns) -> Floats:
         return self.function(self.points, as_indices(columns))
+
+
+@dataclass(frozen=True, eq=False)
+class MarginalJoints(_AtDraws):
+    """The joint terms of a model whose effects are integrated out.
+
+    One set of observations takes the integrals of every group, so many sets cost no more.
+    """
+
+    each: Callable[[Floats, Sequence[Indices], Indices], Floats]
+
+    def of_each(self, sets: Sequence[Indices]) -> Floats:
+        return self.each(self.points, sets, np.arange(0))
 
 
 class _Deferred:

@@ -1,6 +1,5 @@
 """A model's posterior without some of its observations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -11,11 +10,13 @@ from heldout.core.smoothing import smooth
 from heldout.core.types import Floats, Indices
 from heldout.effects.sets import Sets
 from heldout.labels.groups import Groups
-from heldout.models.model import Model
+from heldout.models.model import Model, bands
 from heldout.repair.methods import Resampled, refitted
 from heldout.repair.modes import draws_over_modes, probes, shifts_mode
 from heldout.repair.posteriors import Particles, PosteriorPair, RepairError, evaluated
 from heldout.repair.tempering import MOST_MOVES, Metropolis, temper
+from heldout.sources.blocks.spill import Spill
+from heldout.sources.loglik import Fetch, as_indices
 
 # All draws are moved to check a match if a pass over them takes under 40 ms, and otherwise this
 # many. A compiled program's pass takes longer than its work says, as each point is two calls.
@@ -82,8 +83,9 @@ class Omission:
         """Return the log-likelihood of omitted units, given the kept data, as (point, unit)."""
         model = self.model
         if not model.dependent:
-            if all(len(unit) == 1 for unit in units):
-                return model.log_lik(points, np.concatenate(units))
+            if model.evaluation.all_terms_at_once or all(len(unit) == 1 for unit in units):
+                sets = Sets.of(units)
+                return sets.sums(model.log_lik(points, sets.rows))
             return np.stack([model.joint(points, unit) for unit in units]).T
         if model.effects is not None:
             return model.effects.each(points, units, self.indices)
@@ -93,14 +95,19 @@ class Omission:
         rests = (Omission(model, np.setdiff1d(self.indices, unit)) for unit in units)
         return np.stack([of_all - rest.term(points) for rest in rests]).T
 
-    def held_out_at(self, points: Floats) -> Callable[[list[Indices]], Floats]:
-        """Return `held_out_terms` at fixed points, to be asked for a few units at a time."""
-        model = self.model
-        if model.dependent or not model.evaluation.all_terms_at_once:
-            return partial(self.held_out_terms, points)
-        stored, places = model.stored_terms(points, self.indices), np.zeros(model.n_obs, np.intp)
-        places[self.indices] = np.arange(len(self.indices))
-        return lambda units: Sets.of(units).sums(stored(places[np.concatenate(units)]))
+    def held_out_at(self, points: Floats, units: list[Indices]) -> Fetch:
+        """Return a fetch of `held_out_terms`, with a column for each unit.
+
+        A model that computes all its terms at once is run only once, and they are stored.
+        """
+        if not self.model.evaluation.all_terms_at_once:
+            return lambda wanted: self.held_out_terms(
+                points, [units[u] for u in as_indices(wanted)]
+            )
+        with Spill(len(units)).filling() as spill:
+            for band in bands(points, sum(map(len, units))):
+                spill.add_band([self.held_out_terms(band, units)])
+        return spill
 
     def restoring(self, unit: Indices, seen: Indices = _NONE) -> PosteriorPair:
         """Pair the posterior that lacks these observations with the one that regains `unit`.

@@ -9,6 +9,7 @@ import numpy as np
 from heldout.core.types import Array, Floats, Indices
 from heldout.effects.sets import Sets
 from heldout.labels.groups import Groups
+from heldout.models.model import MarginalJoints
 from heldout.scoring.validity import check_finite, refusal
 from heldout.sources.blocks.dask_arrays import DaskColumns
 from heldout.sources.loglik import (
@@ -16,6 +17,7 @@ from heldout.sources.loglik import (
     Fetch,
     LogLik,
     as_indices,
+    dependent_block_size,
     is_portable,
     joint_block_size,
     narrowed,
@@ -39,6 +41,8 @@ def grouped(loglik: LogLik, groups: Groups, counts: Floats | None, *, zero_ok: b
     else:
         fetch = joints = joints_of(loglik, members, counts)
         joint, block_size = joints.together, joint_block_size(loglik.n_draws, members.sizes)
+        if isinstance(loglik.joint, MarginalJoints):
+            block_size = dependent_block_size(loglik.n_draws)
     return replace(
         loglik,
         fetch=fetch,
@@ -95,6 +99,8 @@ class _Joints(_OfMembers):
 
     def __call__(self, columns: Columns) -> Floats:
         wanted = self.members.take(as_indices(columns))
+        if isinstance(self.source, MarginalJoints):
+            return self.source.of_each(wanted.split())
         joint = narrowed(self.source, wanted.rows) or self.source
         return np.stack([joint(rows) for rows in wanted.split()]).T
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from heldout.repair.omission import Omission, particles_of
 from heldout.repair.posteriors import variance_of
 from heldout.scoring.options import Options
 from heldout.scoring.refits.refitting import draws_without, unmixed
+from heldout.sources.loglik import Fetch
 from heldout.support.errors import InputError, concerning
 from heldout.support.progress import tracking
 from heldout.support.wording import counted
@@ -69,7 +71,6 @@ class _Origin:
     def __init__(self, future: Omission, draws: Floats) -> None:
         self.future, self.draws = future, draws
         self.points = draws.reshape(-1, draws.shape[-1])
-        self._terms_of = future.held_out_at(self.points)
         self.log_ratios = np.zeros(len(self.points))
         """They are the log-likelihood of the rows that have been added since the refit."""
         self.influence = np.zeros(len(self.points))
@@ -79,6 +80,10 @@ class _Origin:
     @property
     def variance(self) -> float:
         return self.own_variance + variance_of(self.influence, len(self.draws))
+
+    @cached_property
+    def _independent_terms(self) -> Fetch:
+        return self.future.held_out_at(self.points, list(self.future.indices[:, None]))
 
     def smoothed(self, log_ratios: Floats) -> Smoothed:
         """Smooth some ratios. Those that one step checks are usually the next step's weights."""
@@ -93,7 +98,7 @@ class _Origin:
             future = Omission(model, np.arange(row, model.n_obs))
             terms = future.held_out_terms(self.points, [rows])[:, 0]
         else:
-            terms = self._terms_of([rows])[:, 0]
+            terms = self._independent_terms(rows - self.future.indices[0]).sum(axis=1)
         if np.isnan(terms).any():
             raise InputError(
                 f"The log-likelihood of observation {model.layout.listing(rows)} is NaN at some "

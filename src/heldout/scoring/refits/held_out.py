@@ -24,7 +24,7 @@ from heldout.scoring.one_pass import DrawSummary, summarise_draws
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare
 from heldout.scoring.refits.refitting import diverged_refit, draws_without
-from heldout.sources.loglik import Columns, LogLik, as_indices
+from heldout.sources.loglik import LogLik
 from heldout.sources.read import read
 from heldout.support.errors import InputError
 
@@ -95,11 +95,7 @@ def score_with_model(
 
     draws, diverged = draws_without(omission, full, rng)
     points = draws.reshape(-1, draws.shape[-1])
-    terms_of = omission.held_out_at(points)
-
-    def fetch(columns: Columns) -> Floats:
-        return terms_of([members[unit] for unit in as_indices(columns)])
-
+    fetch = omission.held_out_at(points, members)
     layout = Layout.of_labels(model.layout.describe([unit[0] for unit in members]))
     loglik = LogLik(fetch=fetch, layout=layout, n_draws=len(points), n_chains=len(draws))
     scores, summary, noisy = _averaged(loglik)
