@@ -66,9 +66,11 @@ def score_block(
     """
     stats = BlockStats.blank(*values.shape)
     posterior = posterior_weights(estimator.log_correction, len(values))
+    # The work takes a dozen arrays of a tile's size, which should be little beside the block.
+    widest = max(values.shape[1] // 48, 4)
     # -inf in lppd, and absurd finite values, make infinite moments; the findings cover them.
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        for tile in tiles(*values.T.shape):
+        for tile in tiles(*values.T.shape, widest):
             terms, records = _as_rows(values[:, tile]), stats.columns[tile]
             stats.totals[:] += weighted_sum(terms, counts[tile])
             low, high = records["low"], records["high"] = terms.min(axis=1), terms.max(axis=1)

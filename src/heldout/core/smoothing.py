@@ -47,10 +47,9 @@ def smooth_rows(log_ratios: Floats, r_eff: Floats) -> tuple[Floats, Floats, Flag
     return log_weights, k, ~unfitted
 
 
-def tiles(n_rows: int, n_draws: int) -> list[slice]:
+def tiles(n_rows: int, n_draws: int, most_rows: int = _TILE_VALUES) -> list[slice]:
     """Split rows of draws into runs that stay in the processor's cache while they are smoothed."""
-    # The work takes a dozen arrays of a tile's size, which should be little beside the input.
-    height = max(min(_TILE_VALUES // n_draws, max(n_rows // 48, 4)), 1)
+    height = max(min(_TILE_VALUES // n_draws, most_rows), 1)
     return [slice(start, start + height) for start in range(0, n_rows, height)]
 
 

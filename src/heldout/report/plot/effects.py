@@ -26,6 +26,7 @@ from heldout.report.names import name_labels, shortened, tick_labels
 from heldout.report.plot import canvas
 from heldout.report.plot.canvas import LITERAL, axes_for, expect
 from heldout.report.plot.files import Panel
+from heldout.report.plot.scatter import FEW_MARKERS
 from heldout.support.errors import InputError
 from heldout.support.progress import working
 from heldout.support.wording import listing
@@ -227,6 +228,7 @@ def _draw_data(
         "linestyle": "",
         "markersize": 3,
         "alpha": min(len(y) ** -0.5 * 8, 0.6),
+        "rasterized": len(y) > FEW_MARKERS,
     }
     if regression.family.categories == "unordered":
         codes, drawn = regression.data.y[shown], curve_categories(regression)

@@ -17,6 +17,8 @@ from heldout.report.plot.canvas import BLUE, INK, LITERAL
 from heldout.support.errors import InputError
 
 MOST_MARKERS = 4000
+FEW_MARKERS = 400
+"""More than this are saved as one image, which is smaller and quicker than a shape for each."""
 """Beyond this many, markers hide each other, and a density is drawn."""
 # More special markers, labels or ticks would cover each other.
 _MOST_MARKED, _MOST_LABELS, _MOST_TICKS = 300, 5, 30
@@ -86,7 +88,7 @@ def abscissa(x: Any, layout: Layout, y: Array | None, unit: str) -> Abscissa:
 def scatter_or_density(ax: Axes, x: Floats, y: Floats, label: str | None = None) -> None:
     """Draw markers, or the count in each cell of a grid where there are too many."""
     if len(x) <= MOST_MARKERS:
-        few = len(x) <= 400
+        few = len(x) <= FEW_MARKERS
         size, alpha = (14, 0.8) if few else (5, 0.5)
         ax.scatter(x, y, size, BLUE, alpha=alpha, linewidths=0, label=label, rasterized=not few)
         return
