@@ -70,7 +70,7 @@ def score_block(
     widest = max(values.shape[1] // 48, 4)
     # -inf in lppd, and absurd finite values, make infinite moments; the findings cover them.
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        for tile in tiles(*values.T.shape, widest):
+        for tile in tiles(values.shape[1], len(values), widest):
             terms, records = _as_rows(values[:, tile]), stats.columns[tile]
             stats.totals[:] += weighted_sum(terms, counts[tile])
             low, high = records["low"], records["high"] = terms.min(axis=1), terms.max(axis=1)

@@ -121,7 +121,7 @@ def _autocorrelation_times(
     n_pairs = max((autocorrelation.shape[1] - 4) // 2, 0) + 1
     even = autocorrelation[:, 0 : 2 * n_pairs : 2]
     pairs = even + autocorrelation[:, 1 : 2 * n_pairs : 2]
-    ended = (ends := pairs <= 0).any(axis=1)
+    ended = np.logical_or.reduce(ends := pairs <= 0, axis=1)
     rows, last = np.arange(len(pairs)), np.where(ended, ends.argmax(axis=1), n_pairs - 1)
     summed = np.minimum.accumulate(pairs, axis=1).cumsum(axis=1)[rows, last - 1]
     # The even lag of the closing pair steadies the estimate for antithetic chains.

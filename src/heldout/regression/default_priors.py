@@ -67,8 +67,8 @@ def learn_priors(
         root = np.kron(_contrasts_root(len(roots)), roots[0]).astype(np.float64)
     else:
         root = np.zeros((len(order), len(order)))
-        for own, end in zip(roots, np.cumsum([len(own) for own in roots]), strict=True):
-            root[end - len(own) : end, end - len(own) : end] = own
+        for block, end in zip(roots, np.cumsum(list(map(len, roots))), strict=True):
+            root[end - len(block) : end, end - len(block) : end] = block
     fields = (term for predictor in predictors.values() for term in predictor.fields)
     decays = {term.decay: term.default_prior for term in fields}
     return DefaultPriors(
@@ -124,7 +124,7 @@ def _for_shrinkage(matrix: Floats, predictor: LinearPredictor) -> tuple[Floats, 
         regressions[:, j] += fitted[0] * constant if has_constant else 0
     order = np.lexsort(([len(own) for own in lower], slopes))
     square, root = np.ix_(order, order), np.empty_like(regressions)
-    root[square] = np.linalg.inv(np.eye(len(order)) - regressions[square])
+    root[square] = np.linalg.inv(np.eye(len(order)) - np.triu(regressions[square]))
     return sds[:, None] * root, order
 
 
