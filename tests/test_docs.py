@@ -12,8 +12,11 @@ from heldout.results.finding import DOUBTS
 from heldout.scoring.findings import weights
 
 REFERENCE = ROOT / "docs" / "reference"
-# The draws, and so the digits, may differ between machines.
-WORDS = re.compile(r"[a-z_]{2,}")
+
+
+def words(text):
+    """Between machines the draws may differ, and so may the digits and the order of near ties."""
+    return sorted(re.findall(r"[a-z_]{2,}", text))
 
 
 def pages_that_need(what):
@@ -26,7 +29,7 @@ def pages_that_need(what):
 def assert_runs_as_shown(page, folder):
     for example, printed in run(page, folder):
         if example["shown"]:
-            assert WORDS.findall(example["shown"]) == WORDS.findall(as_shown(example, printed))
+            assert words(example["shown"]) == words(as_shown(example, printed))
 
 
 @pages_that_need("nothing")

@@ -44,7 +44,9 @@ as_source.brmsfit <- function(x, data = NULL, var = NULL) {
   table <- if (length(places)) x$data[order(places), , drop = FALSE] else x$data
   formulas <- if (is.null(responses)) list(x$formula) else x$formula$forms
   outcome <- unlist(lapply(formulas, function(one) all.vars(one$formula[[2]])), use.names = FALSE)
-  model <- python("sources.with_table", model, python_table(table), as.list(outcome))
+  written <- lapply(formulas, function(one) lapply(c(one$formula, one$pforms), deparse1))
+  formula <- paste(unlist(written), collapse = "; ")
+  model <- python("sources.as_regression", model, formula, python_table(table), as.list(outcome))
   c(list(python = model, options = if (are_separate) list(by = ".row")), labels_of(x$data))
 }
 

@@ -12,11 +12,10 @@ as_source.stanreg <- function(x, data = NULL, var = NULL) {
   if (is_failure(model)) {
     return(unrebuilt_source(model, log_lik, x$stanfit, table, x$y))
   }
-  outcome <- as.list(all.vars(stats::formula(x)[[2]]))
-  c(
-    list(python = python("sources.with_table", model, python_table(table), outcome)),
-    labels_of(table)
-  )
+  formula <- stats::formula(x)
+  outcome <- as.list(all.vars(formula[[2]]))
+  model <- python("sources.as_regression", model, deparse1(formula), python_table(table), outcome)
+  c(list(python = model), labels_of(table))
 }
 
 # The fitted rows, with every column of the data if the fit has kept them.

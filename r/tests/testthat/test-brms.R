@@ -46,3 +46,10 @@ test_that("a fit that pools several tables is refused", {
   pooled <- structure(example_fit(5), class = c("brmsfit_multiple", "brmsfit"))
   expect_error(heldout_loo(pooled), "several imputed tables", class = "heldout_input_error")
 })
+
+test_that("a report gives the formula of a brms fit", {
+  withr::local_package("brms")
+  page <- withr::local_tempfile(fileext = ".html")
+  heldout_report(quietly(heldout_loo(example_fit(5), repair = FALSE)), page)
+  expect_match(readLines(page), "the formula count ~ Age + ", fixed = TRUE, all = FALSE)
+})

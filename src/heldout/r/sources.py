@@ -16,6 +16,7 @@ import heldout
 from heldout.core.types import Array, Floats
 from heldout.labels.layout import Axis, Layout, as_coords
 from heldout.labels.observations import Column, Observations
+from heldout.results.description import Description
 from heldout.results.finding import Finding
 from heldout.sources.loglik import LogLik
 from heldout.sources.readers.arrays.in_memory import by_axes
@@ -119,19 +120,21 @@ def rstanarm_fit(parts: Mapping[str, Any]) -> "Model":
     return model
 
 
-def with_table(model: "Model", rows: "pd.DataFrame", outcome: Sequence[str]) -> "Model":
-    """Label a model's observations by the rows of its table, and let options name its columns.
+def as_regression(
+    model: "Model", formula: str, rows: "pd.DataFrame", outcome: Sequence[str]
+) -> "Model":
+    """Give a Stan model the formula that it came from, and the labels and columns of its table.
 
-    The table is in the order of the program's data, and `outcome` names the response's columns. A
-    model whose outcomes are not one to a row is returned as it is.
+    The table is in the order of the program's data, and `outcome` names the response's columns. It
+    is not used if the model's outcomes are not one to a row.
     """
-    variables = model.layout.variables
+    labelled, variables = copy.copy(model), model.layout.variables
+    labelled.description = replace(model.description or Description(), formula=formula)
     if any(variable.shape != (len(rows),) for variable in variables):
-        return model
+        return labelled
     axes = (Axis(len(rows), coords=as_coords(rows.index)),)
     layout = Layout(tuple(replace(variable, axes=axes) for variable in variables))
     own = np.concatenate([one.positions(np.arange(one.n_obs))[0] for one in variables])
-    labelled = copy.copy(model)
     labelled.layout = layout
     labelled.observations = Observations(
         layout, model.y, _TableColumn(rows.iloc[own], model.observations.column)
