@@ -304,6 +304,8 @@ def test_leaving_a_row_out_costs_no_more_for_the_size_of_another_block():
     y = np.where(np.arange(72) % 2, 30.0, 2.0)
 
     def log_lik(points, rows):
+        # A compiled program would fail as a whole if the other blocks were put far out.
+        assert np.abs(points).max() < 20
         n_terms.append(len(points) * len(rows))
         return poisson(y[rows], points[:, group[rows]])
 

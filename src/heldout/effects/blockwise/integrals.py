@@ -266,8 +266,10 @@ class Integrals:
     ) -> tuple[Floats, Floats]:
         """Return each node's log mass in the `wanted` blocks, and their terms there."""
         assert self.rule is not None
-        shape = peak.shape
-        effects = peak.centre + _times(shape.root, self.rule.nodes[:, None, None])
+        shape, roots = peak.shape, np.zeros(peak.shape.root.shape)
+        # The other blocks have no peak, and must not be put where the model would fail.
+        roots[:, wanted] = shape.root[:, wanted]
+        effects = peak.centre + _times(roots, self.rule.nodes[:, None, None])
         values, terms = self._evaluated(effects, powers, wanted)
         log_volume = np.where(shape.gain < _LOST_GAIN, shape.log_volume, np.nan)
         return values + self.rule.log_weights[:, None, None] + log_volume[:, wanted], terms

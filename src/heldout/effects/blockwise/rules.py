@@ -45,8 +45,11 @@ _DIVERGED = "the integrals did not converge, as under a flat prior"
 
 # The Gauss-Hermite orders of a check and of the rule that it checks. Skewed integrands fail it.
 _CHECKED_ORDERS = 12, 17
-# The first trapezoid rule resolves a normal integrand to 1e-6. The last has over 10,000 nodes.
-_FIRST_STEP, _N_TRAPEZOIDS = 1 / 6, 9
+# Their nodes are spread by this, which halves the work for Poisson groups of 15.
+_CHECKED_SPREAD = 1.1
+# The first trapezoid rule has this many steps to a unit for each digit of the tolerance, at which
+# most skewed integrands pass. The last has over 10,000 nodes.
+_STEPS_A_DIGIT, _N_TRAPEZOIDS = 1.25, 9
 # How far the first reaches, in widths of the peak. Each later one reaches twice as far.
 _SINGLE_PEAK_REACH, _OTHER_PEAKS_REACH = 16, 1000
 # Halving the step about squares the error, so the rule is far more than this much the better.
@@ -148,8 +151,9 @@ def checked_rules(tolerance: float, *, single_peak: bool) -> tuple[Rule, ...]:
     integrand (Trefethen and Weideman 2014). That rule can also look far out for other peaks.
     """
     reach = _SINGLE_PEAK_REACH if single_peak else _OTHER_PEAKS_REACH
+    step = 1 / (_STEPS_A_DIGIT * -math.log10(tolerance))
     trapezoids = [
-        checked_trapezoid(_FIRST_STEP / 2**level, reach * 2**level, tolerance, not single_peak)
+        checked_trapezoid(step / 2**level, reach * 2**level, tolerance, not single_peak)
         for level in range(_N_TRAPEZOIDS)
     ]
     return (*[_checked_hermite(tolerance)] * single_peak, *trapezoids)
@@ -158,12 +162,13 @@ def checked_rules(tolerance: float, *, single_peak: bool) -> tuple[Rule, ...]:
 def _checked_hermite(tolerance: float) -> Rule:
     """Return a Gauss-Hermite rule for one effect, which is checked by one of lower order."""
     coarse, fine = (hermite(order, 1) for order in _CHECKED_ORDERS)
-    nodes = np.vstack([fine.nodes, coarse.nodes])
+    nodes = _CHECKED_SPREAD * np.vstack([fine.nodes, coarse.nodes])
+    log_weights = np.r_[fine.log_weights, coarse.log_weights] + math.log(_CHECKED_SPREAD)
     counted = np.r_[np.ones(len(fine.nodes)), np.zeros(len(coarse.nodes))]
     gap = 2 * counted - 1
     # Two rules may agree on the mass by chance, but hardly on the mean as well.
     check = Check(counted, np.vstack([gap, gap * nodes.T]), tolerance)
-    return Rule(nodes, np.r_[fine.log_weights, coarse.log_weights], own_nodes=False, check=check)
+    return Rule(nodes, log_weights, own_nodes=False, check=check)
 
 
 def rules_for(n_slots: int) -> Iterator[Rule]:
@@ -227,7 +232,7 @@ def cheapest_for_one(
     if not np.isfinite(truth).all():
         raise NotIntegrated(_DIVERGED)
     fixed = [rule for one in rules_for(1) for rule in (one.shared(), one)]
-    # If two rules cost the same, every block has a single row, and and the unspread nodes are kept.
+    # If two rules cost the same, every block has a single row, and the unspread nodes are kept.
     for _, rule in sorted({work(one): one for one in [None, *fixed, ADAPTIVE]}.items()):
         share = _CLOSED_FORM_SHARE if rule is None else 1.0
         if (error := _error(values(rule), truth, n_obs, share)) is not None:
