@@ -1,5 +1,7 @@
 """Effects that are drawn without a row, against the same posterior on a fine grid."""
 
+from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -8,6 +10,8 @@ from scipy.special import softmax
 
 import heldout as ho
 from heldout.effects.blockwise import integrator as blockwise
+from heldout.effects.blockwise.conditional import OfModel
+from heldout.effects.blockwise.rules import ADAPTIVE, hermite
 from heldout.effects.sets import Sets
 from heldout.scoring.integration.plan import plan_integration
 from heldout.scoring.options import Options
@@ -16,6 +20,7 @@ from heldout.scoring.prepare import prepare
 GROUPS = np.arange(48) // 8
 
 
+@cache
 def counts(formula, family, level=1.0):
     rng = np.random.default_rng(0)
     x = rng.normal(size=48)
@@ -69,3 +74,15 @@ def test_a_row_that_moves_its_effect_beyond_the_nodes_is_drawn_alone(monkeypatch
     gap, n_rounds = worst_gap(*counts("y ~ 1 + (1|g)", "poisson", level=5), monkeypatch)
     assert gap < 0.03
     assert n_rounds > 0
+
+
+@pytest.mark.parametrize("rule", [None, hermite(5, 1), ADAPTIVE])
+def test_a_few_rows_need_only_their_own_groups(rule, monkeypatch):
+    _, integrator = counts("y ~ x + (1|g)", "hurdle_poisson")
+    integrator, rows, asked = replace(integrator, rule=rule), np.array([30, 1, 4, 26]), []
+    every = integrator.log_lik(integrator.probes, np.arange(48))
+    terms = OfModel.terms
+    monkeypatch.setattr(OfModel, "terms", lambda *a: asked.append(terms(*a)) or asked[-1])
+    found = integrator.log_lik(integrator.probes, rows)
+    np.testing.assert_allclose(found, every[:, rows], atol=1e-3 if rule is ADAPTIVE else 1e-7)
+    assert 0 < min(one.shape[-1] for one in asked) <= 16

@@ -10,11 +10,12 @@ from heldout.core.types import Floats, Indices
 from heldout.effects.blocks import Blocks
 from heldout.effects.blockwise import rules
 from heldout.effects.blockwise.adaptive import AdaptiveIntegrals
-from heldout.effects.blockwise.conditional import AlongCoordinates, OfModel
+from heldout.effects.blockwise.conditional import AlongCoordinates, Conditional, OfModel
 from heldout.effects.blockwise.drawing import N_NODES, drawn_at_nodes
 from heldout.effects.blockwise.integrals import BlockIntegrals, Integrals, Pieces
 from heldout.effects.blockwise.priors import BlockPriors, Recovery, misfit, misfit_at
 from heldout.effects.blockwise.rules import Adaptive, Rule, calls_by, rules_for
+from heldout.effects.blockwise.subset import OfSomeBlocks
 from heldout.effects.integrator import (
     Checked,
     Integrator,
@@ -160,7 +161,7 @@ class BlockIntegrator(Integrator):
         def of_sets(batch: Floats) -> Floats:
             at = self.conditional(batch)
             prior = self.recover(at)
-            integrals = self._integrals(at, prior, weights)
+            integrals = self._integrals(at, prior, weights, None if with_density else pieces.blocks)
             values = integrals.changed(pieces.places, changes[pieces.entries])
             if len(outside := pieces.outside):
                 terms = self.model.log_lik(at.points, sets.rows[outside])
@@ -190,9 +191,13 @@ class BlockIntegrator(Integrator):
         with np.errstate(all="ignore"):
             prior = self.recover(at := self.conditional(points.repeat(repeats, axis=0)))
         for which in self._rounds(sets.take(waiting)):
-            weights = self.weights_without(sets.take(waiting[which]).rows, self.left)
+            rows = sets.take(waiting[which]).rows
+            weights, own = self.weights_without(rows, self.left), self.blocks.of_row[rows]
+            # A prediction may need an effect that its term does not, as that of a hurdle's zero
+            # does. That cannot be so for a row that has a block, if each block has one effect.
+            wanted = own if self.n_slots == 1 and own.min() >= 0 else None
             with np.errstate(all="ignore"):
-                effects = self._integrals(at, prior, weights).drawn_exactly(rng)
+                effects = self._integrals(at, prior, weights, wanted).drawn_exactly(rng)
             yield waiting[which], at.placed(effects[None])
 
     def _shared_nodes_pay(self, n_rounds: int, repeats: int) -> bool:
@@ -235,11 +240,20 @@ class BlockIntegrator(Integrator):
         rounds[sets.sums(self.blocks.of_row[sets.rows] + 1.0) == 0] = -1
         return Sets.of_codes(np.unique(rounds, return_inverse=True)[1]).split()
 
-    def _integrals(self, at: OfModel, prior: BlockPriors, weights: Floats | None) -> BlockIntegrals:
-        powers = None if weights is None else weights[self.blocks.members.rows]
-        if isinstance(self.rule, Adaptive):
-            return AdaptiveIntegrals(at, prior, self.rule.tolerance, powers)
-        return Integrals(at, prior, self.rule, powers)
+    def _integrals(
+        self, at: OfModel, prior: BlockPriors, weights: Floats | None, wanted: Indices | None = None
+    ) -> BlockIntegrals:
+        """Return the blocks' integrals. If only some blocks are `wanted`, others may lack them."""
+
+        def integrate(at: Conditional, prior: BlockPriors) -> BlockIntegrals:
+            powers = None if weights is None else weights[at.blocks.members.rows]
+            if isinstance(self.rule, Adaptive):
+                return AdaptiveIntegrals(at, prior, self.rule.tolerance, powers)
+            return Integrals(at, prior, self.rule, powers)
+
+        if wanted is not None and 0 < len(wanted := np.unique(wanted)) <= len(self.blocks) / 2:
+            return OfSomeBlocks(integrate, at, prior, wanted)
+        return integrate(at, prior)
 
     def _answers(self, questions: Questions) -> Floats:
         """Return the planned values at the probes, by which rules are compared.

@@ -89,7 +89,9 @@ class LatentIntegrator(BlockIntegrator):
             pieces = Pieces(sets.take(which), self.blocks).places
             yield which, at.placed(integrals.drawn_without(pieces, lost, rng)[None])
 
-    def _integrals(self, at: OfModel, prior: BlockPriors, weights: Floats | None) -> Propagation:
+    def _integrals(
+        self, at: OfModel, prior: BlockPriors, weights: Floats | None, wanted: Indices | None = None
+    ) -> Propagation:
         assert isinstance(at, LinearBlocks)
         assert isinstance(prior, NormalPrior)
         powers = None if weights is None else weights[self.blocks.members.rows]
