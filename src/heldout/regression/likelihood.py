@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from heldout.core.canonical import CanonicalRows
-from heldout.core.types import Array, Floats, Indices
+from heldout.core.types import Array, Flags, Floats, Indices
 from heldout.families.family import Family, Statistic, Terms, weighted
 from heldout.regression import compiled
 from heldout.regression.design_products import Columns, Selection, SparseColumns, columns_of
@@ -55,6 +55,15 @@ class Data:
         """Each linear predictor's matrix, in the form that is quickest to multiply."""
         return {name: columns_of(matrix) for name, matrix in self.matrices.items()}
 
+    @cached_property
+    def _with_offset(self) -> set[str]:
+        return {name for name, offset in self.offsets.items() if offset.any()}
+
+    @cached_property
+    def _slopes(self) -> dict[str, Flags]:
+        """Which slots of each effect term have loadings that are not all 1."""
+        return {name: (loadings != 1).any(axis=0) for name, loadings in self.loadings.items()}
+
     def terms(self, values: Values, rows: Selection, points: slice = EVERY) -> Terms:
         """Return the terms with eta shaped (points, rows), without effects that are integrated."""
         return self.terms_at(self.linear(values, rows, points), values, rows, points)
@@ -66,13 +75,29 @@ class Data:
         linear = {}
         for name, coefficients in values.coefficients.items():
             linear[name] = self.columns[name].times(coefficients[points], rows, order)
-            if (offset := self.offsets[name][rows]).any():
-                linear[name] += offset
+            if name in self._with_offset:
+                linear[name] += self.offsets[name][rows]
         for name, (predictor, root, standard) in values.effects.items():
             if standard is not None:
-                codes, loadings = self.groups[name][rows], self.loadings[name][rows]
-                _add_effects(linear[predictor], root[points], standard[points], codes, loadings)
+                self._add_effects(linear[predictor], name, root[points], standard[points], rows)
         return linear
+
+    def _add_effects(
+        self, linear: Floats, name: str, root: Floats, standard: Floats, rows: Selection
+    ) -> None:
+        """Add one term's effects to a (point, row) linear predictor, in place."""
+        codes, loadings = self.groups[name][rows], self.loadings[name][rows]
+        if (n_levels := standard.shape[2]) == 1:
+            linear += (root @ standard)[..., 0] @ loadings.T
+            return
+        if len(codes) < n_levels:
+            effects = times(root, standard[:, :, codes])
+        else:
+            effects = times(root, standard).take(codes, axis=2)
+        for slot, is_slope in enumerate(self._slopes[name]):
+            if is_slope:
+                effects[:, slot] *= loadings[:, slot]
+            linear += effects[:, slot]
 
     def terms_at(
         self, linear: dict[str, Floats], values: Values, rows: Selection, points: slice = EVERY
@@ -138,6 +163,7 @@ class Independent:
         pulls: dict[str, Floats] = {
             name: np.empty(standard.shape) for name, standard in standards.items()
         }
+        with_effects = {values.effects[name].predictor for name in pulls}
         for points, rows in self._tiles(values):
             linear = self.data.linear(values, rows, points)
             terms = self.data.terms_at(linear, values, rows, points)
@@ -150,10 +176,10 @@ class Independent:
                 slope[points] += self.data.columns[name].summed(of_rows[name], rows)
             for name, score in scores.items():
                 score[points, 0] += of_rows[name].sum(axis=1)
+            by_row = {name: np.ascontiguousarray(of_rows[name].T) for name in with_effects}
             for name, pull in pulls.items():
-                summed = (
-                    self.incidence(name, pull.shape[-1]) @ of_rows[values.effects[name].predictor].T
-                )
+                predictor = values.effects[name].predictor
+                summed = self.incidence(name, pull.shape[-1]) @ by_row[predictor]
                 pull[points] = summed.T.reshape(-1, *pull.shape[1:])
         effects = {}
         for name, pull in pulls.items():
@@ -247,24 +273,6 @@ class Independent:
             constant = self.family.constant(y, params)
             total += constant.sum(axis=-1) * (len(y) // constant.shape[-1])
         return total
-
-
-def _add_effects(
-    linear: Floats, root: Floats, standard: Floats, codes: Indices, loadings: Floats
-) -> None:
-    """Add one term's effects to a (point, row) linear predictor, in place."""
-    n_levels = standard.shape[2]
-    if n_levels == 1:
-        linear += (root @ standard)[..., 0] @ loadings.T
-        return
-    if len(codes) < n_levels:
-        effects = times(root, standard[:, :, codes])
-    else:
-        effects = times(root, standard).take(codes, axis=2)
-    for slot, loading in enumerate(loadings.T):
-        if (loading != 1).any():
-            effects[:, slot] *= loading
-        linear += effects[:, slot]
 
 
 def _rows_of(values: Array | dict[str, Array], rows: Indices) -> Any:

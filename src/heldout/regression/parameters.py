@@ -184,7 +184,7 @@ class Parameters:
         total = -np.vecdot(standard, standard) / 2
         for one, alike in self._not_normal:
             total += one.log_density(points[:, alike]).sum(axis=1)
-        for covariance in self.joint_effects:
+        for covariance in self._with_several_slopes:
             total += covariance.log_isotropy(self._constrain(points)[0])
         return total + self.horseshoe.log_density(points) if self.horseshoe else total
 
@@ -205,7 +205,7 @@ class Parameters:
             sides = np.add.outer([_DIFFERENCE, -_DIFFERENCE], points[:, alike])
             above, below = one.log_density(sides)
             gradient[:, alike] = (above - below) / (2 * _DIFFERENCE)
-        for covariance in () if latent else self.joint_effects:
+        for covariance in () if latent else self._with_several_slopes:
             (placed, slopes), of_placed = self._constrain(points), np.zeros_like(gradient)
             covariance.add_isotropy_gradient(placed, of_placed)
             gradient += of_placed * slopes
@@ -279,6 +279,11 @@ class Parameters:
         self.conditionals.to_parameters(steps)
         root[own, own] = ((steps - self.conditionals.means) / self.conditionals.units).T
         return Ellipsoid(np.zeros(len(self.all)), root)
+
+    @cached_property
+    def _with_several_slopes(self) -> list[Covariance]:
+        """The `joint_effects` whose `log_isotropy` is not always 0."""
+        return [one for one in self.joint_effects if len(one.sds) - one.term.has_constant > 1]
 
     @cached_property
     def _uncentred(self) -> list[tuple[str, slice, Centring]]:

@@ -90,9 +90,9 @@ class Range:
         if self.unbounded:
             return self.middle + self.unit * t, np.full_like(t, self.unit)
         if self.high == math.inf:
-            return self.low + self.unit * np.exp(t), self.unit * np.exp(t)
+            return self.low + (above := self.unit * np.exp(t)), above
         if self.low == -math.inf:
-            return self.high - self.unit * np.exp(-t), self.unit * np.exp(-t)
+            return self.high - (below := self.unit * np.exp(-t)), below
         width = self.high - self.low
         return self.low + width * logistic(t), width * np.exp(t - 2 * softplus(t))
 

@@ -289,11 +289,14 @@ def _joined(blocked: Floats, dense: Floats) -> Floats:
 
 
 def _apply(matrices: Floats, vectors: Floats) -> Floats:
+    """Multiply each level's matrix and vector. For a single slot, einsum is a third as quick."""
+    if vectors.shape[1] == 1:
+        return matrices[:, 0] * vectors
     return np.einsum("nabj,nbj->naj", matrices, vectors)
 
 
 def _apply_transposed(matrices: Floats, vectors: Floats) -> Floats:
-    return np.einsum("nbaj,nbj->naj", matrices, vectors)
+    return _apply(matrices.swapaxes(1, 2), vectors)
 
 
 def _inverse_roots_side_by_side(matrices: Floats) -> Floats:
