@@ -1,11 +1,16 @@
 """Posterior draws against quadrature and closed forms, with the priors written out anew."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import heldout as ho
 from heldout.core.mixing import effective_size
+from heldout.core.modes.newton import Ellipsoid
+from heldout.core.samplers.chains import RunLength
+from heldout.core.samplers.classic import random_walk
 from heldout.regression.samplers import sampling
 
 
@@ -203,3 +208,20 @@ def test_chains_that_have_not_converged_are_reported_once(examples):
     assert len(caught) == 1
     assert [finding.code for finding in fit.findings] == ["not_converged"]
     assert "not_converged" in str(fit.summary())
+
+
+def test_judging_steps_ahead_does_not_change_the_random_walk():
+    target = SimpleNamespace(log_density=lambda x: -np.abs(x).sum(axis=1))
+    shape, length = Ellipsoid(np.ones(2), np.eye(2)), RunLength(3, 200, 7)
+    rng, walk = np.random.default_rng(0), [np.ones((3, 2))]
+    for _ in range(207):
+        move, fall = rng.normal(0, 2.4 / 2**0.5, (3, 2)), rng.standard_exponential(3)
+        accepts = target.log_density(walk[-1] + move) > target.log_density(walk[-1]) - fall
+        walk.append(walk[-1] + move * accepts[:, None])
+    for at_once in (0, 9, 1000):
+        shares = []
+        chains = random_walk(
+            target, shape, length, np.random.default_rng(0), shares.append, at_once=at_once
+        )
+        np.testing.assert_allclose(chains.points, np.stack(walk[8:], axis=1), atol=1e-12)
+        assert sum(shares) == pytest.approx(1)

@@ -31,8 +31,12 @@ def random_walk(
     dim, chains = len(mode.centre), np.arange(length.chains)
     warmup = _WARMUP if length.warmup is None else length.warmup
     n_steps = warmup + length.draws
-    moves = rng.standard_normal((length.chains, n_steps, dim)) @ mode.root.T * (2.4 / dim**0.5)
-    tolerated = rng.standard_exponential((length.chains, n_steps))
+    moves, tolerated = np.empty((len(chains), n_steps, dim)), np.empty((len(chains), n_steps))
+    proposal_root = mode.root.T * (2.4 / math.sqrt(dim))
+    # Drawing step by step makes a longer run begin as a shorter one does.
+    for step in range(n_steps):
+        moves[:, step] = rng.standard_normal((len(chains), dim)) @ proposal_root
+        tolerated[:, step] = rng.standard_exponential(len(chains))
     ahead = np.arange(int(np.clip(at_once / length.chains, 1, _MOST_AHEAD)))
     current = np.tile(mode.centre, (length.chains, 1))
     log_p, taken = target.log_density(current), np.zeros(length.chains, dtype=np.intp)

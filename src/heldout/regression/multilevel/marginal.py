@@ -11,14 +11,16 @@ from functools import cached_property
 
 import numpy as np
 
+from heldout.core.canonical import POISSON
 from heldout.core.logspace import log_mean_exp
 from heldout.core.samplers.chains import Chains
 from heldout.core.types import Floats, Indices
 from heldout.effects.blocks import Blocks
 from heldout.effects.blockwise.rules import Rule, hermite
 from heldout.effects.groups import GroupIntegrals, intercept_rules, refined
+from heldout.effects.sets import Sets
 from heldout.families.family import Terms, weighted
-from heldout.regression.likelihood import EVERY, Independent
+from heldout.regression.likelihood import EVERY, Independent, tiles
 from heldout.regression.multilevel.covariance import EffectValues
 from heldout.regression.multilevel.terms import largest_factor
 from heldout.regression.parameters import Values
@@ -45,24 +47,46 @@ class Marginal(Independent):
     @property
     def cost(self) -> int:
         first = self.rules[0]
-        return 3 if first is None else len(first.nodes)
+        n_nodes = 3 if first is None else len(first.nodes)
+        return 2 + n_nodes * len(self._groups) // len(self.data) if self._can_pool else n_nodes
 
-    def integrals(self, values: Values) -> GroupIntegrals:
-        """Return the integrals at these values. Groups without rows are not among them."""
+    def integrals(self, values: Values, *, by_row: bool = False) -> GroupIntegrals:
+        """Return the integrals at these values. Groups without rows are not among them.
+
+        Unless `by_row`, each group is a single row if its rows can be `_pooled`.
+        """
+        members, pooled = self._groups.members, self._can_pool and not by_row
 
         def terms(points: slice, rows: Indices) -> Terms:
-            return self.data.terms(values, rows, points)
+            if not pooled:
+                return self.data.terms(values, rows, points)
+            own = members.take(rows)
+            return _pooled(self.data.terms(values, own.rows, points), own)
 
         roots = np.zeros((values.n_points, self._design.shape[1], self._design.shape[1]))
         for name, own in self._slots.items():
             roots[:, own, own] = values.effects[name].root
-        return GroupIntegrals(self.family, self._groups, self._design, roots, self.rules, terms)
+        groups = Blocks(np.arange(len(members))) if pooled else self._groups
+        return GroupIntegrals(self.family, groups, self._design, roots, self.rules, terms)
 
+    @np.errstate(all="ignore")
     def by_group(self, values: Values) -> Floats:
         """Return the log-likelihood of each group that has rows, as (point, group)."""
-        members = self._groups.members
-        log_jacobians = members.sums(self.data.log_jacobian[members.rows])
-        return self.integrals(values).given_rest(members) + log_jacobians
+        integrals, members = self.integrals(values), self._groups.members
+        found = np.full((values.n_points, len(members)), np.nan)
+        for cells in integrals.cells(np.arange(len(members))):
+            for batch in refined(cells, self.rules):
+                first = batch.cells.blocks.members.starts
+                places = batch.cells.draws[first], integrals.groups.of_row[batch.cells.rows[first]]
+                found[places] = (batch.integrals.log_integrals - batch.integrals.prior.log_mass)[0]
+        # What is left does not involve the effects.
+        for points, _ in tiles(values.n_points, len(self.data), len(self.data)):
+            y, eta, params = terms = self.data.terms(values, members.rows, points)
+            rest = self.family.constant(y, params) + self.data.log_jacobian[members.rows]
+            if self._can_pool:
+                rest = rest + y * (eta - _pooled(terms, members).eta[:, members.owners])
+            found[points] += members.sums(rest)
+        return found
 
     def total(self, values: Values) -> Floats:
         return self.by_group(values).sum(axis=1)
@@ -72,7 +96,7 @@ class Marginal(Independent):
         shape, n_slots = (values.n_points, len(self.data)), self._design.shape[1]
         # A normal integrand needs no nodes for its integral, but three for these means.
         rules = [rule or hermite(3, n_slots) for rule in self.rules]
-        integrals = replace(self, rules=rules).integrals(values)
+        integrals = replace(self, rules=rules).integrals(values, by_row=True)
         slopes = {name: np.zeros(shape) for name in (*values.coefficients, *values.extras)}
         of_loadings, shares = np.zeros((*shape, n_slots)), np.full(shape, np.nan)
         for cells in integrals.cells(np.arange(len(self._groups))):
@@ -105,6 +129,12 @@ class Marginal(Independent):
         )
 
     @cached_property
+    def _can_pool(self) -> bool:
+        """Whether the rows are Poisson with the log link, and each group has only an intercept."""
+        is_intercept = self._design.shape[1] == 1 and bool((self._design == 1).all())
+        return is_intercept and self.family.canonical_form() == POISSON
+
+    @cached_property
     def _groups(self) -> Blocks:
         return Blocks(np.unique(next(iter(self.data.groups.values())), return_inverse=True)[1])
 
@@ -119,6 +149,11 @@ class Marginal(Independent):
         for name, loadings in self.data.loadings.items():
             slots[name] = slice(start, start := start + loadings.shape[1])
         return slots
+
+
+def _pooled(terms: Terms, groups: Sets) -> Terms:
+    """Sum each group's Poisson counts and means. The sums are sufficient for its intercept."""
+    return Terms(groups.sums(terms.y), np.log(groups.sums(np.exp(terms.eta))), {})
 
 
 def effects_per_group(posterior: Posterior) -> int:

@@ -28,8 +28,8 @@ from heldout.support.progress import tracking
 
 # Past this many evaluations of a row, effective draws are worth more than independent ones.
 _COSTLY = 3e7
-# A call of the density has the overhead of about this many terms, and this many by quadrature.
-_CALL_TERMS = 1e4, 1e5
+# A call of the density has about the overhead of this many terms.
+_CALL_TERMS = 5e4
 # A residual SD this far below the response's is rounding error: its posterior is improper.
 _LEAST_LOG_NOISE = -28.0
 # Laplace's approximation can misjudge a mode's share many times over.
@@ -82,8 +82,7 @@ def _by_method(posterior: Posterior, settings: Settings, advance: Advance) -> Ch
     if method == "laplace":
         chains = laplace(mode.shape, length, rng)
     else:
-        overhead = _CALL_TERMS[bool(parameters.effects)]
-        at_once = overhead / (len(target.likelihood.data) * target.likelihood.cost)
+        at_once = _CALL_TERMS / (len(target.likelihood.data) * target.likelihood.cost)
         chains = random_walk(target, mode.shape, length, rng, advance, at_once=at_once)
     return _completed(posterior, chains._replace(modes=tuple(modes)), rng)
 
