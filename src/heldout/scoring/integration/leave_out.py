@@ -1,15 +1,16 @@
 """The second step of LOO: smoothing again, with the model's local effects integrated out."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from heldout.core.logspace import softmax
+from heldout.core.mixing import effective_size
 from heldout.core.modes.newton import Ellipsoid
-from heldout.core.samplers.proposals import Proposal
-from heldout.core.types import Indices
+from heldout.core.samplers.proposals import Proposal, WeightedSample, tuned
+from heldout.core.types import Floats, Indices
 from heldout.repair.affine import covariance_root
 from heldout.repair.policy import in_doubt, near_threshold
 from heldout.results.finding import Finding
@@ -41,8 +42,14 @@ _QUICK_WORK = 5e7
 _WIDENING, _WIDE_PART = 1.1, 2.5
 # Beyond this many SDs there is no mass to speak of, and differences lose their accuracy.
 _FARTHEST = 10
-# A second proposal is fitted to the first only where it gave so many effective points.
-_LOCATING_ESS = 20
+# A further proposal is fitted to new points only where every unit has so many effective ones.
+_LOCATING_ESS = 10
+# It covers this many of the worst units, and keeps this share for the whole posterior.
+_MOST_COVERED, _WHOLE_SHARE = 30, 0.3
+# For a gp() of 52 sites whose buffers hold a fifth of them, two were too few in one run of six.
+_MOST_FURTHER = 3
+# A pass at the draws with more work than this, about 5 s, is skipped if it would be too rough.
+_COSTLY_PASS = 1e9
 # Weights count as even if the largest is under this many times the mean.
 _EVEN_AT_DRAWS, _EVEN_AT_NEW_POINTS = 1.1, 8
 
@@ -72,10 +79,12 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
     if not is_needed and model.evaluation.built_in and integration.integrator.single_peaked:
         return estimate
     try:
-        first = _smoothed(integration.at_draws(integration.widest_stride))
-        if any(first.doubts) or of_sampler:
-            integration, first = _more_jointly(integration, first, staying)
-        smoothed = _precise_enough(integration, first, trust_draws=not of_sampler)
+        smoothed = _at_new_points(integration, None) if _is_pass_wasted(integration) else None
+        if smoothed is None:
+            first = _smoothed(integration.at_draws(integration.widest_stride))
+            if any(first.doubts) or of_sampler:
+                integration, first = _more_jointly(integration, first, staying)
+            smoothed = _precise_enough(integration, first, trust_draws=not of_sampler)
     except INTEGRATION_FAILURES as error:
         return replace(estimate, findings=(failure(error),))
 
@@ -91,6 +100,18 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
         findings=(integrated, *findings),
         integrator=integration.integrator,
     )
+
+
+def _is_pass_wasted(integration: Integration) -> bool:
+    """Tell whether a pass at the sampler's draws would be costly, and still too rough.
+
+    Each parameter that the data determine adds about 2 / ESS to the squared error of the total.
+    """
+    draws = integration.marginal(integration.widest_stride).points
+    if draws[..., 0].size * integration.integrator.point_work < _COSTLY_PASS:
+        return False
+    variance = sum(2 / effective_size(one) for one in np.moveaxis(draws, -1, 0))
+    return variance > integration.aimed_error**2
 
 
 def _more_jointly(
@@ -136,11 +157,12 @@ def _suspects(estimate: PsisEstimate) -> list[int]:
     return list(dict.fromkeys([*in_doubt(estimate), *influential]))
 
 
-def _at_new_points(integration: Integration, first: PsisEstimate) -> PsisEstimate | None:
+def _at_new_points(integration: Integration, first: PsisEstimate | None) -> PsisEstimate | None:
     """Sample the few remaining parameters by importance, or return None if that is not reliable.
 
     Their posterior has no funnel, and one proposal with heavy tails covers it with and without each
-    unit. So the new points need neither the sampler's mixing nor a repair.
+    unit. So the new points need neither the sampler's mixing nor a repair. The `first` estimate,
+    at the sampler's draws, shows which units need covering. Without one, the new points show that.
     """
     draws = integration.marginal(integration.widest_stride).flat_points
     # One proposal cannot cover several modes, which repairs then have to follow.
@@ -149,48 +171,66 @@ def _at_new_points(integration: Integration, first: PsisEstimate) -> PsisEstimat
     if integration.integrator.tied or draws.shape[1] > min(_MOST_DIMENSIONS, len(draws) / 10):
         return None
     root = _WIDENING * covariance_root(np.atleast_2d(np.cov(draws, rowvar=False))).T
-    worst = np.array(_suspects(first)[:_MOST_SHIFTS], dtype=np.intp)
-    removed = first.summary.data.removed or first.summary.data.loglik.fetch
-    without = softmax(-removed(worst)).T @ draws if len(worst) else ()
-    shapes = [Ellipsoid(centre, root) for centre in (draws.mean(axis=0), *without)]
+    whole = Ellipsoid(draws.mean(axis=0), root)
+    shifted = []
+    if first is not None and (worst := _suspects(first)[:_MOST_SHIFTS]):
+        centres = _weights_without(first, np.array(worst)).T @ draws
+        shifted = [whole._replace(centre=centre) for centre in centres]
     # The sampler may have missed a long tail, such as that of a small SD.
-    shapes.append(shapes[0]._replace(root=_WIDE_PART * root))
-    estimate = _from_shapes(integration, shapes)
-    # A posterior that lacks a whole buffer may lie beyond the draws. The new points show where.
-    if estimate is not None and any(estimate.doubts) and estimate.ess.min() >= _LOCATING_ESS:
-        doubted = np.flatnonzero(estimate.doubts != "")
-        worst = doubted[np.argsort(estimate.ess[doubted])]
-        units = worst[np.linspace(0, len(worst) - 1, _MOST_SHIFTS).astype(np.intp)]
-        estimate = _from_shapes(integration, [shapes[0], *_shapes_without(estimate, units)])
-    return None if estimate is None or any(estimate.doubts) else estimate
-
-
-def _shapes_without(estimate: PsisEstimate, units: Indices) -> Iterator[Ellipsoid]:
-    """Yield a wide ellipsoid about each unit's leave-out posterior, from weighted new points."""
-    data = estimate.summary.data
-    assert data.loglik.log_correction is not None
-    removed = (data.removed or data.loglik.fetch)(units)
-    for weights in softmax(data.loglik.log_correction[:, None] - removed).T:
-        centred = data.flat_points - (centre := weights @ data.flat_points)
-        yield Ellipsoid(centre, _WIDE_PART * covariance_root(centred.T * weights @ centred).T)
-
-
-def _from_shapes(integration: Integration, shapes: list[Ellipsoid]) -> PsisEstimate | None:
-    """Smooth at new points drawn about these shapes, of which the first is the posterior's."""
+    shapes = [whole, *shifted, whole._replace(root=_WIDE_PART * root)]
     proposal = Proposal.over_modes(shapes, np.r_[1, [_SIDE_SHARE] * (len(shapes) - 1)])
     given = integration.data.options.seed
     seed = settled_seed(integration.data.loglik.seed if given is None else given)
-    n_points = int(np.clip(_QUICK_WORK / integration.integrator.point_work, *_NEW_POINTS))
-    points = proposal.draw(n_points, np.random.default_rng(seed))
-    points = points[np.abs(shapes[0].standardise(points)).max(axis=1) < _FARTHEST]
-    renewed = integration.at_points(points, proposal.log_density(points))
-    if renewed is None:
-        return None
-    assert renewed.loglik.log_correction is not None
-    weights = softmax(renewed.loglik.log_correction)
-    if 1 / (weights @ weights) < _LEAST_EFFECTIVE_SHARE * n_points:
-        return None
-    return replace(_smoothed(renewed), seed=seed)
+    rng = np.random.default_rng(seed)
+
+    def smoothed_at(proposal: Proposal, n_points: float) -> PsisEstimate | None:
+        points = proposal.draw(n := int(np.clip(n_points, *_NEW_POINTS)), rng)
+        points = points[np.abs(whole.standardise(points)).max(axis=1) < _FARTHEST]
+        if (renewed := integration.at_points(points, proposal.log_density(points))) is None:
+            return None
+        assert renewed.loglik.log_correction is not None
+        weights = softmax(renewed.loglik.log_correction)
+        return None if 1 / (weights @ weights) < _LEAST_EFFECTIVE_SHARE * n else _smoothed(renewed)
+
+    estimate = smoothed_at(proposal, _QUICK_WORK / integration.integrator.point_work)
+    unsettled = estimate and (any(estimate.doubts) or (first is None and _suspects(estimate)))
+    # A posterior that lacks a whole buffer may lie beyond the draws. The new points show where.
+    n_further = int(np.clip(integration.affordable_points / _NEW_POINTS[0], 1, _MOST_FURTHER))
+    for further in range(n_further):
+        if estimate is None or not unsettled or estimate.ess.min() < _LOCATING_ESS:
+            break
+        proposal = _covering(estimate, proposal, rng)
+        estimate = smoothed_at(proposal, integration.affordable_points / 2)
+        # Stopping at the first k that passes would favour points that miss a tail.
+        unsettled = estimate and (
+            any(estimate.doubts) or (further == 0 and near_threshold(estimate))
+        )
+    return None if estimate is None or any(estimate.doubts) else replace(estimate, seed=seed)
+
+
+def _weights_without(estimate: PsisEstimate, units: Indices) -> Floats:
+    """Return the (point, unit) importance weights of the posterior without each of these units."""
+    data = estimate.summary.data
+    log_weights = -(data.removed or data.loglik.fetch)(units)
+    correction = data.loglik.log_correction
+    return softmax(log_weights if correction is None else log_weights + correction[:, None])
+
+
+def _covering(estimate: PsisEstimate, drawn_from: Proposal, rng: np.random.Generator) -> Proposal:
+    """Fit a proposal to the worst units' leave-out posteriors, from an estimate at new points.
+
+    The root of the sum of their squared densities makes the sum of their weights' variances least.
+    """
+    data = estimate.summary.data
+    assert data.loglik.log_correction is not None
+    needs = np.linalg.norm(
+        _weights_without(estimate, estimate.ess.argsort()[:_MOST_COVERED]), axis=1
+    )
+    shares = (1 - _WHOLE_SHARE) * needs / needs.sum()
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(shares + _WHOLE_SHARE * softmax(data.loglik.log_correction))
+    log_p = log_weights + drawn_from.log_density(data.flat_points)
+    return tuned(drawn_from, WeightedSample(data.flat_points, log_p, log_weights), rng, split=True)
 
 
 def _smoothed(marginal: Prepared) -> PsisEstimate:
