@@ -16,6 +16,7 @@ from heldout.regression.fitting import learn_all
 from heldout.regression.refitting import relearnt
 from heldout.regression.samplers import multilevel
 from heldout.regression.samplers.settings import Settings
+from heldout.scoring.integration import leave_out
 
 R = json.loads((Path(__file__).parents[2] / "reference" / "fields.json").read_text())
 TABLE = pd.DataFrame(R["data"]).sample(frac=1, random_state=1)
@@ -153,6 +154,25 @@ def test_loo_is_the_closed_form_s(formula):
     score, laws = ho.loo(fit), normal_laws(fit, fit.flat_points)
     assert score.reliable
     assert score.elpd == pytest.approx(elpd_without(laws, [([i], [i]) for i in range(60)]), abs=0.5)
+
+
+def test_a_costly_pass_that_would_be_too_rough_is_skipped(monkeypatch):
+    fit = fitted(NORMAL[3])
+    monkeypatch.setattr(leave_out, "_COSTLY_PASS", 0)
+    monkeypatch.delattr(leave_out.Integration, "at_draws")
+    score, laws = ho.loo(fit), normal_laws(fit, fit.flat_points)
+    assert score.reliable
+    assert score.elpd == pytest.approx(elpd_without(laws, [([i], [i]) for i in range(60)]), abs=0.5)
+
+
+def test_new_points_follow_wide_buffers_with_no_repair(shared):
+    """The truth is by quadrature over sigma, the SD and the range, with full covariances."""
+    fit = ho.fit("z ~ gp(x, y)", shared / "datasets" / "topo.csv", seed=1)
+    score = ho.loo(fit, near=["x", "y"], radius=2, seed=1)
+    assert score.reliable
+    assert set(score.pointwise.method) == {"integrated"}
+    assert score.elpd == pytest.approx(-278.40, abs=3 * score.mcse)
+    assert score.mcse < 0.45
 
 
 @pytest.mark.filterwarnings("ignore:.* groups of species")
