@@ -16,6 +16,7 @@ from heldout.core.types import Array, Flags, Floats
 
 _CRITERIA = ("loo", "waic", "lppd")
 _LOO, _WAIC = 0, 1
+# Columns are copied for the twin this many values at a time, which is 8 MB.
 _MOST_COPIED = 2**20
 
 
@@ -45,7 +46,6 @@ def score_block(values: Array, counts: Floats, r_eff: Floats, estimator: Estimat
         done,
     )
     stats.totals[:], stats.influence[:] = rows[:2, :n_draws]
-    # The twin is given copies, so a wide block goes to it in parts.
     left, most = np.flatnonzero(~done), max(_MOST_COPIED // n_draws, 1)
     for odd in (left[start : start + most] for start in range(0, len(left), most)):
         rest = twin.score_block(values[:, odd], counts[odd], r_eff[odd], estimator)
