@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import heldout as ho
 from heldout.core.kernel import availability
-from heldout.core.kernel.availability import count, pays, repays_loading, work_of
+from heldout.core.kernel.availability import count, for_one_command, pays, repays_loading, work_of
 
 SMALL, MIDDLING = work_of(500, 4000), work_of(3000, 4000)
 
@@ -19,15 +20,16 @@ def new_process(monkeypatch):
 
 
 @pytest.mark.usefixtures("new_process")
-@pytest.mark.parametrize(("in_memory", "n_by_numpy"), [(False, 16), (True, 2)])
-def test_middling_jobs_go_to_the_kernel_once_they_have_added_up(in_memory, n_by_numpy):
+@pytest.mark.parametrize(("setting", "n_by_numpy"), [(for_one_command, 6), (nullcontext, 2)])
+def test_middling_jobs_go_to_the_kernel_once_they_have_added_up(setting, n_by_numpy):
     assert all(pays(work_of(n, 40_000_000 // n)) for n in (40, 400, 10_000, 400_000))
     for _ in range(1000):
         count(SMALL, compiled=False)
     chosen = []
-    for _ in range(30):
-        chosen.append(pays(MIDDLING, in_memory=in_memory))
-        count(MIDDLING, compiled=chosen[-1])
+    with setting():
+        for _ in range(30):
+            chosen.append(pays(MIDDLING))
+            count(MIDDLING, compiled=chosen[-1])
     assert chosen == [job >= n_by_numpy for job in range(30)]
     assert not pays(SMALL)
     assert not repays_loading(MIDDLING)

@@ -14,6 +14,7 @@ from heldout.cli.fit import fit
 from heldout.cli.output import reporting_lost_output
 from heldout.cli.score import score
 from heldout.cli.search import search
+from heldout.core.kernel.availability import for_one_command
 
 _EPILOG = """\b
 From a table:  heldout fit counts.csv "line=y ~ x" "both=y ~ x + z" --family poisson
@@ -45,7 +46,7 @@ class _Commands(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
         # On Windows, Click would expand --var "*", formulas and one model's glob into file names.
         options.setdefault("windows_expand_args", False)
-        with reporting_lost_output(), _few_full_collections():
+        with reporting_lost_output(), _few_full_collections(), for_one_command():
             return super().main(*arguments, **options)
 
 

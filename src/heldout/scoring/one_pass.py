@@ -14,7 +14,6 @@ from heldout.core.types import Array, Floats, Indices
 from heldout.scoring.dispatch import BlockScorer, map_blocks, plan_blocks
 from heldout.scoring.prepare import Prepared
 from heldout.scoring.validity import refusal
-from heldout.sources.blocks.grid import InMemory
 from heldout.sources.blocks.joining import picked
 from heldout.sources.loglik import ordered_block_size
 from heldout.support.progress import tracking
@@ -133,5 +132,4 @@ def wants_kernel(data: Prepared) -> bool:
     loglik, choice = data.loglik, data.options.engine
     if choice != "auto":
         return choice == "numba" and availability.can_compile()
-    work = availability.work_of(loglik.n_obs, loglik.n_draws)
-    return availability.pays(work, in_memory=isinstance(loglik.fetch, InMemory))
+    return availability.pays(availability.work_of(loglik.n_obs, loglik.n_draws))

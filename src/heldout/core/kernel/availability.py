@@ -1,17 +1,21 @@
 """Whether a job goes to a compiled kernel or to its NumPy twin.
 
-Numba takes most of a second to load, and several to compile. A job goes to it if the job alone
-repays the loading, or once this process has given NumPy as much work as compiling would be. What
-is cached on disk plays no part, and the twins agree up to rounding.
+Numba takes most of a second to load, and several to compile. A job goes to it once the jobs of this
+process add up to what NumPy does during the loading. What is cached on disk plays no part, and the
+twins agree up to rounding.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # NumPy spends as long on starting a column of draws as on this many of them.
 _COLUMN_OVERHEAD = 1000
 # Work is counted in draws scored. A job under the first size never goes to Numba, so that it gives
-# the very same digits whatever came before. NumPy does the next two while Numba loads and compiles.
-_SMALL, _LOADING, _COMPILING = 5_000_000, 40_000_000, 250_000_000
+# the very same digits whatever came before. NumPy does the second while Numba loads.
+_SMALL, _LOADING = 5_000_000, 40_000_000
+# With this much more, a command can score and report four models of 3,000 rows without Numba.
+_GRACE = 60_000_000
 
 _spent = 0.0
 
@@ -21,19 +25,25 @@ def work_of(n_columns: int, n_draws: int = 4000) -> int:
     return n_columns * (n_draws + _COLUMN_OVERHEAD)
 
 
-def repays_loading(work: int) -> bool:
+def repays_loading(work: float) -> bool:
     """Say whether a job repays Numba by itself, whatever else the process has done."""
     return work >= _LOADING and can_compile()
 
 
-def pays(work: int, *, in_memory: bool = False) -> bool:
-    """Say whether a job should go to a kernel.
+def pays(work: int) -> bool:
+    """Say whether a job should go to a kernel."""
+    return repays_loading(work) or (work >= _SMALL and repays_loading(_spent + work))
 
-    Draws `in_memory` belong to a session that is likely to go on, so there the jobs so far need
-    only add up to the loading.
-    """
-    enough = _spent + work >= (_LOADING if in_memory else _COMPILING)
-    return repays_loading(work) or (work >= _SMALL and enough and can_compile())
+
+@contextmanager
+def for_one_command() -> Iterator[None]:
+    """Leave more to NumPy, since a command ends soon and a first one would have to compile."""
+    global _spent
+    _spent -= _GRACE
+    try:
+        yield
+    finally:
+        _spent += _GRACE
 
 
 def count(work: int, *, compiled: bool) -> None:
