@@ -234,14 +234,19 @@ def test_a_fold_that_lacks_some_sites_can_place_its_own_knots():
     assert relearnt(regression, np.arange(20, 60), 60).parameters.dim == regression.parameters.dim
 
 
-@pytest.mark.parametrize(("pilot", "sampler"), [(100, "independence"), (0, "sparse")])
+@pytest.mark.parametrize(
+    ("pilot", "r_hat", "sampler"),
+    [(100, 1.05, "independence"), (0, 1.05, "independence"), (0, 0, "sparse")],
+    ids=["long", "mended by a second run", "never mixing"],
+)
 def test_a_large_normal_model_has_the_same_posterior_however_its_pilot_goes(
-    pilot, sampler, monkeypatch
+    pilot, r_hat, sampler, monkeypatch
 ):
     usual = fitted(NORMAL[1])
     monkeypatch.setattr(multilevel, "_MOST_INDEPENDENT_WORK", 0)
     monkeypatch.setattr(multilevel, "_SAMPLING_WORK", 1e5)
     monkeypatch.setattr(multilevel, "_PILOT_SHARE", pilot)
+    monkeypatch.setattr(multilevel, "HIGHEST_R_HAT", r_hat)
     fit = ho.fit(NORMAL[1], TABLE, seed=1)
     assert fit.sampler.startswith(sampler)
     for name, draws in usual.draws.items():

@@ -9,8 +9,9 @@ from heldout.core.logspace import softmax
 from heldout.core.mixing import HIGHEST_R_HAT
 from heldout.core.modes.newton import Mode
 from heldout.core.samplers.alternating import alternating
-from heldout.core.samplers.chains import Advance, Chains, RunLength, Sampler
+from heldout.core.samplers.chains import Advance, Chains, RunLength, Sampler, unobserved
 from heldout.core.samplers.independence import covering, independence
+from heldout.core.samplers.proposals import Proposal, WeightedSample, tuned
 from heldout.core.types import Floats
 from heldout.regression.multilevel.approximation import (
     LaplaceMarginal,
@@ -78,24 +79,22 @@ def sample_effects(
 ) -> Chains:
     """Draw from the posterior about the heaviest fit, and record the mass that the others hold.
 
-    For a small model with a normal response, the hyperparameters are drawn from their exact
-    marginal posterior, and for a large one with fields or few of them they are if that mixes well.
-    Any other model takes the alternating sampler.
+    For a normal response, the hyperparameters are drawn from their exact marginal posterior, if
+    that mixes well. It is tried for a small model, for one with fields, and for one with few
+    hyperparameters that cannot afford a factorisation for each draw. Any other model takes the
+    alternating sampler.
     """
     quadratic, mode = fits[0]
     posterior, n_rows = quadratic.posterior, len(quadratic.posterior.likelihood.data)
-    few = len(quadratic.hyper) <= _FEW_HYPER
-    if posterior.linear and mode.found and quadratic.work + n_rows < _MOST_INDEPENDENT_WORK:
+    is_exact = posterior.linear and mode.found
+    is_costly = quadratic.work * length.chains * length.draws > _SAMPLING_WORK
+    spares = posterior.has_fields or (is_costly and len(quadratic.hyper) <= _FEW_HYPER)
+    if is_exact and quadratic.work + n_rows < _MOST_INDEPENDENT_WORK:
         marginal = LaplaceMarginal(quadratic)
         if chains := independence(marginal, [mode], length, rng, advance, thrifty=True):
             return chains._replace(points=_completed(quadratic, chains.points, rng))
-    elif posterior.linear and mode.found and (posterior.has_fields or few):
-        chains = _sparingly(fits[0], length, rng, advance)
-        r_hats, sizes = mixing(chains.points[..., quadratic.hyper])
-        # A run that was asked to be very short would not have converged by any sampler.
-        enough = min(LEAST_ESS, length.chains * length.draws / 40)
-        if sizes.min() >= enough and (r_hats.max() <= HIGHEST_R_HAT or enough < LEAST_ESS):
-            return chains
+    elif is_exact and spares and (chains := _sparingly(fits[0], length, rng, advance)):
+        return chains
     n_terms = n_rows * posterior.likelihood.cost
     chains = alternating(posterior, quadratic, mode.shape, length, rng, advance, n_terms=n_terms)
     shares = softmax(np.array([fit.mode.log_mass for fit in fits]))
@@ -105,20 +104,48 @@ def sample_effects(
 @np.errstate(all="ignore")
 def _sparingly(
     fit: LaplaceFit, length: RunLength, rng: np.random.Generator, advance: Advance
-) -> Chains:
+) -> Chains | None:
     """Run independence chains on the hyperparameters of a large model with a normal response.
 
-    Each factorisation serves both to judge a proposal, and for several draws of the rest given it.
+    Pilots must be short, and may miss a tail, as that of an SD near 0. A run that mixes badly is
+    then taken as a long pilot. Return None if the next mixes badly too.
     """
     quadratic, marginal = fit.quadratic, LaplaceMarginal(fit.quadratic)
     n_kept, affordable = length.chains * length.draws, _SAMPLING_WORK / quadratic.work
     repeats = min(math.ceil(n_kept / affordable), _MOST_REPEATS)
     n_pilot = int(np.clip(_PILOT_SHARE * affordable, 100, 1000))
-    proposal = covering(marginal, [fit.mode], rng, n_pilot)
+    proposal, evaluations = covering(marginal, [fit.mode], rng, n_pilot), n_pilot
+    # A run that was asked to be very short would not have converged by any sampler.
+    enough = min(LEAST_ESS, n_kept / 40)
+    for shown in (advance, unobserved):
+        chains, judged = _sharing_factors(marginal, proposal, repeats, length, rng, shown)
+        evaluations += chains.evaluations
+        r_hats, sizes = mixing(chains.points[..., quadratic.hyper])
+        if sizes.min() >= enough and (r_hats.max() <= HIGHEST_R_HAT or enough < LEAST_ESS):
+            return chains._replace(evaluations=evaluations)
+        proposal = tuned(proposal, judged, rng, split=True)
+    return None
+
+
+def _sharing_factors(
+    marginal: LaplaceMarginal,
+    proposal: Proposal,
+    repeats: int,
+    length: RunLength,
+    rng: np.random.Generator,
+    advance: Advance,
+) -> tuple[Chains, WeightedSample]:
+    """Return independence chains, and all that they proposed.
+
+    Each factorisation serves both to judge a proposal, and for `repeats` draws of the rest.
+    """
+    quadratic, judged = marginal.quadratic, []
 
     def proposed() -> tuple[Any, Floats]:
         whitening = quadratic.given(hyper := proposal.draw(length.chains, rng))
-        return whitening, marginal.at(whitening) - proposal.log_density(hyper)
+        log_p = marginal.at(whitening)
+        judged.append(WeightedSample(hyper, log_p, log_p - proposal.log_density(hyper)))
+        return whitening, judged[-1].log_weights
 
     held, log_weights = proposed()
     points, accepted = np.empty((length.chains, length.draws, quadratic.partition.dim)), []
@@ -131,8 +158,8 @@ def _sparingly(
         for draw in range(max(first, 0), min(first + repeats, length.draws)):
             points[:, draw] = held.place(rng.standard_normal(held.mean.shape))
             advance(1 / length.draws)
-    evaluations = np.size(accepted) + n_pilot
-    return Chains(points, Sampler.INDEPENDENCE, float(np.mean(accepted)), evaluations)
+    chains = Chains(points, Sampler.INDEPENDENCE, float(np.mean(accepted)), np.size(accepted))
+    return chains, WeightedSample.joined(judged)
 
 
 def _completed(quadratic: QuadraticLikelihood, hyper: Floats, rng: np.random.Generator) -> Floats:
