@@ -100,7 +100,8 @@ class Fit(Model):
         of_outcome = {*regression.columns()} - {*self.predictors}
         others = [name for name in regression.rows.names if name not in of_outcome]
         declared: dict[str, Any] = {"given": "past" if is_lagged else None}
-        declared |= {"integrator": partial(LevelIntegrator.of, posterior)} | declared_by(posterior)
+        # Declaring an integrator would say that correlated residuals can be integrated too.
+        declared |= declared_by(posterior) or {"integrator": partial(LevelIntegrator.of, posterior)}
         super().__init__(
             draws=chains.points,
             n_obs=len(regression.rows),

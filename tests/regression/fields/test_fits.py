@@ -34,9 +34,9 @@ NORMAL = [
 
 
 @cache
-def fitted(formula, rows=60):
+def fitted(formula, rows=60, **options):
     covariance = {"species": RELATED} if "species" in formula else None
-    return ho.fit(formula, TABLE[:rows], covariance=covariance, **SHORT)
+    return ho.fit(formula, TABLE[:rows], covariance=covariance, **SHORT | options)
 
 
 def unsampled(formula, family="gaussian"):
@@ -242,7 +242,7 @@ def test_a_fold_that_lacks_some_sites_can_place_its_own_knots():
 def test_a_large_normal_model_has_the_same_posterior_however_its_pilot_goes(
     pilot, r_hat, sampler, monkeypatch
 ):
-    usual = fitted(NORMAL[1])
+    usual = fitted(NORMAL[1], chains=4, draws=5000, seed=9)
     monkeypatch.setattr(multilevel, "_MOST_INDEPENDENT_WORK", 0)
     monkeypatch.setattr(multilevel, "_SAMPLING_WORK", 1e5)
     monkeypatch.setattr(multilevel, "_PILOT_SHARE", pilot)
