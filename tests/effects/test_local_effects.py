@@ -343,6 +343,21 @@ def test_new_points_replace_draws_that_missed_a_funnel():
     assert "50 of 2,400" in next(f.message for f in score.findings if f.code == "resampled")
 
 
+@pytest.mark.parametrize(("ess", "n_passes"), [(60, 3), (600, 2)])
+def test_a_failed_row_needs_many_effective_new_points_or_further_ones(monkeypatch, ess, n_passes):
+    passes = []
+
+    def smoothed(marginal):
+        passes.append(estimate := psis_loo(marginal))
+        estimate.doubts[:], estimate.pareto_k[:], estimate.ess[0] = "", 0, ess
+        estimate.doubts[0] = "high_k" if marginal.new_points is None else ""
+        return estimate
+
+    monkeypatch.setattr("heldout.scoring.integration.leave_out._smoothed", smoothed)
+    integrate_local_effects(psis_loo(prepare(CASES["per row"].model(), Options(seed=1))))
+    assert len(passes) == n_passes
+
+
 def test_new_subjects_of_sleepstudy(shared):
     reactions = pd.read_csv(shared / "datasets/sleepstudy.csv").Reaction.to_numpy()
     model, exact = slopes.model_of(reactions, 0)

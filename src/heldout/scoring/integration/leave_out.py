@@ -44,7 +44,10 @@ _WIDENING, _WIDE_PART = 1.1, 2.5
 _FARTHEST = 10
 # A further proposal is fitted to new points only where every unit has so many effective ones.
 _LOCATING_ESS = 10
-# It covers this many of the worst units, and keeps this share for the whole posterior.
+# A unit that failed at the sampler's draws needs this many to pass at the first new points. On the
+# salamanders with `mined * spp`, two runs in eight passed a row with 50 to 70, and 1.2 too high.
+_CONFIRMING_ESS = 100
+# A further one covers this many of the worst units, and keeps this share for the whole posterior.
 _MOST_COVERED, _WHOLE_SHARE = 30, 0.3
 # For a gp() of 52 sites whose buffers hold a fifth of them, two were too few in one run of six.
 _MOST_FURTHER = 3
@@ -193,7 +196,7 @@ def _at_new_points(integration: Integration, first: PsisEstimate | None) -> Psis
         return None if 1 / (weights @ weights) < _LEAST_EFFECTIVE_SHARE * n else _smoothed(renewed)
 
     estimate = smoothed_at(proposal, _QUICK_WORK / integration.integrator.point_work)
-    unsettled = estimate and (any(estimate.doubts) or (first is None and _suspects(estimate)))
+    unsettled = estimate and (any(estimate.doubts) or _is_unconfirmed(estimate, first))
     # A posterior that lacks a whole buffer may lie beyond the draws. The new points show where.
     n_further = int(np.clip(integration.affordable_points / _NEW_POINTS[0], 1, _MOST_FURTHER))
     for further in range(n_further):
@@ -206,6 +209,13 @@ def _at_new_points(integration: Integration, first: PsisEstimate | None) -> Psis
             any(estimate.doubts) or (further == 0 and near_threshold(estimate))
         )
     return None if estimate is None or any(estimate.doubts) else replace(estimate, seed=seed)
+
+
+def _is_unconfirmed(estimate: PsisEstimate, first: PsisEstimate | None) -> bool:
+    """Tell whether the first new points may have passed only by missing some unit's tail."""
+    if first is None:
+        return bool(_suspects(estimate))
+    return bool((estimate.ess[first.doubts != ""] < _CONFIRMING_ESS).any())
 
 
 def _weights_without(estimate: PsisEstimate, units: Indices) -> Floats:
