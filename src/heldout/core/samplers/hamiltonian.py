@@ -20,8 +20,9 @@ _WARMUP, _PARALLEL_CHAINS = 120, 24
 # This is above Stan's 0.8, since the posteriors that reach this sampler are far from normal.
 _AIMED_ACCEPTANCE = 0.88
 _MOST_LEAPFROGS = 100
-# A quarter turn, pi/2, takes a standard normal to an independent point.
-_DURATIONS = (1.0, 2.2)
+# A quarter turn, pi/2, takes a standard normal to an independent point. These do so on average,
+# once some steps have been shortened.
+_DURATIONS = (1.3, 2.4)
 # The share of draws that should be effective: 800 of the usual 4,000.
 _LEAST_EFFICIENCY, _MOST_THINNING = 0.2, 5
 # Short runs agree if this share of their draws is effective. Their R-hat is then about 1.05.
