@@ -65,10 +65,14 @@ def r_hat(draws: Floats) -> float:
     return math.nan if draws.shape[1] // 2 < 2 else _r_hat_and_scores(draws)[0]
 
 
-def r_hat_and_bulk_size(draws: Floats) -> tuple[float, float]:
-    """Return `r_hat` and the effective size of the draws' normal scores, from one ranking."""
-    statistic, scores = _r_hat_and_scores(draws)
-    return statistic, effective_size(np.hstack(np.split(scores, 2)))
+def r_hats_and_bulk_sizes(draws: Floats) -> Floats:
+    """Return `r_hat` and the normal scores' effective size of a (quantity, chain, draw) array.
+
+    They share one ranking. The result is shaped (2, quantity).
+    """
+    r_hats, halves = zip(*map(_r_hat_and_scores, draws), strict=True)
+    scores = np.concatenate(np.split(np.array(halves), 2, axis=1), axis=2)
+    return np.array([r_hats, relative_efficiencies(scores) * scores[0].size])
 
 
 def _r_hat_and_scores(draws: Floats) -> tuple[float, Floats]:

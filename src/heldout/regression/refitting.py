@@ -32,10 +32,7 @@ def widened(regression: Regression, factor: float = WIDENING) -> Regression:
 
 def log_widening(regression: Regression, points: Floats) -> Floats:
     """Return the log ratio of the wider prior to the regression's own, up to a constant."""
-    wider, own = (
-        one.assembly.parameters(one.prior_sd, one.priors).log_prior(points)
-        for one in (widened(regression), regression)
-    )
+    wider, own = (one.parameters.log_prior(points) for one in (widened(regression), regression))
     return wider - own
 
 

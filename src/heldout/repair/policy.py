@@ -123,8 +123,8 @@ def shifting_mode(omissions: Omissions) -> Flags:
 
 def _worst_first(estimate: LooEstimate, chosen: Flags) -> list[int]:
     """List the chosen units, from the highest Pareto k down."""
-    by_k = np.argsort(-estimate.pareto_k, kind="stable")
-    return by_k[chosen[by_k]].tolist()
+    units = np.flatnonzero(chosen)
+    return units[np.argsort(-estimate.pareto_k[units], kind="stable")].tolist()
 
 
 def _passing_above(estimate: LooEstimate, k: float) -> list[int]:

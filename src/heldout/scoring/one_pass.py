@@ -132,4 +132,7 @@ def wants_kernel(data: Prepared) -> bool:
     loglik, choice = data.loglik, data.options.engine
     if choice != "auto":
         return choice == "numba" and availability.can_compile()
-    return availability.pays(availability.work_of(loglik.n_obs, loglik.n_draws))
+    # Integrated terms have fewer draws, but follow a pass over them all that has made the choice.
+    plain = data.source.given_effects
+    work = availability.work_of(loglik.n_obs, (plain() if plain else loglik).n_draws)
+    return availability.pays(work)

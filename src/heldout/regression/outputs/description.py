@@ -87,7 +87,7 @@ def fitted_by(
 
 def _on_data(regression: Regression) -> Iterator[str]:
     rows, response = regression.rows, regression.response
-    n_rows, n_used = len(rows.table), len(np.unique(rows.used))
+    n_rows, n_used = len(rows.table), int(np.count_nonzero(np.bincount(rows.used)))
     if n_used == n_rows:
         yield f"The table has {counted(n_rows, 'row')}, and none was left out."
     else:

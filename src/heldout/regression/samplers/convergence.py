@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heldout.core.mixing import HIGHEST_R_HAT, r_hat_and_bulk_size
+from heldout.core.mixing import HIGHEST_R_HAT, r_hats_and_bulk_sizes
 from heldout.core.modes.search import draw_shares, mass_shares
 from heldout.core.samplers.chains import Chains, Sampler
 from heldout.core.types import Floats
@@ -14,12 +14,15 @@ LEAST_ESS = 100
 """With fewer effective draws, a mean's Monte Carlo error exceeds a tenth of its SD."""
 # A mode with less of the mass than this can be left out of a 95% interval.
 _MISSED_SHARE = 0.02
+# The usual draws of this many parameters stay in the processor's cache.
+_BATCH = 16
 
 
 def mixing(draws: Floats) -> tuple[Floats, Floats]:
     """Return R-hat and the bulk effective size of each parameter of (chain, draw, parameter)."""
     columns = np.moveaxis(draws, -1, 0)
-    r_hats, sizes = np.reshape([r_hat_and_bulk_size(one) for one in columns], (-1, 2)).T
+    batches = np.split(columns, range(_BATCH, len(columns), _BATCH))
+    r_hats, sizes = np.hstack([r_hats_and_bulk_sizes(np.ascontiguousarray(one)) for one in batches])
     return r_hats, np.where(np.ptp(draws, axis=(0, 1)) > 0, sizes, 1.0)
 
 

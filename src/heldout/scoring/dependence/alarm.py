@@ -29,6 +29,9 @@ _LEVEL = 0.02
 _LEAST_DESIGN_EFFECT = 1.2
 # The residuals come from this many draws, which adds about 2% to their variance at most.
 _N_DRAWS = 50
+# An exact PIT varies over the draws by about the share of parameters to rows. Past this many rows a
+# parameter, fewer draws add under 0.01% to its variance.
+_MANY_ROWS, _FEWEST_DRAWS = 1000, 8
 # They are computed this many values at a time, which take 16 MB.
 _PIECE = 2**21
 # The radius that is suggested is where the correlation has fallen to this.
@@ -111,9 +114,11 @@ def residuals_of(model: Model) -> Floats | None:
     predictive, y = model.predictive, model.y
     if predictive is None or y is None or y.shape != (model.n_obs,) or y.dtype.kind not in "biuf":
         return None
-    points = model.flat_points[:: math.ceil(len(model.flat_points) / _N_DRAWS)]
+    share = min(_MANY_ROWS * model.n_params / model.n_obs, 1) if model.evaluation.built_in else 1
+    n_draws = max(share * _N_DRAWS, _FEWEST_DRAWS)
+    points = model.flat_points[:: math.ceil(len(model.flat_points) / n_draws)]
     rng, middles = np.random.default_rng(0), []
-    for rows in np.array_split(np.arange(model.n_obs), math.ceil(model.n_obs * _N_DRAWS / _PIECE)):
+    for rows in np.array_split(np.arange(model.n_obs), math.ceil(model.n_obs * n_draws / _PIECE)):
         try:
             below, at_most = predictive.cdf(points, rows) or _sides(
                 predictive.simulate(points, rows, rng), y[rows]
