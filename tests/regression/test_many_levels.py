@@ -72,14 +72,16 @@ def test_separated_levels_have_the_posterior_and_the_loo_of_quadrature(family):
     assert score.elpd == pytest.approx(elpd.sum(), abs=0.25)
 
 
-def test_a_normal_model_with_lone_rows_has_the_loo_of_the_closed_form():
+@pytest.mark.parametrize("sigma", [1, 1e-3])
+def test_a_normal_model_with_lone_rows_has_the_loo_of_the_closed_form(sigma):
     table, codes = table_of("gaussian")
     table["f"][:3], codes[:3] = ["M0", "M1", "M2"], N_LEVELS + np.arange(3)
+    table["y"] *= sigma
     matrix = np.column_stack([np.eye(codes.max() + 1)[codes], table["x"]])
-    precision = np.linalg.inv(np.eye(len(codes)) + PRIOR_SD**2 * matrix @ matrix.T)
+    precision = np.linalg.inv(sigma**2 * np.eye(len(codes)) + PRIOR_SD**2 * matrix @ matrix.T)
     variances = 1 / precision.diagonal()
     elpd = stats.norm.logpdf(precision @ table["y"] * variances, 0, np.sqrt(variances))
-    score = ho.loo(ho.fit("y ~ 0 + f + x", table, sigma=1, prior_sd=PRIOR_SD, seed=1), seed=1)
+    score = ho.loo(ho.fit("y ~ 0 + f + x", table, sigma=sigma, prior_sd=PRIOR_SD, seed=1), seed=1)
     assert set(score.pointwise.method) == {"integrated"}
     assert score.pointwise.elpd == pytest.approx(elpd, abs=0.04)
 

@@ -41,8 +41,8 @@ class Categories(Family):
     def simulate(self, eta: Floats, params: Params, rng: np.random.Generator) -> Floats:
         # Predictions lay eta out row by row, and arrays of two layouts are slow to combine.
         uniform = rng.random(eta.shape[::-1]).T
-        passed = (uniform > share for share in self._shares_up_to(eta, params))
-        return sum(passed, np.zeros(1))
+        passed = sum(uniform > share for share in self._shares_up_to(eta, params))
+        return np.asarray(passed, np.float64)
 
     @abstractmethod
     def probabilities(self, eta: Floats, params: Params) -> Iterator[Floats]:
@@ -215,8 +215,8 @@ def _chosen(values: Floats, places: Floats) -> Floats:
 
     The places broadcast against the other axes.
     """
-    places = np.clip(places, 0, values.shape[-1] - 1).astype(np.intp)
-    if np.ndim(places) == values.shape[-2] == 1:
-        return values[..., 0, :].take(places, axis=-1)
+    inside = np.clip(places, 0, values.shape[-1] - 1).astype(np.intp)
+    if np.ndim(inside) == values.shape[-2] == 1:
+        return values[..., 0, :].take(inside, axis=-1)
     starts = np.arange(0, values.size, values.shape[-1]).reshape(values.shape[:-1])
-    return values.take(starts + places)
+    return values.take(starts + inside)

@@ -15,7 +15,7 @@ from heldout.effects.blocks import Blocks
 from heldout.effects.blockwise.conditional import AlongDirections, OfModel
 from heldout.effects.blockwise.integrals import Pieces
 from heldout.effects.blockwise.integrator import BlockIntegrator
-from heldout.effects.blockwise.priors import NormalPrior
+from heldout.effects.blockwise.priors import FLATTEST, NormalPrior
 from heldout.effects.blockwise.rules import hermite
 from heldout.effects.integrator import NO_ROWS, Checked, Integrator, Questions
 from heldout.effects.sets import Sets, stretches
@@ -64,7 +64,13 @@ class _SomeLevels:
         """The posterior SD of each level's mean linear predictor, in which effects are measured."""
         draws, members = self.model.flat_points, self.blocks.members
         eta = self.terms_at(draws[:: max(len(draws) // _SOME_DRAWS, 1)]).eta
-        return (members.sums(eta) / members.sizes).std(axis=0)
+        sds = (members.sums(eta) / members.sizes).std(axis=0)
+        if not self.factor.posterior.likelihood.family.normal_in_eta:
+            return sds
+        # The closed form serves in any units, and in these no prior passes for a flat one.
+        return np.maximum(
+            sds, np.sqrt(100 * FLATTEST / self.factor.precision.diagonal()[self.chosen])
+        )
 
     def terms_at(self, points: Floats) -> Terms:
         values = self.factor.posterior.parameters.values(points)

@@ -68,7 +68,7 @@ class _Ensemble:
             self.move_to(self.level_move(self.points, rng))
             # The move itself takes about as long as the gradient after it.
             self.evaluations += 2 * len(self.points)
-        duration = rng.uniform(_DURATIONS[0], _DURATIONS[1] * self.stretch)
+        duration = self.stretch * rng.uniform(*_DURATIONS)
         n_leapfrogs = min(math.ceil(duration / self.step.value), _MOST_LEAPFROGS)
         # A short step now and then lets a chain into, and out of, a narrow region.
         shortening = np.minimum(rng.uniform(0.2, 2.5, (len(self.points), 1)), 1)
