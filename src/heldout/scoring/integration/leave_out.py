@@ -206,7 +206,7 @@ def _at_new_points(integration: Integration, first: PsisEstimate | None) -> Psis
         estimate = smoothed_at(proposal, integration.affordable_points / 2)
         # Stopping at the first k that passes would favour points that miss a tail.
         unsettled = estimate and (
-            any(estimate.doubts) or (further == 0 and near_threshold(estimate))
+            any(estimate.doubts) or (further == 0 and bool(near_threshold(estimate)))
         )
     return None if estimate is None or any(estimate.doubts) else replace(estimate, seed=seed)
 
