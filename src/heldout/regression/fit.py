@@ -81,7 +81,10 @@ class Fit(Model):
         self.regression, self.formula, self.family = regression, regression.formula, family.name
         self.link, self.method, self.sampler = family.link, settings.method, chains.sampler.value
         self.acceptance, self.divergences = chains.acceptance, chains.divergences
-        self._predictive = PredictiveDistribution(posterior, regression.response, settings.seed)
+        terms = Remembering(posterior)
+        self._predictive = PredictiveDistribution(
+            posterior, regression.response, settings.seed, terms
+        )
         self.bounded, self.censoring = self._predictive.bounded, self._predictive.censoring
         self.predictors = regression.predictor_columns
         self._rescaled = to_sandwich(regression, chains.points)
@@ -106,7 +109,7 @@ class Fit(Model):
             draws=chains.points,
             n_obs=len(regression.rows),
             log_density=posterior.log_density,
-            log_lik=(terms := Remembering(posterior)),
+            log_lik=terms,
             gradient=posterior.gradient,
             log_prior=parameters.log_prior,
             **whole_prior(parameters),
@@ -350,7 +353,8 @@ class Fit(Model):
         other, posterior = copy.copy(self), self.regression.posterior
         assert isinstance(posterior.likelihood, Serial)
         posterior = replace(posterior, likelihood=replace(posterior.likelihood, labels=labels))
-        other._predictive, other.predictive = replace(self._predictive, posterior=posterior), other
+        other._predictive = replace(self._predictive, posterior=posterior, remembering=None)
+        other.predictive = other
         return other
 
     def _new_rows(self, new_data: Any) -> NewRows:

@@ -107,10 +107,17 @@ class Remembering:
 
     @np.errstate(all="ignore")
     def __call__(self, points: Floats, indices: Indices) -> Floats:
-        # Two arrays with the same interface are views of the same memory.
-        if points.__array_interface__ != self.draws.__array_interface__:
+        if not self._are_draws(points):
             return self.posterior.log_lik(points, indices)
         return self.posterior.likelihood.pointwise(self._values, np.asarray(indices))
+
+    def values(self, points: Floats) -> Values:
+        """Return `Parameters.values`, which the caller must not change."""
+        return self._values if self._are_draws(points) else self.posterior.parameters.values(points)
+
+    def _are_draws(self, points: Floats) -> bool:
+        # Two arrays with the same interface are views of the same memory.
+        return points.__array_interface__ == self.draws.__array_interface__
 
     @cached_property
     def _values(self) -> Values:

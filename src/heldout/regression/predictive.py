@@ -20,7 +20,7 @@ from heldout.regression.multilevel.covariance import times
 from heldout.regression.multilevel.marginal import Marginal, marginal_of
 from heldout.regression.multilevel.terms import GroupTerm
 from heldout.regression.parameters import Values
-from heldout.regression.posterior import Posterior
+from heldout.regression.posterior import Posterior, Remembering
 from heldout.sources.loglik import Columns, LogLik, as_indices
 from heldout.support.errors import InputError
 
@@ -34,6 +34,8 @@ class PredictiveDistribution:
     posterior: Posterior
     response: Response
     seed: int
+    remembering: Remembering | None = None
+    """It holds the values at a fit's draws, which every batch of rows needs."""
 
     @property
     def bounded(self) -> bool:
@@ -71,7 +73,8 @@ class PredictiveDistribution:
             return below, at_most
         at_most = _in_pieces(likelihood.cdf, values, rows)
         if likelihood.family.measure == "mass":
-            below = at_most - np.exp(likelihood.pointwise(values, rows))
+            below = likelihood.pointwise(values, rows)
+            np.subtract(at_most, np.exp(below, out=below), out=below)
             below[:, likelihood.data.y[rows] <= 0] = 0
             return np.maximum(below, 0, out=below), at_most
         if self.response.decreasing:
@@ -182,11 +185,11 @@ class PredictiveDistribution:
                 yield from zip(repeat(slot), names[block], effects.T)
 
     def _values(self, points: Floats) -> Values:
-        return self.posterior.parameters.values(points)
+        return (self.remembering or self.posterior.parameters).values(points)
 
     def with_new_groups(self, points: Floats, data: Data, rng: np.random.Generator) -> Values:
         """Return the values with a draw of the effects of each group or place that is new."""
-        values = self._values(points)
+        values = self.posterior.parameters.values(points)
         for name, effects in values.effects.items():
             if (known := effects.standard) is not None:
                 term = self.posterior.parameters.effects[name].term

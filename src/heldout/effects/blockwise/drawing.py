@@ -21,6 +21,8 @@ _SCALE, _STEP = 3.0, 0.25
 _MOST_ERROR, _MOST_AT_EDGE = 1e-3, 1e-6
 # A lower term has no mass either, and would round away the others when it is taken out of a sum.
 _LOWEST_TERM = -1e9
+# So many terms, 8 MB, are evaluated at a time.
+_HELD_VALUES = 2**20
 
 
 @np.errstate(all="ignore")
@@ -48,9 +50,11 @@ def drawn_at_nodes(
     sums = np.zeros((len(contrasts), n_points, len(owners)))
     highest = np.full(sums.shape[1:], -np.finfo(float).max)
     chosen = np.zeros((repeats, *highest.shape), dtype=np.intp)
-    # One line of nodes is held at a time. It replaces earlier choices by its share of the mass.
-    for line in np.arange(len(places)).reshape(-1, N_NODES):
-        t = _STEP * (places[line, None, None] + shift)
+    n_held = max(_HELD_VALUES // (n_points * len(members.rows)), 1)
+    # A few nodes are held at a time. They replace earlier choices by their share of the mass.
+    for first in range(0, len(places), n_held):
+        held = slice(first, first + n_held)
+        t = _STEP * (places[held, None, None] + shift)
         effects = placed(t, owners[:n_blocks])
         terms = np.maximum(integrals.at.terms(effects), _LOWEST_TERM)
         of_blocks = members.sums(powered(terms, integrals.powers)) + integrals.prior(effects)
@@ -59,10 +63,10 @@ def drawn_at_nodes(
 
         before, highest = highest, np.maximum(highest, log_masses.max(axis=0))
         masses = np.exp(np.maximum(log_masses - highest, -700))
-        sums = sums * np.exp(before - highest) + np.tensordot(contrasts[:, line], masses, 1)
+        sums = sums * np.exp(before - highest) + np.tensordot(contrasts[:, held], masses, 1)
         level = rng.random(chosen.shape) * sums[0]
         passed = (np.cumsum(masses, axis=0)[:, None] < level).sum(axis=0)
-        chosen = np.where(passed < N_NODES, line[0] + passed, chosen)
+        chosen = np.where(passed < len(masses), first + passed, chosen)
 
     # An alternating sum is the error of twice the step. Halving a step about squares its error.
     edge, errors = sums[1] / sums[0], np.square(sums[2:] / sums[0]).sum(axis=0)

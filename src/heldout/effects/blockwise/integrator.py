@@ -237,7 +237,7 @@ class BlockIntegrator(Integrator):
         rounds = np.array(colours(touched, self.groups.max() + 1))
         # The term of a hurdle's zero is in no block, yet its prediction needs its group's effect.
         # So such sets have a round of their own, in which no block lacks a row.
-        rounds[sets.sums(self.blocks.of_row[sets.rows] + 1.0) == 0] = -1
+        rounds[sets.keeping(self.blocks.of_row[sets.rows] >= 0).sizes == 0] = -1
         return Sets.of_codes(np.unique(rounds, return_inverse=True)[1]).split()
 
     def _integrals(
