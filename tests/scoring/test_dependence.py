@@ -12,7 +12,7 @@ from scipy import special
 import heldout as ho
 from heldout.core.autocorrelation import Neighbours, likeness
 from heldout.results.decoding import decode
-from heldout.scoring.dependence.alarm import dependence_of
+from heldout.scoring.dependence.alarm import dependence_of, residuals_of
 
 STUDY = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "dependence.py"))
 N = 100
@@ -168,3 +168,12 @@ def test_rows_without_neighbours_show_no_likeness(rng):
     alone = Neighbours(np.arange(58), np.arange(58))
     for residuals in rng.normal(size=(50, 58)):
         assert likeness(residuals, alone, np.zeros(58, int), np.zeros((58, 1))) == (0, 1)
+
+
+def test_a_tall_fit_s_residuals_lose_nothing_by_their_few_draws():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=20_000)
+    y = x + rng.normal(size=len(x))
+    misses = y - np.polyval(np.polyfit(x, y, 1), x)
+    residuals = residuals_of(ho.fit("y ~ x", {"x": x, "y": y}, seed=1))
+    assert np.var(residuals - special.ndtr(misses / misses.std())) < 1e-4 * residuals.var()

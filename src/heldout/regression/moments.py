@@ -56,6 +56,8 @@ def row_weights(basis: Floats, *, has_constant: bool) -> Floats:
         if shares[0] < floor:
             floor = _MARGIN * shares[0]
             near = len(basis) * leverages <= limit * floor
+            if near.all():
+                break
             suspects, rows = np.flatnonzero(~near), basis[~near]
             of_near = (others := basis[near]).T @ others
         distances = total * np.square(rows @ (axes / np.sqrt(shares))).sum(axis=1) - has_constant

@@ -42,10 +42,11 @@ def draw_linear_model(
     if noise is not None:
         coordinates = _draw_from_grid(lambda grid: log_marginal(grid, noise), n, rng)
         variance = noise(coordinates)[0][:, None] ** 2
-    marginal_variance = variance + singular_values**2
-    means = singular_values * projected / marginal_variance
-    sds = np.sqrt(variance / marginal_variance)
-    along_axes = means + sds * rng.standard_normal((n, dim))
+    # These arrays are as large as the draws, and are changed in place.
+    precisions = np.reciprocal(variance + singular_values**2)
+    along_axes = rng.standard_normal((n, dim))
+    along_axes *= np.sqrt(variance * precisions)
+    along_axes += np.multiply(precisions, singular_values * projected, out=precisions)
     return np.hstack([along_axes @ axes, coordinates.reshape(n, -1)])
 
 

@@ -99,7 +99,8 @@ class _Ensemble:
         Its covariance is the geometric mean of the points' and of the inverse of the gradients'.
         For a normal posterior that is exact, where the points' alone would be noisy.
         """
-        gradients = np.nan_to_num(self.target.with_gradient(visited)[1], posinf=0, neginf=0)
+        # Chains that are all stuck on a cliff must end in a high R-hat, and not in an overflow.
+        gradients = np.nan_to_num(self.target.with_gradient(visited)[1]).clip(-1e50, 1e50)
         z, slopes = (visited - self.centre) @ self.inverse.T, gradients @ self.root
         # Both covariances lean on the present shape, the more so if the points are few.
         leaning = z.shape[1] / len(z)

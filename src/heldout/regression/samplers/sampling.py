@@ -95,8 +95,10 @@ class Refit:
 
     def __init__(self, posterior: Posterior, chains: Chains, settings: Settings) -> None:
         self.posterior, self.length = posterior, settings.for_refits().length
-        centre = np.median(chains.points[..., : len(posterior.parameters.all)], axis=(0, 1))
-        self.start = Ellipsoid(centre, posterior.parameters.start().root)
+        # The exact sampler needs no start.
+        if not posterior.conjugate:
+            centre = np.median(chains.points[..., : len(posterior.parameters.all)], axis=(0, 1))
+            self.start = Ellipsoid(centre, posterior.parameters.start().root)
         # A mode that was negligible in the whole fit may not be so without some rows.
         self.other_modes = [mode.shape for mode in chains.modes] if len(chains.modes) > 1 else []
         # If the whole fit needed the slower sampler, which finds modes, its refits may too.
