@@ -119,6 +119,10 @@ class Remembering:
         # Two arrays with the same interface are views of the same memory.
         return points.__array_interface__ == self.draws.__array_interface__
 
+    def __reduce__(self) -> tuple[type, tuple[Posterior]]:
+        """A worker's draws lie in other memory, so it is not sent a further copy of them."""
+        return Remembering, (self.posterior,)
+
     @cached_property
     def _values(self) -> Values:
         return self.posterior.parameters.values(self.draws)
