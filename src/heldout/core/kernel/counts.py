@@ -33,6 +33,9 @@ _LARGEST_COUNT = 256
 _NEGLIGIBLE = 1e-120
 # The rounded sum of all the probabilities may fall short of 1.
 _SURE = 1 - 1e-12
+# So many sums are set up before any is taken. A sum's end cannot be predicted, and the processor
+# would wait after each for the exponentials of the next.
+_CHUNK = 512
 
 
 def cdf(y: Floats, eta: Floats, dispersion: Floats) -> Floats:
@@ -52,41 +55,50 @@ def _walked(goals: Floats, eta: Floats, dispersion: Floats, *, to_count: bool) -
     arrays = [goals, eta.ravel(order="F"), dispersions.ravel(order="F")]
     if eta.size % LANES:
         arrays = [np.pad(values, (0, -len(values) % LANES)) for values in arrays]
-    _walk(*arrays, to_count)
+    _walk(*arrays, np.empty(3 * _CHUNK), to_count)
     return arrays[0][: eta.size].reshape(eta.shape, order="F")
 
 
-@kernel("counts", FLOATS, VECTOR, VECTOR, FLAG)
-def _walk(goals: Floats, etas: Floats, dispersions: Floats, to_count: bool) -> None:
+@kernel("counts", FLOATS, VECTOR, VECTOR, FLOATS, FLAG)
+def _walk(goals: Floats, etas: Floats, dispersions: Floats, room: Floats, to_count: bool) -> None:
     """Replace counts by their CDF if `to_count`, and otherwise probabilities by quantiles."""
-    for i in range(0, len(goals), LANES):
-        goal, eta = load(start_of(goals), i), load(start_of(etas), i)
-        mean = exp(maximum(minimum(eta, 100.0), -700.0))
-        # P(j + 1) is P(j) (start + j step) / (j + 1).
-        log_first, start, step, variance = 0.0 - mean, mean, splat(0.0), mean
-        if len(dispersions):
-            odds = maximum(mean * load(start_of(dispersions), i), 1e-300)
-            start, variance = mean / (1.0 + odds), mean * (1.0 + odds)
-            log_first, step = log_first * (_log1p(odds) / odds), odds / (1.0 + odds)
-        # The first test is false for a NaN.
-        reach = where(eta < 100.0, maximum(goal, mean + 3.0 * sqrt(variance)), math.inf)
-        small = reach < _LARGEST_COUNT
-        goal, mass = where(small, goal, -1.0), exp(where(small, log_first, 0.0))
+    held = start_of(room)
+    for first in range(0, len(goals), _CHUNK):
+        last = min(first + _CHUNK, len(goals))
+        for i in range(first, last, LANES):
+            goal, eta = load(start_of(goals), i), load(start_of(etas), i)
+            mean = exp(maximum(minimum(eta, 100.0), -700.0))
+            # P(j + 1) is P(j) (start + j step) / (j + 1).
+            log_first, start, step, variance = 0.0 - mean, mean, splat(0.0), mean
+            if len(dispersions):
+                odds = maximum(mean * load(start_of(dispersions), i), 1e-300)
+                start, variance = mean / (1.0 + odds), mean * (1.0 + odds)
+                log_first, step = log_first * (_log1p(odds) / odds), odds / (1.0 + odds)
+            # The first test is false for a NaN.
+            reach = where(eta < 100.0, maximum(goal, mean + 3.0 * sqrt(variance)), math.inf)
+            small = reach < _LARGEST_COUNT
+            store(start_of(goals), i, where(small, goal, -math.inf))
+            store(held, i - first, exp(where(small, log_first, 0.0)))
+            store(held, i - first + _CHUNK, start)
+            store(held, i - first + 2 * _CHUNK, step)
 
-        cumulative, result, j = splat(0.0), splat(0.0), 0.0
-        while True:
-            cumulative += mass
-            if to_count:
-                result = where(splat(j) <= goal, minimum(cumulative, 1.0), result)
-                going = splat(j) < goal
-            else:
-                going = cumulative <= where(splat(_NEGLIGIBLE) < mass, _SURE * goal, -1.0)
-                result = where(going, j + 1.0, result)
-            if count(going) == 0:
-                break
-            mass = maximum(mass * ((start + j * step) * (1 / (j + 1))), _NEGLIGIBLE**2.0)
-            j += 1
-        store(start_of(goals), i, where(small, result, math.nan))
+        for i in range(first, last, LANES):
+            goal, mass = load(start_of(goals), i), load(held, i - first)
+            start, step = load(held, i - first + _CHUNK), load(held, i - first + 2 * _CHUNK)
+            cumulative, result, j = splat(0.0), splat(0.0), 0.0
+            while True:
+                cumulative += mass
+                if to_count:
+                    result = where(splat(j) <= goal, minimum(cumulative, 1.0), result)
+                    going = splat(j) < goal
+                else:
+                    going = cumulative <= where(splat(_NEGLIGIBLE) < mass, _SURE * goal, -1.0)
+                    result = where(going, j + 1.0, result)
+                if count(going) == 0:
+                    break
+                mass = maximum(mass * ((start + j * step) * (1 / (j + 1))), _NEGLIGIBLE**2)
+                j += 1
+            store(start_of(goals), i, where(splat(-math.inf) < goal, result, math.nan))
 
 
 @inlined
