@@ -46,4 +46,4 @@ def search(table: str, formula: str, family: str, **given: Any) -> Printout:
     if "~" not in formula:
         raise InputError('Give the table first, and then the formula in quotes: data.csv "y ~ ."')
     regression = reference_regression(formula, table, family, shared.table_hints(given))
-    return Printout(search_among(regression, None, Running(), **given))
+    return Printout(search_among(regression, None, Running(), **given), conclusion_first=True)

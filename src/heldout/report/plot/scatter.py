@@ -17,9 +17,9 @@ from heldout.report.plot.canvas import BLUE, INK, LITERAL
 from heldout.support.errors import InputError
 
 MOST_MARKERS = 4000
+"""Beyond this many, markers hide each other, and a density is drawn."""
 FEW_MARKERS = 400
 """More than this are saved as one image, which is smaller and quicker than a shape for each."""
-"""Beyond this many, markers hide each other, and a density is drawn."""
 # More special markers, labels or ticks would cover each other.
 _MOST_MARKED, _MOST_LABELS, _MOST_TICKS = 300, 5, 30
 # A density has this many cells across and up, which are about square in a panel.
