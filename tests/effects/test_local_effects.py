@@ -287,7 +287,10 @@ def test_a_group_that_is_split_in_two_is_scored_at_both_of_its_peaks():
     rng, g = np.random.default_rng(0), np.arange(120) // 10
     y = rng.normal(size=12)[g] + 0.1 * rng.normal(size=120) + 3 * (np.arange(120) < 5)
     priors = {"nu": stats.uniform(2, 1)}
-    fit = ho.fit("y ~ (1|g)", {"y": y, "g": g}, family="student", priors=priors, draws=500, seed=1)
+    with pytest.warns(ho.HeldoutWarning, match="two clusters"):
+        fit = ho.fit(
+            "y ~ (1|g)", {"y": y, "g": g}, family="student", priors=priors, draws=500, seed=1
+        )
     mean, sigma, nu, sd = (draws.ravel()[:, None] for draws in fit.draws.values())
     effects = np.linspace(-1, 4, 251)
     terms = stats.t.logpdf(y[:10, None, None], nu, effects, sigma)
@@ -295,7 +298,31 @@ def test_a_group_that_is_split_in_two_is_scored_at_both_of_its_peaks():
     ratios = special.logsumexp(whole - terms, axis=2) - special.logsumexp(whole, axis=1)
     exact = -np.log(np.exp(ratios).mean(axis=1))
     assert exact[5:].max() < -3
-    np.testing.assert_allclose(ho.loo(fit, seed=1).pointwise.elpd[:10], exact, atol=0.3)
+    score = ho.loo(fit, seed=1)
+    np.testing.assert_allclose(score.pointwise.elpd[:10], exact, atol=0.3)
+    assert score.reliable
+    with pytest.warns(ho.HeldoutWarning, match="hidden_peak"):
+        assert not ho.waic(fit).reliable
+
+
+@pytest.mark.filterwarnings("ignore::heldout.HeldoutWarning")
+@pytest.mark.parametrize(
+    ("formula", "size", "n_apart", "is_split"),
+    [
+        ("y ~ (1|g) + (1|h)", 10, 5, True),
+        ("y ~ (1|g)", 60, 30, True),
+        ("y ~ (1|g) + (1|h)", 10, 2, False),
+    ],
+)
+def test_a_split_group_that_is_not_integrated_is_unreliable(formula, size, n_apart, is_split):
+    """Two outliers among ten rows make a second peak too, but no row's absence gives it mass."""
+    rng, rows = np.random.default_rng(0), np.arange(6 * size)
+    y = rng.normal(size=6)[rows // size] + 0.1 * rng.normal(size=len(rows)) + 3 * (rows < n_apart)
+    table, priors = {"y": y, "g": rows // size, "h": rows % 5}, {"nu": stats.uniform(2, 1)}
+    fit = ho.fit(formula, table, family="student", priors=priors, draws=500, seed=1)
+    score = ho.loo(fit, seed=1)
+    assert ("hidden_peak" in codes(score)) == is_split
+    assert score.reliable != is_split
 
 
 def test_leaving_a_row_out_costs_no_more_for_the_size_of_another_block():

@@ -9,6 +9,8 @@ from scipy import stats
 from synthetic import codes
 
 import heldout as ho
+from heldout.repair.omission import Omission
+from heldout.repair.stretching import falls_short
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare
 from heldout.scoring.smoothing import psis_loo
@@ -81,3 +83,50 @@ def test_normal_effects_raise_no_alarm(sd):
     model, _ = studies(lambda u: -np.square(u / sd) / 2, 40)
     assert tail_bias(psis_loo(prepare(model, Options()))) == 0
     assert "missed_tail" not in codes(ho.loo(model, seed=1))
+
+
+def with_lone_row(dim=30, n_obs=100, prior_sd=1e3):
+    """Return a normal regression whose first row alone informs a direction that is no axis."""
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(n_obs, dim))
+    x[:, 0] = np.arange(n_obs) == 0
+    x, y = x @ np.linalg.qr(rng.normal(size=(dim, dim)))[0], rng.normal(size=n_obs)
+    covariance = np.linalg.inv(x.T @ x + np.eye(dim) / prior_sd**2)
+
+    def log_lik(points, rows=slice(None)):
+        return -(np.square(y[rows] - points @ x[rows].T) + np.log(2 * np.pi)) / 2
+
+    return ho.Model(
+        draws=rng.multivariate_normal(covariance @ x.T @ y, covariance, (4, 1000)),
+        n_obs=n_obs,
+        log_lik=log_lik,
+        log_density=lambda b: log_lik(b).sum(axis=1) - np.square(b / prior_sd).sum(axis=1) / 2,
+    )
+
+
+def test_a_repair_that_stops_short_along_no_axis_is_caught():
+    model = with_lone_row()
+    pair, draws = Omission(model, np.array([0])).posteriors(), model.flat_points
+    assert falls_short(pair, pair.evaluate(draws[:200]), 1.0, np.random.default_rng(0), draws)
+    assert not falls_short(pair, pair.evaluate(draws[:200]), 0.0, np.random.default_rng(0), draws)
+
+
+def test_a_lone_row_whose_k_passes_by_chance_is_repaired():
+    rng, lone = np.random.default_rng(53), 1 * (np.arange(200) == 0)
+    x = rng.normal(size=200)
+    table = {"y": 5 * x + rng.normal(size=200), "x": x, "lone": lone}
+    fit = ho.fit("y ~ x + lone", table, sigma=1, prior_sd=100, seed=67)
+    assert psis_loo(prepare(fit, Options())).pareto_k[0] < 0.62
+    score = ho.loo(fit, seed=1)
+    assert score.reliable
+    assert score.pointwise.elpd[0] == pytest.approx(stats.norm.logpdf(0, 0, 100), abs=0.1)
+
+
+def test_a_lone_group_whose_k_passes_by_chance_is_integrated():
+    rng, g = np.random.default_rng(35), np.r_[0, np.repeat(np.arange(1, 15), 20)]
+    y = rng.normal(0, 100, 15)[g] + rng.normal(size=len(g))
+    fit = ho.fit("y ~ (1|g)", {"y": y, "g": g}, seed=35)
+    assert psis_loo(prepare(fit, Options())).pareto_k[0] < 0.7
+    mean, sigma, sd = (draws.ravel() for draws in fit.draws.values())
+    exact = -np.log(np.mean(1 / stats.norm.pdf(y[0], mean, np.hypot(sigma, sd))))
+    assert ho.loo(fit, seed=1).pointwise.elpd[0] == pytest.approx(exact, abs=0.1)

@@ -29,6 +29,7 @@ from heldout.regression.imputation.refinement import refined, sampled
 from heldout.regression.level_integrator import LevelIntegrator
 from heldout.regression.means import Quantity, RowMeans
 from heldout.regression.multilevel.marginal import effects_per_group
+from heldout.regression.multilevel.peaks import hidden_peak
 from heldout.regression.new_rows import rows_to_predict, rows_to_score
 from heldout.regression.outputs.description import described, fitted_by
 from heldout.regression.outputs.export import to_arviz
@@ -163,6 +164,7 @@ class Fit(Model):
                 *design_findings(regression),
                 unconverged(self.formula, self.method, self.r_hat, self.ess),
                 missed_modes(self.formula, self.method, chains),
+                hidden_peak(self.formula, posterior, np.concatenate(chains.points)),
                 divergences(self.formula, chains),
                 *approximate_fields(posterior, chains.points),
             ),

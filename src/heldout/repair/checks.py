@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
+from heldout.core.logspace import resampled, softmax
 from heldout.core.mixing import effective_size
 from heldout.core.types import Floats, Indices
+from heldout.models.failures import EXPECTED_FAILURES
 from heldout.models.model import Model
 from heldout.repair.affine import Affine
 from heldout.repair.omission import Omission, Omissions
 from heldout.repair.posteriors import RepairError, evaluated
-from heldout.repair.stretching import evaluate_leniently
+from heldout.repair.stretching import evaluate_leniently, shares_beyond
 
 # Bounds are sought at as many draws as give about this many terms.
 _PROBED_VALUES = 2**20
@@ -18,6 +20,8 @@ _PROBED_VALUES = 2**20
 _STEEP = 15
 # A bound is located to a thousandth of its distance from a draw.
 _HALVINGS = 10
+# This many draws are stretched. A k that passes leaves about a twentieth of the mass beyond them.
+_PROBED, _MOST_BEYOND = 200, 0.3
 
 
 def check_density_fits_draws(model: Model, draws: Floats, rng: np.random.Generator) -> None:
@@ -79,6 +83,22 @@ def bounding_units(omissions: Omissions) -> Indices:
     return np.array(
         [u for u, at in sorted(found.items()) if _bounds(omissions[u], some, beyond, at)], np.intp
     )
+
+
+def falls_back(omission: Omission) -> bool:
+    """Tell whether much of the posterior without a unit lies beyond all the draws.
+
+    It does if the unit alone informs a parameter, which then falls back on a far wider prior. The
+    true k is 1, yet one run in twelve estimates it below the threshold.
+    """
+    pair, draws = omission.posteriors().reporting_failures(), omission.model.flat_points
+    rng = np.random.default_rng(0)
+    try:
+        weights = softmax(evaluated(pair.tilt, draws))
+        particles = pair.evaluate(draws[resampled(weights, rng, _PROBED)])
+    except EXPECTED_FAILURES:
+        return False
+    return shares_beyond(pair, particles, 1.0, rng, draws) > _MOST_BEYOND * _PROBED
 
 
 def _bounds(omission: Omission, draws: Floats, beyond: Floats, ruled_out: list[int]) -> bool:

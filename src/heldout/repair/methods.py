@@ -161,7 +161,9 @@ def _matched(
         else:
             yield bridge(pair, particles, moved.points, n_chains=1)
             return
-    if probe_tails and falls_short(pair, _redrawn(pair, matched, _PROBED, rng), 1.0, rng):
+    if probe_tails and falls_short(
+        pair, _redrawn(pair, matched, _PROBED, rng), 1.0, rng, matched.points
+    ):
         suggestions.append(math.inf)
     else:
         yield matched

@@ -10,13 +10,14 @@ from heldout.core.totals import SamplingDesign, standard_error
 from heldout.core.types import Flags, Indices
 from heldout.models.failures import EXPECTED_FAILURES, reporting_failures
 from heldout.repair.budget import needed_work, optional_work
-from heldout.repair.checks import bounding_units, check_density_fits_draws
+from heldout.repair.checks import bounding_units, check_density_fits_draws, falls_back
 from heldout.repair.estimate import LooEstimate
 from heldout.repair.matching import NEGLIGIBLE_ERROR
 from heldout.repair.methods import UNREACHED
 from heldout.repair.modes import probes, shifts_mode
 from heldout.repair.omission import Omissions
 from heldout.repair.schedule import RepairOptions, Schedule
+from heldout.repair.tails import own_coordinates
 from heldout.support.seeds import settled_seed
 
 E = TypeVar("E", bound=LooEstimate)
@@ -38,6 +39,10 @@ _POLISHED_SHARE, _TOTAL_ERROR = 0.25, 0.2
 _SUSPECT_K, _K_ERROR = 0.55, 0.1
 # A repair that lowers a score by this much, for a k under 1, shows that k understates the error.
 _FLATTERY = 0.3
+# A row that alone informs a parameter had at most 18% of 4,000 draws effective, in 2,000 runs.
+_LONE_SHARE = 0.3
+# Each unit that is probed for that costs an evaluation of the model at 600 points.
+_MOST_PROBED = 5
 
 
 def repair(
@@ -59,6 +64,7 @@ def repair(
     shifting = shifting_mode(omissions) & (estimate.counts > 0)
     doubts[shifting & (doubts == "")] = "missed_mode"
     doubts[bounding_units(omissions)] = "bounded_support"
+    doubts[[u for u in _falling_back(estimate, omissions) if not doubts[u]]] = "wide_prior"
     hopeless = doubts == "bounded_support"
     # No repair can follow a mode that is known only with the effects integrated out.
     if model.marginal_modes:
@@ -108,6 +114,17 @@ def near_threshold(estimate: LooEstimate) -> list[int]:
     return [u for u in _passing_above(estimate, _SUSPECT_K) if estimate.mcse[u] > NEGLIGIBLE_ERROR]
 
 
+def has_lone_effect(estimate: LooEstimate, omissions: Omissions) -> bool:
+    """Tell whether a unit with an effect of its own may have passed only by chance."""
+    if not (uneven := _uneven(estimate)):
+        return False
+    try:
+        own = own_coordinates(replace(omissions, model=reporting_failures(omissions.model)))
+    except EXPECTED_FAILURES:
+        return False
+    return not own.keys().isdisjoint(uneven)
+
+
 def shifting_mode(omissions: Omissions) -> Flags:
     """Find the units without which the posterior favours a mode that its draws seldom visit."""
     model = omissions.model
@@ -119,6 +136,23 @@ def shifting_mode(omissions: Omissions) -> Flags:
     points[:, :dim] = about_modes
     with np.errstate(all="ignore"):
         return shifts_mode(modes, draws[:, :dim], -omissions.terms(points))
+
+
+def _falling_back(estimate: LooEstimate, omissions: Omissions) -> list[int]:
+    """List the passing units that alone inform some parameter. Only the worst few are tried.
+
+    Where there are many such units, most fail, and their repairs put the others in doubt.
+    """
+    if omissions.model.log_q is not None:
+        return []
+    return [unit for unit in _uneven(estimate)[:_MOST_PROBED] if falls_back(omissions[unit])]
+
+
+def _uneven(estimate: LooEstimate) -> list[int]:
+    """List the passing units whose weights are as uneven as a lone row's, the worst first."""
+    passing = np.array(_passing_above(estimate, _SUSPECT_K - _K_ERROR), np.intp)
+    uneven = passing[estimate.ess[passing] < _LONE_SHARE * len(estimate.influence)]
+    return sorted(uneven.tolist(), key=estimate.ess.__getitem__)
 
 
 def _worst_first(estimate: LooEstimate, chosen: Flags) -> list[int]:

@@ -56,7 +56,7 @@ class Tails:
 
 def trace_tails(omissions: Omissions) -> Tails | None:
     """Trace rays for a sample of the units. Return None if none has a parameter of its own."""
-    if not (own := _own_coordinates(omissions)):
+    if not (own := own_coordinates(omissions)):
         return None
     units, rng = np.array(sorted(own)), np.random.default_rng(0)
     draws = omissions.model.flat_points
@@ -71,7 +71,7 @@ def trace_tails(omissions: Omissions) -> Tails | None:
     return Tails(units, rays)
 
 
-def _own_coordinates(omissions: Omissions) -> dict[int, list[int]]:
+def own_coordinates(omissions: Omissions) -> dict[int, list[int]]:
     """Return, for each unit, the coordinates that enter its term and no other observation's."""
     model, groups = omissions.model, omissions.groups
     unit_of = np.full(model.n_obs, -1)

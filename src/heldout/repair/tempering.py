@@ -98,7 +98,9 @@ class Metropolis:
         """Look twice for mass beyond the draws, as over many steps one look gives false alarms."""
         stride = max(len(particles.points) // _PROBED, 1)
         parts = (particles.take(slice(start, None, stride)) for start in (0, stride // 2))
-        return all(falls_short(self.pair, part, power, self.rng) for part in parts)
+        return all(
+            falls_short(self.pair, part, power, self.rng, particles.points) for part in parts
+        )
 
     def _move(self, particles: Particles, power: float) -> Particles:
         if self.moves_left == 0:

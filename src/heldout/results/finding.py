@@ -13,6 +13,7 @@ DOUBTS = frozenset(
         "extrapolation",
         "few_draws",
         "future_in_fits",
+        "hidden_peak",
         "high_k",
         "high_p_waic",
         "lone_unit",
@@ -35,6 +36,7 @@ DOUBTS = frozenset(
         "unproved_density",
         "unscored_term",
         "weighted_likelihood",
+        "wide_prior",
     }
 )
 """The codes that clear `reliable`. All others only advise."""

@@ -39,6 +39,10 @@ _DOUBTS = {
         "this model more than k suggests, and the budget ran out before these were confirmed. Lift "
         "the limit on work with repair={n_units}."
     ),
+    "wide_prior": (
+        "Without {units}, a parameter falls back on a prior that is far wider than the draws, so "
+        "elpd is too high, whatever Pareto k says. Give that parameter a tighter prior, or drop it."
+    ),
     "missed_mode": (
         "Without {units}, the posterior favours a mode that its draws seldom visit, so elpd is "
         "probably too high, whatever Pareto k says. Check those data, or use priors that rule that "

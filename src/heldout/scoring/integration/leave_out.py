@@ -12,7 +12,7 @@ from heldout.core.modes.newton import Ellipsoid
 from heldout.core.samplers.proposals import Proposal, WeightedSample, tuned
 from heldout.core.types import Floats, Indices
 from heldout.repair.affine import covariance_root
-from heldout.repair.policy import in_doubt, near_threshold
+from heldout.repair.policy import has_lone_effect, in_doubt, near_threshold
 from heldout.results.finding import Finding
 from heldout.scoring.findings.draws import draw_findings, sampler_doubts
 from heldout.scoring.integration.plan import (
@@ -61,19 +61,20 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
     """Return the estimate with the model's local effects integrated out, if that is called for.
 
     It is when smoothing is in doubt or misses a tail; when the sampler is in doubt, as it often is
-    over a hierarchy; when modes are known only without the effects; and when an effect may have a
-    second peak. If it cannot be done, a finding says why. The coordinates in `staying` are not
-    taken for effects.
+    over a hierarchy; when modes are known only without the effects; when a unit with an effect of
+    its own barely passes; and when an effect may have a second peak. If it cannot be done, a
+    finding says why. The coordinates in `staying` are not taken for effects.
     """
     data = estimate.summary.data
     if (model := data.model) is None or not data.options.repair:
         return estimate
     failed, findings = in_doubt(estimate), draw_findings(estimate.summary)
     doubted, of_sampler = failed or near_threshold(estimate), sampler_doubts(estimate.summary)
-    is_needed = bool(failed or of_sampler or model.marginal_modes or tail_bias(estimate))
+    lone = not failed and has_lone_effect(estimate, data.omissions)
+    is_needed = bool(failed or of_sampler or lone or model.marginal_modes or tail_bias(estimate))
     if not (is_needed or doubted or model.hidden_peaks):
         return estimate
-    for_all = of_sampler or model.marginal_modes or model.hidden_peaks
+    for_all = of_sampler or lone or model.marginal_modes or model.hidden_peaks
     integration, refusal = plan_integration(data, [] if for_all else doubted, staying)
     if integration is None:
         return replace(estimate, findings=(refusal,)) if doubted or not of_sampler else estimate
@@ -100,7 +101,7 @@ def integrate_local_effects(estimate: PsisEstimate, staying: Collection[int] = (
     return replace(
         smoothed,
         summary=replace(smoothed.summary, given_effects=plain),
-        findings=(integrated, *findings),
+        findings=(integrated, *integration.standing(findings)),
         integrator=integration.integrator,
     )
 

@@ -12,6 +12,7 @@ from heldout.core.logspace import softmax
 from heldout.core.modes.newton import Mode
 from heldout.core.modes.search import mass_shares
 from heldout.core.types import Floats, Indices
+from heldout.effects.blockwise.integrator import BlockIntegrator
 from heldout.effects.discovery.candidates import Structure
 from heldout.effects.discovery.choice import first_sound
 from heldout.effects.integrator import NO_ROWS, Integrator, NotIntegrated, Questions
@@ -150,6 +151,17 @@ class Integration:
         message = f"The model's {self.integrator.description} were integrated out at {where}."
         return Finding("integrated", f"{message} {remark}".rstrip())
 
+    def standing(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        """Drop the finding of a hidden peak, if the integrals cover every peak of every effect."""
+        integrator = self.integrator
+        covers = (
+            isinstance(integrator, BlockIntegrator)
+            and self._original.hidden_peaks
+            and not integrator.tied
+            and integrator.blocks.of_row.min() >= 0
+        )
+        return tuple(one for one in findings if not (covers and one.code == "hidden_peak"))
+
     @property
     def _original(self) -> Model:
         assert self.data.model is not None
@@ -177,7 +189,8 @@ class Integration:
             scored, removed = (
                 picked(terms, half) for half in np.split(np.arange(self._n_terms), 2)
             )
-        return replace(data, loglik=replace(data.loglik, fetch=scored), removed=removed)
+        loglik = replace(data.loglik, fetch=scored, findings=self.standing(data.loglik.findings))
+        return replace(data, loglik=loglik, removed=removed)
 
     def _bands(self, points: Floats, *, with_density: bool) -> Iterator[Floats]:
         """Integrate on threads or on the executor, and yield the results in order."""
