@@ -25,7 +25,7 @@ from scipy.special import expit, softmax
 import heldout as ho
 
 SECONDS_A_TURN = 4
-# A second turn is not worth the wait for a job that takes longer than this.
+# A second turn is not worth the wait where the first takes longer than this.
 SECONDS_FOR_ONE_TURN = 20
 
 
@@ -224,10 +224,12 @@ def main(earlier, names):
     for name in names or JOBS:
         if name in ON_PUBLIC_TABLES and "HELDOUT_TABLES" not in os.environ:
             continue
-        turns = [[time_in(earlier, name), time_in(sys.executable, name)]]
-        if turns[0][0][0] < SECONDS_FOR_ONE_TURN:
-            turns.append([time_in(earlier, name), time_in(sys.executable, name)])
-        before, now = map(min, zip(*turns, strict=True))
+        interpreters = earlier, sys.executable
+        first = [time_in(one, name) for one in interpreters]
+        before, now = (
+            min(own, time_in(one, name)) if own[0] < SECONDS_FOR_ONE_TURN else own
+            for one, own in zip(interpreters, first, strict=True)
+        )
         clock, cpu, answer, memory = zip(before, now, strict=True)
         cells = [
             JOBS[name].__doc__,

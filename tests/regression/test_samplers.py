@@ -225,3 +225,10 @@ def test_judging_steps_ahead_does_not_change_the_random_walk():
         )
         np.testing.assert_allclose(chains.points, np.stack(walk[8:], axis=1), atol=1e-12)
         assert sum(shares) == pytest.approx(1)
+
+
+def test_a_seed_gives_the_same_exact_draws_however_the_sums_are_rounded(rng):
+    table = {name: rng.uniform(size=200) for name in ("y", "a", "b", "c", "d")}
+    backwards = {name: column[::-1] for name, column in table.items()}
+    one, other = (ho.fit("y ~ .", rows, seed=1).points for rows in (table, backwards))
+    np.testing.assert_allclose(one, other, atol=1e-8)

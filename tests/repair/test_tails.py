@@ -10,6 +10,7 @@ from synthetic import codes
 
 import heldout as ho
 from heldout.repair.omission import Omission
+from heldout.repair.schedule import Schedule
 from heldout.repair.stretching import falls_short
 from heldout.scoring.options import Options
 from heldout.scoring.prepare import prepare
@@ -111,13 +112,17 @@ def test_a_repair_that_stops_short_along_no_axis_is_caught():
     assert not falls_short(pair, pair.evaluate(draws[:200]), 0.0, np.random.default_rng(0), draws)
 
 
-def test_a_lone_row_whose_k_passes_by_chance_is_repaired():
+def fit_with_lone_row():
     rng, lone = np.random.default_rng(53), 1 * (np.arange(200) == 0)
     x = rng.normal(size=200)
     table = {"y": 5 * x + rng.normal(size=200), "x": x, "lone": lone}
     fit = ho.fit("y ~ x + lone", table, sigma=1, prior_sd=100, seed=67)
     assert psis_loo(prepare(fit, Options())).pareto_k[0] < 0.62
-    score = ho.loo(fit, seed=1)
+    return fit
+
+
+def test_a_lone_row_whose_k_passes_by_chance_is_repaired():
+    score = ho.loo(fit_with_lone_row(), seed=1)
     assert score.reliable
     assert score.pointwise.elpd[0] == pytest.approx(stats.norm.logpdf(0, 0, 100), abs=0.1)
 
@@ -130,3 +135,11 @@ def test_a_lone_group_whose_k_passes_by_chance_is_integrated():
     mean, sigma, sd = (draws.ravel() for draws in fit.draws.values())
     exact = -np.log(np.mean(1 / stats.norm.pdf(y[0], mean, np.hypot(sigma, sd))))
     assert ho.loo(fit, seed=1).pointwise.elpd[0] == pytest.approx(exact, abs=0.1)
+
+
+def test_a_lone_row_that_is_not_repaired_is_unreliable_whatever_its_k(monkeypatch):
+    monkeypatch.setattr(Schedule, "repair", lambda self, units, work, all_needed: work)
+    with pytest.warns(ho.HeldoutWarning, match="far wider than the draws"):
+        score = ho.loo(fit_with_lone_row(), seed=1)
+    assert "wide_prior" in codes(score)
+    assert not score.reliable

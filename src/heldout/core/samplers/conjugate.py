@@ -44,7 +44,9 @@ def draw_linear_model(
         variance = noise(coordinates)[0][:, None] ** 2
     # These arrays are as large as the draws, and are changed in place.
     precisions = np.reciprocal(variance + singular_values**2)
-    along_axes = rng.standard_normal((n, dim))
+    # Default priors make singular values tie, and rounding then picks the axes. Turning the noise
+    # onto them first gives a seed the same draws whichever they are.
+    along_axes = rng.standard_normal((n, dim)) @ axes.T
     along_axes *= np.sqrt(variance * precisions)
     along_axes += np.multiply(precisions, singular_values * projected, out=precisions)
     return np.hstack([along_axes @ axes, coordinates.reshape(n, -1)])
