@@ -4,6 +4,8 @@ exclude_docs: doctests.py
 theme:
   name: material
   font: false
+  # With no column for the contents, a printed ranking fits across the page.
+  features: [toc.integrate]
 plugins:
   - search
   - mkdocstrings:

@@ -41,10 +41,12 @@ def labelled(values, labels):
         (SORTED.to_dict("list"), SORTED.site),
     ],
 )
+# One site's k is near the limit, and a repair would depend on the order of the sites.
+@pytest.mark.filterwarnings("ignore:.*high_k:heldout.HeldoutWarning")
 def test_a_series_follows_its_rows(table, by):
     expected = ho.loo(fit(TABLE), by="site", repair=False).pointwise.elpd
     found = ho.loo(fit(table), by=by, repair=False).pointwise.elpd
-    np.testing.assert_allclose(found, expected, atol=0.05)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_a_series_may_cover_rows_that_were_not_fitted():
