@@ -182,7 +182,7 @@ def test_draws_that_are_in_doubt_get_no_refit(monkeypatch):
 def test_a_built_in_fit_is_not_repaired_for_a_suspect_k_that_cannot_matter():
     rng = np.random.default_rng(0)
     x = np.r_[rng.normal(size=399), 14]
-    fit = ho.fit("y ~ x", {"x": x, "y": x + np.r_[rng.normal(size=399), 1.5]}, seed=5)
+    fit = ho.fit("y ~ x", {"x": x, "y": x + np.r_[rng.normal(size=399), 1.5]}, seed=14)
     points = ho.loo(fit).pointwise
     assert 0.55 < points.pareto_k[-1] < 0.7
     assert points.method[-1] == "psis"
