@@ -34,7 +34,7 @@ test-brms: $(VENV)/.test $(R_ENV)/Makevars
 	mkdir -p dist/fits && cd dist && export HELDOUT_BRMS_FITS=$$PWD/fits && $(WITH_R) R CMD build ../r && \
 		$(WITH_R) R CMD check --no-manual --no-vignettes heldout_*.tar.gz
 
-# The long simulations behind docs/accuracy.md. The tests hold a short, seeded form of each.
+# The long simulations behind docs/accuracy.md. The tests check the same claims on a few seeded cases.
 STUDIES := verdicts winners_optimism modes effects stan_joint stan_kinds calibration pit_level validation \
 	search_study dependence buffers imputation surveys survey_calibration
 studies: $(VENV)/.test
