@@ -19,6 +19,9 @@ _FIRST_RADIUS, _LEAST_RADIUS, _LEAST_GAIN = 1.0, 1e-6, 1e-3
 # A point within this many SDs of a mode is on its slope.
 _SAME_MODE = 1.5
 _DIFFERENCE = 1e-4
+# Newton's method allows for rounding. In a log density this large that exceeds 1, so a place on a
+# cliff, as where an exponential takes over, can pass for a further mode.
+_UNRESOLVED = 1e14
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ def polished(
             continue
         n_tried += 1
         mode = find_mode(target, guess, tolerance=1e-3)
-        if mode.found and not _near(mode.shape.centre[None], modes)[0]:
+        is_rounding = bool(modes) and abs(mode.log_density) > _UNRESOLVED
+        if mode.found and not is_rounding and not _near(mode.shape.centre[None], modes)[0]:
             modes.append(mode)
     return sorted(modes, key=lambda mode: -mode.log_mass)[:MOST_MODES]
 
